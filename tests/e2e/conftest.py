@@ -1,0 +1,63 @@
+"""Fixtures for tests that drive a real hutchd: build/bin/hutchd, or the one that $HUTCHD names."""
+
+import contextlib
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.server import Server  # noqa: E402
+
+
+def pytest_configure():
+    # Settings meant for E2B's cloud, or a proxy, would send the SDK's traffic off this machine.
+    for name in list(os.environ):
+        if name.startswith("E2B_") or name.lower().endswith("_proxy"):
+            del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """The server that tests share. The environment points the SDK at it."""
+    shared = Server(tmp_path_factory.mktemp("server"))
+    try:
+        shared.wait_until_ready()
+        os.environ.update(shared.env)
+        yield shared
+    finally:
+        shared.stop()
+
+
+@pytest.fixture(autouse=True)
+def _watch_server(server):
+    """Blames the test that harmed the shared server. Being automatic, it lets no test use the SDK's default host."""
+    yield
+    server.check_log()
+    assert server.process.poll() is None, f"hutchd exited with {server.process.returncode}:\n{server.log()}"
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    """Starts a server of the test's own, with these command-line options. Use its create_sandbox()."""
+    with contextlib.ExitStack() as cleanup:
+
+        def start(*options, **settings):
+            started = Server(tmp_path_factory.mktemp("server"), options, **settings)
+            cleanup.callback(started.stop)
+            started.wait_until_ready()
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def create_sandbox(server):
+    """Sandbox.create() on the shared server, for sandboxes that end with the test."""
+    with contextlib.ExitStack() as cleanup:
+        yield lambda **options: cleanup.enter_context(server.create_sandbox(**options))
+
+
+@pytest.fixture
+def sandbox(create_sandbox):
+    return create_sandbox()

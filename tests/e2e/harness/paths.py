@@ -1,0 +1,8 @@
+"""Where scripts/test puts the things that the tests run."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+HUTCHD = Path(os.environ.get("HUTCHD", ROOT / "build/bin/hutchd")).absolute()
+OLDEST_SDK_PYTHON = ROOT / "build/venvs/oldest-sdk/bin/python"

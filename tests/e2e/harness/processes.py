@@ -1,0 +1,49 @@
+"""The host's view of a server's processes, from /proc."""
+
+import contextlib
+import os
+import select
+import signal
+from pathlib import Path
+
+
+def status_field(pid, name):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(f"{name}:"))
+
+
+def peak_memory_bytes(pid):
+    return int(status_field(pid, "VmHWM")) * 1024
+
+
+def descendants(ancestor):
+    children = {}
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            children.setdefault(int(status_field(pid, "PPid")), []).append(pid)
+    found = list(children.get(ancestor, []))
+    for pid in found:
+        found.extend(children.get(pid, []))
+    return found
+
+
+class ProcessSet:
+    """Follows processes by pidfd, so that neither reparenting nor a reused pid misleads. Kills them on exit."""
+
+    def __init__(self, pids):
+        self._pidfds = {}
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                self._pidfds[pid] = os.pidfd_open(pid)
+
+    def alive(self):
+        return [pid for pid, pidfd in self._pidfds.items() if not select.select([pidfd], [], [], 0)[0]]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for pidfd in self._pidfds.values():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            os.close(pidfd)

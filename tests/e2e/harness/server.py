@@ -1,0 +1,125 @@
+"""A real hutchd, started for a test and held to a clean log and a clean exit."""
+
+import os
+import re
+import shlex
+import subprocess
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from e2b_code_interpreter import Sandbox
+
+from harness.client import Client
+from harness.paths import HUTCHD
+from harness.waiting import PATIENCE_SECONDS, wait_until
+
+ENVD_PORT = "49983"
+INTERPRETER_PORT = "49999"
+SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+
+
+def read_env_file(path):
+    """Parses the file, and refuses one that would let an SDK reach beyond this machine."""
+    env = {}
+    for line in path.read_text().splitlines():
+        if words := shlex.split(line, comments=True):
+            keyword, assignment = words
+            assert keyword == "export"
+            name, value = assignment.split("=", 1)
+            env[name] = value
+    assert {"E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY", "E2B_DOMAIN"} <= env.keys()
+    for name in env:
+        if name.endswith("_URL"):
+            assert ip_address(urlsplit(env[name]).hostname).is_loopback, f"{name} is {env[name]}"
+    assert env["E2B_DOMAIN"].endswith((".invalid", "localhost")), "the SDKs build other URLs from this domain"
+    return env
+
+
+class Server:
+    def __init__(self, directory, options=(), *, state_dir=None, program=HUTCHD, environ=None):
+        """Starts the server in `directory`, which also takes its log. Call wait_until_ready() next."""
+        self.env_file = directory / (state_dir or "state") / "env"
+        self.state_dir = self.env_file.parent
+        self._log_file = directory / "hutchd.log"
+        self._checked_lines = 0
+        self._expected_errors = []
+        self._killed = False
+        # A killed server leaves its file behind, which would pass for this one being ready.
+        self.env_file.unlink(missing_ok=True)
+        with self._log_file.open("wb") as log:
+            self.process = subprocess.Popen(
+                [program, "--listen", "127.0.0.1:0", "--state-dir", state_dir or self.state_dir, *map(str, options)],
+                cwd=directory,
+                env=os.environ | (environ or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def wait_until_ready(self):
+        wait_until(lambda: self.env_file.exists() or self.process.poll() is not None, "hutchd is ready")
+        assert self.process.poll() is None, f"hutchd exited with {self.process.returncode}:\n{self.log()}"
+        self.env = read_env_file(self.env_file)
+        self.url = self.env["E2B_API_URL"]
+        self.api_key = self.env["E2B_API_KEY"]
+        url = urlsplit(self.url)
+        self.anonymous = Client((url.hostname, url.port), {})
+        self.control = self.anonymous.with_headers({"X-API-Key": self.api_key})
+        self.sdk_options = {
+            "api_url": self.url,
+            "sandbox_url": self.env["E2B_SANDBOX_URL"],
+            "api_key": self.api_key,
+            "domain": self.env["E2B_DOMAIN"],
+        }
+
+    def create_sandbox(self, **options):
+        return Sandbox.create(**options, **self.sdk_options)
+
+    def envd(self, sandbox):
+        """A client for the sandbox's files and health."""
+        token = self.control.get(f"/sandboxes/{sandbox.sandbox_id}").json()["envdAccessToken"]
+        return self.anonymous.with_headers(
+            {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": ENVD_PORT, "X-Access-Token": token}
+        )
+
+    def interpreter(self, sandbox):
+        """A client for the sandbox's cells."""
+        return self.anonymous.with_headers(
+            {
+                "E2b-Sandbox-Id": sandbox.sandbox_id,
+                "E2b-Sandbox-Port": INTERPRETER_PORT,
+                "E2B-Traffic-Access-Token": sandbox.traffic_access_token,
+            }
+        )
+
+    def log(self):
+        return self._log_file.read_text(errors="replace")
+
+    def expect_error(self, pattern):
+        """Lets the next check of the log pass over error lines that match."""
+        self._expected_errors.append(re.compile(pattern))
+
+    def check_log(self):
+        """Fails on any sanitizer report or unexpected error since the last check."""
+        lines = self.log().split("\n")[self._checked_lines : -1]
+        self._checked_lines += len(lines)
+        expected, self._expected_errors = self._expected_errors, []
+        reports = [line for line in lines if SANITIZER_REPORT.search(line)]
+        errors = [line for line in lines if "error:" in line and not any(known.search(line) for known in expected)]
+        assert not reports + errors, "hutchd logged:\n" + "\n".join(lines)
+
+    def kill(self):
+        self._killed = True
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Asks for an orderly shutdown and checks that there was one. May be called again."""
+        self.process.terminate()
+        try:
+            self.process.wait(PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise AssertionError(f"hutchd ignored SIGTERM:\n{self.log()}") from None
+        self.check_log()
+        assert self._killed or self.process.returncode == 0, f"exit status {self.process.returncode}:\n{self.log()}"
