@@ -70,9 +70,9 @@ class Client:
         return self.request("POST", target, **options)
 
     @contextlib.contextmanager
-    def execute(self, code):
+    def execute(self, code, **fields):
         """Yields a cell's events as they arrive, and disconnects on exit."""
-        with self.open("POST", "/execute", json={"code": code}) as response:
+        with self.open("POST", "/execute", json={"code": code, **fields}) as response:
             assert response.status == 200, response.read()
             yield (loads(line) for line in response)
 

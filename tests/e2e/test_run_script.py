@@ -1,0 +1,14 @@
+"""scripts/run, on a tree that scripts/test has already built."""
+
+from pathlib import Path
+
+from harness.paths import ROOT
+
+
+def test_it_becomes_hutchd_in_the_callers_directory_without_a_package_index(start_server):
+    # The harness starts it in a temporary directory, and looks there for the relative state directory.
+    server = start_server(program=ROOT / "scripts/run", state_dir="relative state", environ={"PIP_NO_INDEX": "1"})
+
+    assert Path(f"/proc/{server.process.pid}/comm").read_text() == "hutchd\n"
+    assert "Installing" not in server.log()
+    assert server.create_sandbox().run_code("1 + 1").text == "2"

@@ -1,0 +1,144 @@
+"""The control routes: create, connect, get, list and kill."""
+
+import re
+import uuid
+
+import pytest
+from e2b import SandboxException, SandboxNotFoundException, SandboxQuery, SandboxState, TimeoutException
+from e2b_code_interpreter import Sandbox
+
+
+@pytest.fixture
+def tag():
+    """Metadata that tells this test's sandboxes from others on the shared server."""
+    return {"test": uuid.uuid4().hex}
+
+
+def ids(sandboxes):
+    return [sandbox.sandbox_id for sandbox in sandboxes]
+
+
+def listed(metadata, state=None, order=None):
+    return ids(Sandbox.list(SandboxQuery(metadata=metadata, state=state), order=order).next_items())
+
+
+@pytest.mark.parametrize("prefix", ["", "/v2"])
+def test_create_and_connect_answer_on_both_generations_of_routes(server, prefix):
+    created = server.control.post(f"{prefix}/sandboxes", json={"templateID": "code-interpreter-v1", "timeout": 60})
+    assert created.status == 201
+    fields = created.json()
+    assert re.fullmatch("[a-z0-9]+", fields["sandboxID"])
+    assert fields["templateID"] == "code-interpreter-v1"
+    # Without a domain of ours, the SDKs would fall back on E2B's.
+    assert fields["domain"] == server.env["E2B_DOMAIN"]
+
+    connected = server.control.post(f"{prefix}/sandboxes/{fields['sandboxID']}/connect", json={"timeout": 60})
+    assert connected.status == 200
+    for name in ("sandboxID", "clientID", "envdVersion", "envdAccessToken", "trafficAccessToken", "domain"):
+        assert connected.json()[name] == fields[name]
+
+    assert server.control.request("DELETE", f"/sandboxes/{fields['sandboxID']}").status == 204
+
+
+def test_the_core_sdks_default_template_runs_code_too(create_sandbox):
+    assert create_sandbox(template="base").run_code("1 + 1").text == "2"
+
+
+def test_unknown_template_is_named():
+    with pytest.raises(SandboxException, match=r"404.*no-such-template"):
+        Sandbox.create("no-such-template")
+
+
+def test_connect_reaches_the_same_variables_and_files(sandbox):
+    sandbox.run_code("answer = 42")
+    sandbox.files.write("note.txt", "hello")
+
+    again = Sandbox.connect(sandbox.sandbox_id)
+
+    assert again.run_code("answer").text == "42"
+    assert again.files.read("note.txt") == "hello"
+
+
+def test_get_describes_the_sandbox(create_sandbox):
+    metadata = {"owner": "Zoë", "empty": "", "quoted": 'a "b"\n'}
+    sandbox = create_sandbox(timeout=500, metadata=metadata)
+
+    info = sandbox.get_info()
+
+    assert (info.sandbox_id, info.state, info.metadata) == (sandbox.sandbox_id, SandboxState.RUNNING, metadata)
+    assert (info.end_at - info.started_at).total_seconds() == pytest.approx(500, abs=60)
+    assert info.cpu_count > 0
+    assert info.memory_mb > 0
+
+
+def test_list_wants_every_pair_of_metadata_to_match(create_sandbox, tag):
+    red = create_sandbox(metadata=tag | {"colour": "red"})
+    blue = create_sandbox(metadata=tag | {"colour": "blue"})
+    create_sandbox(metadata={"colour": "red"})
+
+    assert set(listed(tag)) == {red.sandbox_id, blue.sandbox_id}
+    assert listed(tag | {"colour": "red"}) == [red.sandbox_id]
+    assert listed(tag | {"colour": "re"}) == []
+
+
+def test_list_matches_metadata_that_needs_escaping(create_sandbox, tag):
+    awkward = tag | {"a b&c=d": "50% + é/?%20"}
+    sandbox = create_sandbox(metadata=awkward)
+
+    assert listed(awkward) == [sandbox.sandbox_id]
+
+
+def test_list_filters_by_state(create_sandbox, tag):
+    sandbox = create_sandbox(metadata=tag)
+
+    assert listed(tag, [SandboxState.RUNNING]) == [sandbox.sandbox_id]
+    assert listed(tag, [SandboxState.RUNNING, SandboxState.PAUSED]) == [sandbox.sandbox_id]
+    assert listed(tag, [SandboxState.PAUSED]) == []
+
+
+@pytest.mark.parametrize(("order", "step"), [("asc", 1), ("desc", -1), (None, -1)])
+def test_list_pages_in_order_of_creation(create_sandbox, tag, order, step):
+    expected = ids([create_sandbox(metadata=tag) for _ in range(5)])[::step]
+
+    paginator = Sandbox.list(SandboxQuery(metadata=tag), limit=2, order=order)
+    pages = [ids(paginator.next_items()) for _ in range(3)]
+
+    assert pages == [expected[:2], expected[2:4], expected[4:]]
+    assert not paginator.has_next
+
+
+def test_killing_what_was_listed_does_not_make_the_next_page_skip(create_sandbox, tag):
+    expected = ids([create_sandbox(metadata=tag) for _ in range(4)])
+    paginator = Sandbox.list(SandboxQuery(metadata=tag), limit=2, order="asc")
+
+    for info in paginator.next_items():
+        Sandbox.kill(info.sandbox_id)
+
+    assert ids(paginator.next_items()) == expected[2:]
+
+
+def test_a_killed_sandbox_is_gone_from_every_route(create_sandbox, tag):
+    sandbox = create_sandbox(metadata=tag)
+    assert sandbox.is_running()
+
+    assert sandbox.kill()
+
+    assert not sandbox.is_running()
+    assert not sandbox.kill()
+    assert listed(tag) == []
+    for call in (sandbox.get_info, sandbox.connect, lambda: sandbox.set_timeout(60)):
+        with pytest.raises(SandboxNotFoundException):
+            call()
+    for call in (lambda: sandbox.run_code("1"), lambda: sandbox.files.read("a"), lambda: sandbox.files.write("a", "b")):
+        with pytest.raises(TimeoutException, match="not found"):
+            call()
+
+
+def test_a_new_sandbox_inherits_nothing_from_a_killed_one(create_sandbox):
+    probe = "import os; 'secret' in globals(), os.path.exists('secret.txt'), 'SECRET' in os.environ"
+    first = create_sandbox(envs={"SECRET": "1"})
+    first.run_code("secret = 1; open('secret.txt', 'w').close()")
+    assert first.run_code(probe).text == "(True, True, True)"
+    first.kill()
+
+    assert create_sandbox().run_code(probe).text == "(False, False, False)"
