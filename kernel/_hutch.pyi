@@ -1,0 +1,18 @@
+"""The module that the C host builds into its interpreter: a cell's channel to the sandbox's init.
+
+The functions are thread-safe and cannot be torn by a signal. They do nothing in the template, in a forked child or
+between cells. An event is one line of strict, ASCII-only JSON; one over EVENT_MAX_BYTES raises ValueError.
+"""
+
+from typing import Final
+
+EVENT_MAX_BYTES: Final[int]
+
+def send_started(execution_count: int, /) -> None:
+    """Open a cell. From now on init may send SIGINT."""
+
+def send_result(event: bytes, /) -> None:
+    """Send one `result` event."""
+
+def send_error(event: bytes, /) -> None:
+    """Send the cell's one `error` event."""

@@ -1,0 +1,98 @@
+"""IPython's display machinery, pointed at result events."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from IPython.core.displayhook import DisplayHook
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.formatters import BaseFormatter, IPythonDisplayFormatter, JSONFormatter, PlainTextFormatter
+
+from . import events, strict_json
+
+
+class MainResultHook(DisplayHook):
+    """Receives the value of a cell's last expression."""
+
+    def quiet(self) -> bool:
+        # IPython tokenizes the whole cell to find a final semicolon.
+        cell = self.shell.history_manager.input_hist_parsed[-1]
+        return ";" in cell and bool(self.semicolon_at_end_of_expression(cell))
+
+    def write_format_data(self, format_dict: Mapping[str, object], md_dict: object = None) -> None:
+        events.send_result(format_dict, is_main=True)
+
+    def write_output_prompt(self) -> None:
+        """There is no `Out[n]:` prompt."""
+
+    def log_output(self, format_dict: object) -> None:
+        """IPython would keep every rendered result in memory."""
+
+    def finish_displayhook(self) -> None:
+        self._is_active = False
+
+
+class ResultPublisher(DisplayPublisher):
+    """Receives what display() is given. A result cannot be changed once sent, so updates wait for the cell's end."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.updates: dict[object, Mapping[str, object]] = {}
+
+    def publish(
+        self,
+        data: Mapping[str, object],
+        metadata: object = None,
+        source: object = None,
+        *,
+        transient: Mapping[str, object] | None = None,
+        update: bool = False,
+        **kwargs: object,
+    ) -> None:
+        if update:
+            self.updates[(transient or {}).get("display_id")] = data
+        else:
+            events.send_result(data, is_main=False)
+
+    def send_updates(self) -> None:
+        updates, self.updates = self.updates, {}
+        for data in updates.values():
+            events.send_result(data, is_main=False)
+
+    def clear_output(self, wait: bool = False) -> None:
+        """Output that was sent cannot be taken back."""
+
+
+class ContainerJSONFormatter(JSONFormatter):
+    """Also gives plain lists and dicts a JSON form, as E2B does."""
+
+    def __call__(self, obj: object) -> object:
+        data = super().__call__(obj)
+        if data is None and isinstance(obj, (list, dict)):
+            try:
+                return strict_json.convert(obj)
+            except Exception:  # Nobody asked for JSON, so its absence needs no note.
+                return None
+        return data
+
+    def _check_return(self, r: object, obj: object) -> object:
+        # JSONFormatter's own check fails the whole cell when _repr_json_ returns a str.
+        return BaseFormatter._check_return(self, r, obj)
+
+
+def failed_optional_format(error: BaseException) -> str | None:
+    """Return the MIME type, if error comes from a `_repr_*_` method that a result can do without.
+
+    IPython reports such a failure with only the exception, whose traceback starts in the formatter's call.
+    """
+    if error.__traceback__ is None:
+        return None
+    frame = error.__traceback__.tb_frame
+    if frame.f_globals is not vars(sys.modules[BaseFormatter.__module__]):
+        return None
+    formatter, args = frame.f_locals.get("self"), frame.f_locals.get("args")
+    if not isinstance(formatter, BaseFormatter) or isinstance(formatter, (PlainTextFormatter, IPythonDisplayFormatter)):
+        return None
+    if args and type(args[0]) in formatter:  # A registered printer, such as the one that draws figures.
+        return None
+    return "rich" if formatter.print_method == "_repr_mimebundle_" else str(formatter.format_type)

@@ -1,0 +1,114 @@
+"""The kernel's asyncio loop.
+
+It runs between cells and during cells that await. A cell that does not await runs outside it, with the loop merely
+marked as the running one: create_task() then works as in Jupyter, and run_until_complete() as in a script.
+"""
+
+import asyncio
+import contextvars
+import functools
+import sysconfig
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from types import FrameType
+from typing import Any, ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+_STDLIB = (sysconfig.get_path("stdlib") + "/", "<frozen ")
+
+
+class KernelLoop(asyncio.SelectorEventLoop):
+    cell_task: asyncio.Task[Any] | None = None
+
+
+_loop: KernelLoop | None = None
+
+
+def install() -> None:
+    """Let cells call asyncio.run() and its kin, which refuse to start while any loop is marked as running."""
+    for owner, name in [
+        (asyncio, "run"),
+        (asyncio.Runner, "run"),
+        (asyncio.BaseEventLoop, "run_forever"),
+        (asyncio.BaseEventLoop, "run_until_complete"),
+    ]:
+        setattr(owner, name, _with_kernel_loop_unmarked(getattr(owner, name)))
+
+
+def activate() -> KernelLoop:
+    """Return the loop, marked as running. A new one replaces one that a cell has closed."""
+    global _loop
+    if _loop is None or _loop.is_closed():
+        _loop = KernelLoop()
+    asyncio._set_running_loop(_loop)
+    return _loop
+
+
+def close() -> None:
+    activate().close()
+    asyncio._set_running_loop(None)
+
+
+def wait_for_request(fd: int) -> None:
+    """Run the cells' background tasks until fd is readable."""
+    loop = activate()
+    readable = False
+
+    def on_readable() -> None:
+        nonlocal readable
+        readable = True
+        loop.stop()
+
+    loop.add_reader(fd, on_readable)
+    while not readable:
+        with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these two escape from a task.
+            loop.run_forever()
+    loop.remove_reader(fd)
+
+
+def run_cell_coroutine(cell: Coroutine[Any, Any, _T]) -> _T:
+    loop = activate()
+    if loop.is_running():
+        cell.close()
+        raise RuntimeError("a cell that awaits cannot be run from inside a task")
+    context = contextvars.copy_context()
+    task = loop.cell_task = loop.create_task(cell, context=context)
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        if not task.done():  # Another task stopped the loop. The cell must not go on in the background.
+            task.cancel()
+            loop.run_until_complete(asyncio.wait([task]))
+        loop.cell_task = None
+        for variable, value in context.items():  # A task has its own context, but cells share one.
+            variable.set(value)
+
+
+def cancel_waiting_cell(frame: FrameType | None) -> bool:
+    """Cancel the awaiting cell if a signal found the loop in its own code, where an exception could lose a wake-up."""
+    loop = asyncio._get_running_loop()
+    if not isinstance(loop, KernelLoop) or loop.cell_task is None:
+        return False
+    while frame is not None and frame.f_code.co_filename.startswith(_STDLIB):
+        if frame.f_code.co_name == "run_forever":
+            loop.call_soon_threadsafe(loop.cell_task.cancel)
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _with_kernel_loop_unmarked(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        loop = asyncio._get_running_loop()
+        if not isinstance(loop, KernelLoop):
+            return function(*args, **kwargs)
+        try:
+            asyncio._set_running_loop(None)
+            return function(*args, **kwargs)
+        finally:
+            asyncio._set_running_loop(loop)
+
+    return wrapper

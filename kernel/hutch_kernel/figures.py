@@ -1,0 +1,28 @@
+"""Figures and images come back as results. Nothing here imports a library that the template did not."""
+
+import os
+import sys
+
+
+def select_inline_backend() -> None:
+    os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+
+
+def finish_setup() -> None:
+    if "matplotlib" in sys.modules:
+        del os.environ["MPLBACKEND"]  # It has been read, and child processes have nowhere to show a figure.
+    if "PIL.Image" in sys.modules:
+        from PIL import ImageShow
+
+        ImageShow.register(ImageShow.IPythonViewer(), 0)  # Ahead of any desktop viewer in the host's /usr.
+
+
+def discard() -> None:
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
+def close_fonts() -> None:
+    """Matplotlib keeps each font that it has used open."""
+    if font_manager := sys.modules.get("matplotlib.font_manager"):
+        font_manager._get_font.cache_clear()

@@ -1,0 +1,138 @@
+"""IPython's shell, with no terminal, history database or thread."""
+
+import builtins
+import os
+import re
+import subprocess
+import sys
+import warnings
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from types import TracebackType
+from typing import Any, NoReturn
+
+from IPython.core.autocall import ExitAutocall
+from IPython.core.compilerop import CachingCompiler
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from . import display, eventloop, events, figures, interrupts, processes, tracebacks
+
+MAX_SHOWN_ERRORS = 10
+MAX_SHOWN_ITEMS = 100_000
+
+_LEADING_BLANK_LINES = re.compile(r"(?:[ \t\r]*\n)*")
+_ExcInfo = tuple[type[BaseException] | None, BaseException | None, TracebackType | None]
+
+
+class CellCompiler(CachingCompiler):
+    """Names code `<cell 3>`, and what that cell runs in turn, as %%capture does, `<cell 3.1>` and so on."""
+
+    _cell = 0
+    _nested = 0
+
+    def begin_cell(self, number: int) -> None:
+        self._cell, self._nested = number, 0
+
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        suffix = f".{self._nested}" if self._nested else ""
+        self._nested += 1
+        return f"<cell {self._cell}{suffix}>"
+
+
+class Exit(ExitAutocall):
+    """exit() ends the cell, not the kernel."""
+
+    def __call__(self, code: object = None) -> NoReturn:
+        raise SystemExit(code)
+
+
+class Shell(InteractiveShell):
+    # pandas, among others, looks for this attribute to tell a notebook from a terminal.
+    kernel = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        self.shown_errors: list[BaseException] = []
+        super().__init__(**kwargs)
+
+    def transform_cell(self, raw_cell: str) -> str:
+        # IPython drops leading blank lines, which would shift every line number.
+        blank = _LEADING_BLANK_LINES.match(raw_cell)
+        return "\n" * (blank[0].count("\n") if blank else 0) + str(super().transform_cell(raw_cell))
+
+    def should_run_async(self, raw_cell: str, **kwargs: Any) -> bool:
+        # IPython compiles the cell an extra time to find out.
+        return ("await" in raw_cell or "async" in raw_cell) and bool(super().should_run_async(raw_cell, **kwargs))
+
+    def showtraceback(self, exc_tuple: _ExcInfo | None = None, *_args: object, **_kwargs: object) -> None:
+        """Keep the exception for the end of the cell, when it is known which one is the cell's error."""
+        try:
+            _, error, _ = self._get_exc_info(exc_tuple)
+        except ValueError:  # %tb before any error.
+            return
+        if mime_type := display.failed_optional_format(error):
+            events.note_dropped(mime_type, f"{type(error).__name__}: {tracebacks.message(error)}")
+        elif len(self.shown_errors) < MAX_SHOWN_ERRORS:
+            self.shown_errors.append(error)
+
+    def showsyntaxerror(self, *_args: object, **_kwargs: object) -> None:
+        self.showtraceback()
+
+    def system(self, cmd: str) -> None:
+        status = self.user_ns["_exit_code"] = processes.run_shell_command(self.var_expand(cmd, depth=1))
+        if status != 0 and self.system_raise_on_error:
+            raise subprocess.CalledProcessError(status, cmd)
+
+    def enable_gui(self, gui: str | None = None) -> None:
+        """There is no window system, and inline figures need none."""
+
+    def _tee(self, channel: str) -> AbstractContextManager[None]:
+        """IPython would keep everything that is printed in memory."""
+        return nullcontext()
+
+    def _format_exception_for_storage(self, *_args: object, **_kwargs: object) -> dict[str, object]:
+        """IPython would render each traceback, slowly, for a history that nothing reads."""
+        return {}
+
+
+def create() -> Shell:
+    config = Config()
+    config.HistoryManager.enabled = False
+    config.HistoryManager.hist_file = ":memory:"
+    config.PlainTextFormatter.max_seq_length = MAX_SHOWN_ITEMS
+    shell: Shell = Shell.instance(
+        config=config,
+        ipython_dir=os.path.join(sys.prefix, "var", "ipython"),  # Not in the user's home, which starts empty.
+        colors="nocolor",
+        compiler_class=CellCompiler,
+        displayhook_class=display.MainResultHook,
+        display_pub_class=display.ResultPublisher,
+        loop_runner=eventloop.run_cell_coroutine,
+        exiter=Exit(),
+    )
+    formatters = shell.display_formatter
+    formatters.formatters["application/json"] = display.ContainerJSONFormatter(parent=formatters)
+    shell.set_hook("show_in_pager", _print_page)
+    # Registered first, so that it runs before matplotlib's hook draws the figures.
+    shell.events.register("post_execute", _discard_figures_if_interrupted)
+    warnings.filterwarnings("ignore", "To exit: use", module="IPython")
+
+    # IPython would swap these builtins in and out around each cell, but imports and threads want them too.
+    shell.builtin_trap.auto_builtins.clear()
+    vars(builtins).update(get_ipython=shell.get_ipython, exit=shell.exiter, quit=shell.exiter)
+    return shell
+
+
+def current() -> Shell:
+    shell: Shell = Shell.instance()
+    return shell
+
+
+def _print_page(_shell: Shell, data: str | Mapping[str, str], **_options: object) -> None:
+    print(data if isinstance(data, str) else data["text/plain"])
+
+
+def _discard_figures_if_interrupted() -> None:
+    # The client has gone, and drawing could outlast the grace period, which would cost the kernel its life.
+    if interrupts.received():
+        figures.discard()

@@ -1,0 +1,86 @@
+"""The standard streams.
+
+They are ordinary files on descriptors 0 to 2. Init drains the pipes from another process, so Python, C code and
+child processes share one ordered stream, and a writer that holds the GIL cannot deadlock it.
+"""
+
+import builtins
+import codecs
+import getpass
+import sys
+from contextlib import suppress
+from typing import NoReturn, TextIO
+
+from IPython.core import error as ipython_error
+
+_REPLACE = "hutch.replace"
+_OUTPUTS = {"stdout": 1, "stderr": 2}
+_builtin_input = builtins.input
+
+
+class StdinNotImplementedError(ipython_error.StdinNotImplementedError, EOFError):
+    """Has Jupyter's name, and is also the EOFError that a script with no input would see."""
+
+
+def install() -> None:
+    codecs.register_error(_REPLACE, _replace)
+    vars(builtins)["input"] = _input
+    vars(getpass)["getpass"] = _refuse_input
+
+
+def open_all() -> None:
+    _bind("stdin", open(0, encoding="utf-8", closefd=False))  # noqa: SIM115
+    for name in _OUTPUTS:
+        _open_output(name)
+
+
+def reopen_closed() -> None:
+    """Replace an output stream that a cell closed, as dropping a wrapper around sys.stdout.buffer does."""
+    for name in _OUTPUTS:
+        if _is_closed(getattr(sys, name, None)):
+            _open_output(name)
+
+
+def flush() -> None:
+    for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
+        with suppress(Exception):  # A cell may have put anything there.
+            getattr(sys, name).flush()
+
+
+def note(message: str) -> None:
+    """Tell the user something on stderr."""
+    with suppress(Exception):
+        sys.stderr.write(message + "\n")
+
+
+def _open_output(name: str) -> None:
+    _bind(name, open(_OUTPUTS[name], "w", buffering=1, encoding="utf-8", errors=_REPLACE, closefd=False))  # noqa: SIM115
+
+
+def _bind(name: str, stream: TextIO) -> None:
+    setattr(sys, name, stream)
+    setattr(sys, f"__{name}__", stream)
+
+
+def _is_closed(stream: object) -> bool:
+    try:
+        return getattr(stream, "closed", False) is True
+    except ValueError:  # Detached from its buffer.
+        return True
+
+
+def _replace(error: UnicodeError) -> tuple[str | bytes, int]:
+    """Like "replace", but UTF-8 output gets U+FFFD rather than a question mark."""
+    if isinstance(error, UnicodeEncodeError) and error.encoding == "utf-8":
+        return "\ufffd".encode() * (error.end - error.start), error.end
+    return codecs.replace_errors(error)
+
+
+def _input(prompt: object = "", /) -> str:
+    if sys.stdin is sys.__stdin__:
+        _refuse_input()
+    return _builtin_input(prompt)
+
+
+def _refuse_input(prompt: str = "", stream: TextIO | None = None) -> NoReturn:
+    raise StdinNotImplementedError("a cell has no standard input: pass the value in the code or in a file")

@@ -1,0 +1,83 @@
+"""Python values as JSON that every parser on the way accepts: jansson, and the SDKs' in Python and JavaScript."""
+
+import datetime
+import decimal
+import json
+import math
+import re
+import sys
+from typing import TypeAlias
+
+Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
+
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000
+
+_INT64 = range(-(2**63), 2**63)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def encode(value: Json) -> bytes:
+    return json.dumps(value, allow_nan=False, separators=(",", ":")).encode("ascii")
+
+
+def clean_text(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def clean_key(key: object) -> str:
+    text = json.dumps(key) if key is None or isinstance(key, bool) else str(key)
+    return clean_text(text).replace("\0", "\ufffd")
+
+
+def convert(value: object) -> Json:
+    """Return value's JSON form, or raise ValueError saying why it has none."""
+    return _Converter().convert(value, 0)
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._values = 0
+
+    def convert(self, value: object, depth: int) -> Json:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        numpy = sys.modules.get("numpy")
+        if numpy is not None and isinstance(value, (numpy.ndarray, numpy.generic)):
+            self._check_room(value.size)
+            # tolist() would turn nanosecond times into bare integers.
+            plain = value.astype("datetime64[us]") if value.dtype.kind == "M" else value
+            return self.convert(plain.tolist(), depth + 1)
+        if isinstance(value, dict):
+            self._count(len(value))
+            return {clean_key(key): self.convert(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            self._count(len(value))
+            return [self.convert(item, depth + 1) for item in value]
+        return _convert_scalar(value)
+
+    def _check_room(self, values: int) -> None:
+        if self._values + values > MAX_VALUES:
+            raise ValueError(f"it holds more than {MAX_VALUES} values")
+
+    def _count(self, values: int) -> None:
+        self._check_room(values)
+        self._values += values
+
+
+def _convert_scalar(value: object) -> Json:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return clean_text(value)
+    if isinstance(value, int):
+        number = int(value)
+        return number if number in _INT64 else str(number)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, decimal.Decimal):
+        return str(value) if value.is_finite() else None
+    if isinstance(value, (datetime.date, datetime.time)):
+        text = value.isoformat()
+        return None if text == "NaT" else text
+    raise ValueError(f"{type(value).__name__} has no JSON form")

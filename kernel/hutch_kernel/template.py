@@ -1,0 +1,69 @@
+"""The template's preparation, and what each kernel must redo after it is forked from it.
+
+A fork keeps one thread and closes every descriptor, so prepare() may leave neither behind.
+"""
+
+import gc
+import importlib
+import multiprocessing
+import os
+import random
+import sys
+import tempfile
+from contextlib import suppress
+
+from . import environment, eventloop, figures, imports, interrupts, processes, shell, streams, warmup
+
+_PRELOAD_ENVS = {
+    # pyarrow's jemalloc starts a thread as it loads, even when it is not the pool in use.
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    # Its other pools reserve large arenas and are slow to give memory back.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
+
+
+def prepare(preload: list[str]) -> None:
+    descriptors = _open_descriptors()
+    streams.install()
+    eventloop.install()
+    processes.install()
+    figures.select_inline_backend()
+    shell.create()  # Before the imports: libraries look for IPython as they load.
+    with environment.overridden(_PRELOAD_ENVS):
+        for name in preload:
+            importlib.import_module(name)
+        warmup.run()
+    figures.finish_setup()
+    imports.add_working_directory()
+
+    eventloop.close()
+    figures.close_fonts()
+    streams.flush()
+    gc.collect()
+    if left_open := _open_descriptors() - descriptors:
+        raise RuntimeError(f"preloading left files open, which a sandbox cannot inherit: {sorted(left_open)}")
+    gc.freeze()  # Or each kernel's first collection would copy every page that holds an object.
+
+
+def start() -> None:
+    interrupts.install()
+    streams.open_all()
+    _reseed()
+    eventloop.activate()
+
+
+def _reseed() -> None:
+    random.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    # tempfile reseeds when the pid changes, but with pid namespaces it may not.
+    vars(tempfile).update(_name_sequence=None, tempdir=None)
+    multiprocessing.current_process().authkey = os.urandom(32)
+
+
+def _open_descriptors() -> set[tuple[int, str]]:
+    descriptors = set()
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):  # The listing's own.
+            descriptors.add((int(name), os.readlink(f"/proc/self/fd/{name}")))
+    return descriptors

@@ -1,0 +1,69 @@
+"""Tracebacks in Python's own plain layout, without the kernel's frames and with long runs of library frames folded."""
+
+import itertools
+import linecache
+import os
+import sysconfig
+from collections.abc import Iterator
+from traceback import FrameSummary, StackSummary, TracebackException
+
+import IPython
+
+# Frames kept at each end of a run. For a library: the function that was called, and the one that raised.
+_LIBRARY_FRAMES_KEPT = 1
+_USER_FRAMES_KEPT = 25
+
+_KERNEL_FOLDERS = (os.path.dirname(__file__) + "/", os.path.dirname(IPython.__file__) + "/")
+_STDLIB = (sysconfig.get_path("stdlib") + "/", "<frozen ")
+
+
+def message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<exception str() failed>"
+
+
+def render(error: BaseException) -> str:
+    if isinstance(error, SyntaxError) and error.text is None and error.filename and error.lineno:
+        # The compiler looks for the line on disk, where cells are not.
+        error.text = linecache.getline(error.filename, error.lineno) or None
+    report = TracebackException.from_exception(error, lookup_lines=False, compact=True)
+    for part in _parts(report):
+        part.stack = _FoldedStack(frame for frame in part.stack if not frame.filename.startswith(_KERNEL_FOLDERS))
+    return "".join(report.format())
+
+
+class _FoldedStack(StackSummary):
+    def format(self, **_options: object) -> list[str]:
+        lines = []
+        for in_library, run in itertools.groupby(self, _is_library):
+            frames = list(run)
+            kept = _LIBRARY_FRAMES_KEPT if in_library else _USER_FRAMES_KEPT
+            omitted = len(frames) - 2 * kept
+            if omitted > 1:
+                lines += _format(frames[:kept], in_library)
+                lines.append(f"  [{omitted} {'library' if in_library else 'more'} frames omitted]\n")
+                frames = frames[-kept:]
+            lines += _format(frames, in_library)
+        return lines
+
+
+def _format(frames: list[FrameSummary], in_library: bool) -> list[str]:
+    if in_library:  # Without columns there is no line of carets.
+        frames = [FrameSummary(frame.filename, frame.lineno, frame.name) for frame in frames]
+    return StackSummary(frames).format()
+
+
+def _is_library(frame: FrameSummary) -> bool:
+    path = frame.filename
+    return path.startswith(_STDLIB) or "/site-packages/" in path or path.endswith((".pyx", ".pxi"))
+
+
+def _parts(report: TracebackException) -> Iterator[TracebackException]:
+    """Yield report with its causes, its contexts and the members of its groups."""
+    pending = [report]
+    while pending:
+        part = pending.pop()
+        yield part
+        pending += (other for other in (part.__cause__, part.__context__, *(part.exceptions or ())) if other)
