@@ -1,0 +1,1 @@
+"""Measures Hutch beside ipykernel. Run it with scripts/bench."""
