@@ -1,8 +1,10 @@
 // The main job through the official JavaScript SDK. tests/e2e/test_main_job.py runs it and checks the report.
 
 import { readFile } from 'node:fs/promises'
+import { register } from 'node:module'
 
-import { Sandbox } from '@e2b/code-interpreter'
+register('./prefer-esm.js', import.meta.url)
+const { Sandbox } = await import('@e2b/code-interpreter')
 
 const sandbox = await Sandbox.create({ timeoutMs: 120_000, envs: { REGION: 'north' } })
 await sandbox.files.write('sales.xlsx', new Blob([await readFile('sales.xlsx')]))
