@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from asyncio import CancelledError
 from contextlib import suppress
 from typing import NoReturn
@@ -42,13 +43,13 @@ class _Cell:
         if os.getpid() != self._pid:
             _exit_forked_child(error)
         if error is not None:
-            self._error_event = events.encode_error(error)
+            self._record(error)
         streams.flush()
 
     def fail(self, error: BaseException) -> None:
-        """Record an error that escaped the shell, using as little as possible of what the cell may have broken."""
+        """Record an error that escaped the shell."""
         try:
-            self._error_event = events.encode_error(error)
+            self._record(error)
         except BaseException:
             self._error_event = strict_json.encode(
                 {"type": "error", "name": "RuntimeError", "value": "the cell's error cannot be shown", "traceback": ""}
@@ -60,6 +61,12 @@ class _Cell:
         self._announce()
         if self._error_event is not None:
             _hutch.send_error(self._error_event)
+
+    def _record(self, error: BaseException) -> None:
+        self._error_event = events.encode_error(error)
+        if interrupts.received():
+            # Release the abandoned work now: its memory, and any complaints from finalizers, are not the next cell's.
+            traceback.clear_frames(error.__traceback__)
 
     def _announce(self) -> None:
         if not self._started:

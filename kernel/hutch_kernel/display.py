@@ -14,6 +14,8 @@ from . import events, strict_json
 class MainResultHook(DisplayHook):
     """Receives the value of a cell's last expression."""
 
+    shell: Any
+
     def quiet(self) -> bool:
         # IPython tokenizes the whole cell to find a final semicolon.
         cell = self.shell.history_manager.input_hist_parsed[-1]
@@ -36,7 +38,7 @@ class ResultPublisher(DisplayPublisher):
     """Receives what display() is given. A result cannot be changed once sent, so updates wait for the cell's end."""
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         self.updates: dict[object, Mapping[str, object]] = {}
 
     def publish(

@@ -9,18 +9,21 @@ import contextvars
 import functools
 import sysconfig
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_STDLIB = (sysconfig.get_path("stdlib") + "/", "<frozen ")
+_LOOP_FILES = (__file__, sysconfig.get_path("stdlib") + "/", "<frozen ")
 
 
 class KernelLoop(asyncio.SelectorEventLoop):
     cell_task: asyncio.Task[Any] | None = None
+
+    def cancel_cell(self) -> None:
+        if self.cell_task is not None:
+            self.cell_task.cancel()
 
 
 _loop: KernelLoop | None = None
@@ -63,8 +66,13 @@ def wait_for_request(fd: int) -> None:
 
     loop.add_reader(fd, on_readable)
     while not readable:
-        with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these two escape from a task.
+        try:
             loop.run_forever()
+        except BaseException as error:
+            # A task that exits, or a cell's signal handler that raises, has no cell to end.
+            # But a failed system call is the loop's own, and would only fail again.
+            if isinstance(error, OSError) and error.errno is not None:
+                raise
     loop.remove_reader(fd)
 
 
@@ -74,7 +82,8 @@ def run_cell_coroutine(cell: Coroutine[Any, Any, _T]) -> _T:
         cell.close()
         raise RuntimeError("a cell that awaits cannot be run from inside a task")
     context = contextvars.copy_context()
-    task = loop.cell_task = loop.create_task(cell, context=context)
+    task = loop.create_task(cell, context=context)
+    loop.cell_task = task
     try:
         return loop.run_until_complete(task)
     finally:
@@ -88,12 +97,9 @@ def run_cell_coroutine(cell: Coroutine[Any, Any, _T]) -> _T:
 
 def cancel_waiting_cell(frame: FrameType | None) -> bool:
     """Cancel the awaiting cell if a signal found the loop in its own code, where an exception could lose a wake-up."""
-    loop = asyncio._get_running_loop()
-    if not isinstance(loop, KernelLoop) or loop.cell_task is None:
-        return False
-    while frame is not None and frame.f_code.co_filename.startswith(_STDLIB):
-        if frame.f_code.co_name == "run_forever":
-            loop.call_soon_threadsafe(loop.cell_task.cancel)
+    while frame is not None and frame.f_code.co_filename.startswith(_LOOP_FILES):
+        if frame.f_code is run_cell_coroutine.__code__ and _loop is not None and not _loop.is_closed():
+            _loop.call_soon_threadsafe(_loop.cancel_cell)
             return True
         frame = frame.f_back
     return False

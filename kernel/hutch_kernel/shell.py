@@ -6,8 +6,8 @@ import re
 import subprocess
 import sys
 import warnings
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -20,6 +20,9 @@ from . import display, eventloop, events, figures, interrupts, processes, traceb
 
 MAX_SHOWN_ERRORS = 10
 MAX_SHOWN_ITEMS = 100_000
+
+# Warnings about IPython's own business, which would land in a cell's stderr.
+_IPYTHON_CHATTER = ["To exit: use", "Output cache limit"]
 
 _LEADING_BLANK_LINES = re.compile(r"(?:[ \t\r]*\n)*")
 _ExcInfo = tuple[type[BaseException] | None, BaseException | None, TracebackType | None]
@@ -43,22 +46,26 @@ class CellCompiler(CachingCompiler):
 class Exit(ExitAutocall):
     """exit() ends the cell, not the kernel."""
 
-    def __call__(self, code: object = None) -> NoReturn:
-        raise SystemExit(code)
+    def __call__(self, code: str | int | None = None) -> NoReturn:
+        sys.exit(code)
 
 
 class Shell(InteractiveShell):
     # pandas, among others, looks for this attribute to tell a notebook from a terminal.
     kernel = None
 
+    compile: CellCompiler
+    display_pub: display.ResultPublisher
+
     def __init__(self, **kwargs: Any) -> None:
         self.shown_errors: list[BaseException] = []
-        super().__init__(**kwargs)
+        super().__init__(**kwargs)  # type: ignore[no-untyped-call]
 
     def transform_cell(self, raw_cell: str) -> str:
+        transformed: str = super().transform_cell(raw_cell)  # type: ignore[no-untyped-call]
         # IPython drops leading blank lines, which would shift every line number.
         blank = _LEADING_BLANK_LINES.match(raw_cell)
-        return "\n" * (blank[0].count("\n") if blank else 0) + str(super().transform_cell(raw_cell))
+        return "\n" * (blank[0].count("\n") if blank else 0) + transformed
 
     def should_run_async(self, raw_cell: str, **kwargs: Any) -> bool:
         # IPython compiles the cell an extra time to find out.
@@ -86,9 +93,10 @@ class Shell(InteractiveShell):
     def enable_gui(self, gui: str | None = None) -> None:
         """There is no window system, and inline figures need none."""
 
-    def _tee(self, channel: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def _tee(self, channel: str) -> Iterator[None]:
         """IPython would keep everything that is printed in memory."""
-        return nullcontext()
+        yield
 
     def _format_exception_for_storage(self, *_args: object, **_kwargs: object) -> dict[str, object]:
         """IPython would render each traceback, slowly, for a history that nothing reads."""
@@ -110,12 +118,13 @@ def create() -> Shell:
         loop_runner=eventloop.run_cell_coroutine,
         exiter=Exit(),
     )
-    formatters = shell.display_formatter
+    formatters: Any = shell.display_formatter
     formatters.formatters["application/json"] = display.ContainerJSONFormatter(parent=formatters)
     shell.set_hook("show_in_pager", _print_page)
     # Registered first, so that it runs before matplotlib's hook draws the figures.
     shell.events.register("post_execute", _discard_figures_if_interrupted)
-    warnings.filterwarnings("ignore", "To exit: use", module="IPython")
+    for message in _IPYTHON_CHATTER:
+        warnings.filterwarnings("ignore", message)
 
     # IPython would swap these builtins in and out around each cell, but imports and threads want them too.
     shell.builtin_trap.auto_builtins.clear()

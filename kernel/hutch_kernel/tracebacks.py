@@ -1,5 +1,6 @@
 """Tracebacks in Python's own plain layout, without the kernel's frames and with long runs of library frames folded."""
 
+import codeop
 import itertools
 import linecache
 import os
@@ -13,7 +14,7 @@ import IPython
 _LIBRARY_FRAMES_KEPT = 1
 _USER_FRAMES_KEPT = 25
 
-_KERNEL_FOLDERS = (os.path.dirname(__file__) + "/", os.path.dirname(IPython.__file__) + "/")
+_KERNEL_FILES = (os.path.dirname(__file__) + "/", os.path.dirname(IPython.__file__) + "/", codeop.__file__)
 _STDLIB = (sysconfig.get_path("stdlib") + "/", "<frozen ")
 
 
@@ -30,7 +31,7 @@ def render(error: BaseException) -> str:
         error.text = linecache.getline(error.filename, error.lineno) or None
     report = TracebackException.from_exception(error, lookup_lines=False, compact=True)
     for part in _parts(report):
-        part.stack = _FoldedStack(frame for frame in part.stack if not frame.filename.startswith(_KERNEL_FOLDERS))
+        part.stack = _FoldedStack(frame for frame in part.stack if not frame.filename.startswith(_KERNEL_FILES))
     return "".join(report.format())
 
 

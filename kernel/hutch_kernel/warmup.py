@@ -3,6 +3,7 @@
 import linecache
 import os
 import sys
+from typing import Any
 
 from . import cell, eventloop, shell
 
@@ -61,7 +62,7 @@ def _wait_for_nothing() -> None:
 
 def _erase_history(ipython: shell.Shell) -> None:
     ipython.reset(new_session=True)
-    history = ipython.history_manager
+    history: Any = ipython.history_manager
     history._i00 = history._i = history._ii = history._iii = ""
     history.db_input_cache.clear()
     linecache.clearcache()
