@@ -1,0 +1,39 @@
+/*
+ * Frames on a stream socket, driven by the event loop.
+ *
+ * The peer may run user code, so a length is checked before anything is allocated for it, and one
+ * bad frame closes the channel. Nothing here blocks. Callbacks run only from the loop or from
+ * channel_read_remaining, and may free the channel.
+ */
+#pragma once
+
+#include "common/error.h"
+#include "common/frame.h"
+
+#include <ev.h>
+
+struct channel;
+
+struct channel_ops {
+    void (*on_frame)(void *owner, const struct frame *frame);
+    /* EPIPE if the peer closed, EMSGSIZE for an oversized frame. The last callback. */
+    void (*on_close)(void *owner, int code);
+    /* Optional: what was queued has been sent. */
+    void (*on_drain)(void *owner);
+};
+
+/* Takes over fd, even when it fails, which it does with NULL if out of memory. */
+struct channel *channel_new(struct ev_loop *loop, int fd, size_t max_frame_bytes,
+                            const struct channel_ops *ops, void *owner);
+void channel_free(struct channel *channel);
+
+/* These queue; a failure shows as on_close. A sender of bulk stops while congested. */
+void channel_send(struct channel *channel, uint32_t type, const void *payload, size_t size);
+void channel_send_data(struct channel *channel, const void *data, size_t size);
+void channel_send_error(struct channel *channel, const struct error *err);
+bool channel_is_congested(const struct channel *channel);
+
+/* While paused nothing is read, so the peer stalls and its departure goes unnoticed. */
+void channel_set_paused(struct channel *channel, bool paused);
+/* Delivers the frames that a dead peer left in the socket, paused or not. */
+void channel_read_remaining(struct channel *channel);

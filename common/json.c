@@ -1,0 +1,89 @@
+#include "common/json.h"
+
+#include "common/text.h"
+
+json_t *json_from_bytes(const char *data, size_t size)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (utf8_repair(&text, data, size) < 0)
+        return NULL;
+    return json_stringn_nocheck(buffer_data(&text), buffer_size(&text));
+}
+
+json_t *json_from_text(const char *text)
+{
+    return json_from_bytes(text, strlen(text));
+}
+
+const char *json_plain_text(const json_t *json)
+{
+    const char *text = json_string_value(json);
+    return text && strlen(text) == json_string_length(json) ? text : NULL;
+}
+
+static int append_piece(const char *piece, size_t size, void *out)
+{
+    return buffer_append(out, piece, size) < 0 ? -1 : 0;
+}
+
+int json_append(struct buffer *out, const json_t *json)
+{
+    size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII;
+    return json_dump_callback(json, append_piece, out, flags) < 0 ? -ENOMEM : 0;
+}
+
+int json_parse_object(const char *data, size_t size, json_t **out, struct error *err)
+{
+    json_error_t failure;
+    size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
+    AUTO_JSON json_t *json = json_loadb(data, size, flags, &failure);
+    if (!json) {
+        const char *quote = strstr(failure.text, " near '");
+        int length = quote ? (int)(quote - failure.text) : (int)strlen(failure.text);
+        return error_set(err, EINVAL, "malformed JSON at line %d, column %d: %.*s", failure.line,
+                         failure.column, length, failure.text);
+    }
+    if (!json_is_object(json))
+        return error_set(err, EINVAL, "the body must be a JSON object");
+    *out = take_pointer(&json);
+    return 0;
+}
+
+json_t *json_get(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+int json_get_text(const json_t *object, const char *key, const char **out, struct error *err)
+{
+    const json_t *value = json_get(object, key);
+    if (value && !json_plain_text(value))
+        return error_set(err, EINVAL, "%s must be a string without NUL", key);
+    if (value)
+        *out = json_string_value(value);
+    return 0;
+}
+
+int json_get_bool(const json_t *object, const char *key, bool *out, struct error *err)
+{
+    const json_t *value = json_get(object, key);
+    if (value && !json_is_boolean(value))
+        return error_set(err, EINVAL, "%s must be true or false", key);
+    if (value)
+        *out = json_is_true(value);
+    return 0;
+}
+
+int json_get_unsigned(const json_t *object, const char *key, uint32_t *out, struct error *err)
+{
+    const json_t *value = json_get(object, key);
+    if (!value)
+        return 0;
+    /* Python programs often compute a whole number as a float, such as 60.0. */
+    double number = json_number_value(value);
+    if (!json_is_number(value) || number < 0 || number > UINT32_MAX || number != (uint32_t)number)
+        return error_set(err, EINVAL, "%s must be a whole number from 0 to %u", key, UINT32_MAX);
+    *out = (uint32_t)number;
+    return 0;
+}

@@ -1,0 +1,22 @@
+/* jansson, with the flags and checks that the wire needs. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/error.h"
+
+/* A JSON string of any bytes, repaired into UTF-8; NULL if out of memory. */
+json_t *json_from_bytes(const char *data, size_t size);
+json_t *json_from_text(const char *text);
+/* The string's value, or NULL if json is not a string or holds a NUL. */
+const char *json_plain_text(const json_t *json);
+/* Appends compact ASCII-only JSON. Returns 0 or -ENOMEM, which a NULL json also gives. */
+int json_append(struct buffer *out, const json_t *json);
+
+/* Parses a request's body, which must be an object. Errors never quote it: it may hold secrets. */
+int json_parse_object(const char *data, size_t size, json_t **out, struct error *err);
+
+/* Optional fields. SDKs send null for "not given"; that, like absence, leaves *out alone. */
+json_t *json_get(const json_t *object, const char *key);
+int json_get_text(const json_t *object, const char *key, const char **out, struct error *err);
+int json_get_bool(const json_t *object, const char *key, bool *out, struct error *err);
+int json_get_unsigned(const json_t *object, const char *key, uint32_t *out, struct error *err);

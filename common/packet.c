@@ -1,0 +1,77 @@
+#include "common/packet.h"
+
+#include "common/protocol.h"
+
+#include <assert.h>
+#include <sys/socket.h>
+
+union fd_space {
+    struct cmsghdr alignment;
+    char bytes[CMSG_SPACE(PACKET_MAX_FDS * sizeof(int))];
+};
+
+static int fail(int code)
+{
+    errno = code;
+    return -code;
+}
+
+int packet_send(int socket, uint32_t type, const void *payload, size_t size, const int *fds,
+                size_t fd_count)
+{
+    assert(size <= PACKET_MAX_BYTES && fd_count <= PACKET_MAX_FDS);
+    struct iovec parts[] = { { &type, sizeof type }, { (void *)payload, size } };
+    struct msghdr message = { .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) };
+    union fd_space space = { .bytes = { 0 } };
+
+    if (fd_count > 0) {
+        message.msg_control = &space;
+        message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
+        space.alignment = (struct cmsghdr){ .cmsg_level = SOL_SOCKET,
+                                            .cmsg_type = SCM_RIGHTS,
+                                            .cmsg_len = CMSG_LEN(fd_count * sizeof(int)) };
+        memcpy(space.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
+    }
+    return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -errno : 0;
+}
+
+int packet_send_error(int socket, const struct error *err)
+{
+    return packet_send(socket, MESSAGE_FAILED, err, error_wire_size(err), NULL, 0);
+}
+
+int packet_receive(int socket, size_t max_fds, struct packet *packet)
+{
+    assert(max_fds <= PACKET_MAX_FDS);
+    struct iovec parts[] = { { &packet->type, sizeof packet->type },
+                             { packet->payload, sizeof packet->payload } };
+    union fd_space space = { .bytes = { 0 } };
+    /* CMSG_LEN rather than CMSG_SPACE, whose padding has room for one descriptor more. */
+    struct msghdr message = { .msg_iov = parts,
+                              .msg_iovlen = ARRAY_SIZE(parts),
+                              .msg_control = max_fds ? &space : NULL,
+                              .msg_controllen = max_fds ? CMSG_LEN(max_fds * sizeof(int)) : 0 };
+
+    packet->fd_count = 0;
+    ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+    if (size < 0)
+        return fail(errno == ECONNRESET ? EPIPE : errno);
+
+    const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+        packet->fd_count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(packet->fds, space.bytes + CMSG_LEN(0), packet->fd_count * sizeof(int));
+    }
+    if ((size_t)size < sizeof packet->type || (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC))) {
+        packet_done(packet);
+        return fail(size == 0 ? EPIPE : EPROTO);
+    }
+    packet->size = (size_t)size - sizeof packet->type;
+    return 0;
+}
+
+void packet_done(struct packet *packet)
+{
+    while (packet->fd_count > 0)
+        close_fd(&packet->fds[--packet->fd_count]);
+}

@@ -1,0 +1,45 @@
+/*
+ * Every message between hutchd, the template, init and a kernel.
+ *
+ * Control sockets carry packets (packet.h). For each request hutchd hands init a fresh socket, a
+ * stream, which carries frames (frame.h): the host kernel then does the flow control, and closing
+ * it cancels the request. hutchd always closes first. All peers come from one build, so numbers
+ * are in host order and there is no version.
+ */
+#pragma once
+
+#include "common/base.h"
+
+enum message_type {
+    /* Packets. A starting process says READY, or FAILED with an error. */
+    MESSAGE_READY = 1,
+    MESSAGE_FAILED,
+    MESSAGE_SPAWN,       /* hutchd to template: struct sandbox_spec, with descriptors */
+    MESSAGE_SPAWNED,     /* the answer, unless FAILED: init's pid_t */
+    MESSAGE_OPEN_STREAM, /* hutchd to init: one socket */
+
+    /* The first frame of a stream, and what follows it. Init may say FAILED at any point. */
+    MESSAGE_CONFIGURE, /* the sandbox's variables as JSON -> ACCEPTED */
+    MESSAGE_EXECUTE,   /* DATA... END of a JSON cell -> ACCEPTED, DATA... END of event lines */
+    MESSAGE_UPLOAD,    /* a path; DATA... END -> ACCEPTED with the full path. May repeat */
+    MESSAGE_DOWNLOAD,  /* a path -> ACCEPTED with a uint64_t size, DATA... END */
+    MESSAGE_ACCEPTED,
+    MESSAGE_DATA,
+    MESSAGE_END,
+
+    /* Frames between init and a kernel, besides READY, FAILED and CONFIGURE. */
+    MESSAGE_CELL_ENVS,    /* to the kernel: variables for the next cell, as JSON */
+    MESSAGE_CELL_CODE,    /* to the kernel: source to run */
+    MESSAGE_CELL_STARTED, /* the uint32_t execution count; SIGINT now interrupts */
+    MESSAGE_CELL_RESULT,  /* a result event, as JSON */
+    MESSAGE_CELL_ERROR,   /* an error event, as JSON */
+    MESSAGE_CELL_DONE,
+};
+
+/* The socket to its parent, in the template and in init. */
+#define CONTROL_FD 3
+
+#define DATA_FRAME_MAX_BYTES (128 * KIB)
+#define CELL_REQUEST_MAX_BYTES (16 * MIB)
+#define EVENT_MAX_BYTES (32 * MIB)
+#define STREAMS_PER_SANDBOX_MAX 256
