@@ -1,0 +1,118 @@
+/* One sandbox's group. cgroup_tree.c makes the subtree that holds them. */
+#include "sandbox/cgroup.h"
+
+#include "common/io.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#define CPU_PERIOD_US 100000U
+/* Init's buffers, and what Linux allocates on the sandbox's behalf. */
+#define OVERHEAD_MB 128
+
+struct group {
+    const struct cgroup_tree *tree;
+    char name[CGROUP_NAME_BYTES];
+};
+
+static struct group name_group(const struct cgroup_tree *tree, uint64_t serial)
+{
+    struct group group = { .tree = tree };
+    snprintf(group.name, sizeof group.name, "sandbox-%" PRIu64, serial);
+    return group;
+}
+
+static int open_file(const struct group *group, size_t hierarchy, const char *file, int flags,
+                     struct error *err)
+{
+    char path[2 * CGROUP_NAME_BYTES];
+    snprintf(path, sizeof path, "%s/%s", group->name, file);
+    int fd = openat(group->tree->hierarchies[hierarchy].tree_fd, path, flags | O_CLOEXEC);
+    return fd < 0 ? error_errno(err, "open the cgroup file %s", path) : fd;
+}
+
+static int set(const struct group *group, enum cgroup_controller controller, const char *file,
+               uint64_t value, struct error *err)
+{
+    AUTO_CLOSE int fd =
+        open_file(group, group->tree->hierarchy_of[controller], file, O_WRONLY, err);
+    if (fd < 0)
+        return error_result(err);
+    if (dprintf(fd, "%" PRIu64, value) < 0)
+        return error_errno(err, "set the cgroup's %s to %" PRIu64, file, value);
+    return 0;
+}
+
+static int set_limits(const struct group *group, const struct sandbox_limits *limits,
+                      struct error *err)
+{
+    bool v2 = group->tree->version == CGROUP_V2;
+    uint64_t cap = cgroup_memory_cap_bytes(limits);
+    /* A new group's period is the default one under both versions. */
+    uint64_t quota_us = (uint64_t)limits->millicpus * CPU_PERIOD_US / 1000;
+
+    if (set(group, CGROUP_MEMORY, v2 ? "memory.max" : "memory.limit_in_bytes", cap, err) < 0 ||
+        set(group, CGROUP_PIDS, "pids.max", limits->max_pids, err) < 0 ||
+        set(group, CGROUP_CPU, v2 ? "cpu.max" : "cpu.cfs_quota_us", quota_us, err) < 0)
+        return error_result(err);
+
+    /* Swapped pages would escape the count. The file is absent where Linux cannot limit swap. */
+    int result = v2 ? set(group, CGROUP_MEMORY, "memory.swap.max", 0, err)
+                    : set(group, CGROUP_MEMORY, "memory.memsw.limit_in_bytes", cap, err);
+    if (!v2 && result == -ENOENT)
+        return set(group, CGROUP_MEMORY, "memory.swappiness", 0, err);
+    return result == -ENOENT ? 0 : result;
+}
+
+static int keep(int fd, int *fds, size_t *fd_count)
+{
+    if (fd >= 0)
+        fds[(*fd_count)++] = fd;
+    return fd;
+}
+
+int cgroup_create(const struct cgroup_tree *tree, uint64_t serial,
+                  const struct sandbox_limits *limits, int fds[CGROUP_MAX_FDS], size_t *fd_count,
+                  struct error *err)
+{
+    if (tree->version == CGROUP_NONE)
+        return 0;
+    struct group group = name_group(tree, serial);
+    for (size_t i = 0; i < tree->hierarchy_count; i++)
+        if (mkdirat(tree->hierarchies[i].tree_fd, group.name, 0755) < 0)
+            return error_errno(err, "create the cgroup %s", group.name);
+
+    bool v2 = tree->version == CGROUP_V2;
+    size_t memory = tree->hierarchy_of[CGROUP_MEMORY];
+    const char *oom_count = v2 ? "memory.events" : "memory.oom_control";
+    if (set_limits(&group, limits, err) < 0 ||
+        keep(open_file(&group, memory, "memory.stat", O_RDONLY, err), fds, fd_count) < 0 ||
+        keep(open_file(&group, memory, oom_count, O_RDONLY, err), fds, fd_count) < 0)
+        return error_result(err);
+
+    /* A lone thread that writes to "tasks" skips the host-wide lock that "cgroup.procs" takes. */
+    for (size_t i = 0; i < tree->hierarchy_count; i++) {
+        int fd = v2 ? open_file(&group, i, ".", O_RDONLY | O_DIRECTORY, err)
+                    : open_file(&group, i, "tasks", O_WRONLY, err);
+        if (keep(fd, fds, fd_count) < 0)
+            return fd;
+    }
+    return 0;
+}
+
+int cgroup_remove(const struct cgroup_tree *tree, uint64_t serial)
+{
+    struct group group = name_group(tree, serial);
+    int result = 0;
+    for (size_t i = 0; i < tree->hierarchy_count; i++)
+        if (unlinkat(tree->hierarchies[i].tree_fd, group.name, AT_REMOVEDIR) < 0 && errno != ENOENT)
+            result = -errno;
+    return result;
+}
+
+uint64_t cgroup_memory_cap_bytes(const struct sandbox_limits *limits)
+{
+    return ((uint64_t)limits->memory_mb + limits->disk_mb + OVERHEAD_MB) * MIB;
+}

@@ -1,0 +1,55 @@
+/*
+ * Memory, CPU and process limits through cgroup v2 or v1.
+ *
+ * The server makes one subtree beneath its own cgroup, and one group in it for each sandbox.
+ */
+#pragma once
+
+#include "common/error.h"
+#include "sandbox/identity.h"
+#include "sandbox/spec.h"
+
+enum cgroup_controller {
+    CGROUP_MEMORY,
+    CGROUP_PIDS,
+    CGROUP_CPU,
+    CGROUP_CONTROLLER_COUNT,
+};
+
+#define CGROUP_NAME_BYTES 32
+#define CGROUP_MAX_FDS (SPAWN_FD_CGROUP + CGROUP_CONTROLLER_COUNT)
+
+struct cgroup_hierarchy {
+    int own_fd;  /* the cgroup that the server was started in */
+    int tree_fd; /* our subtree beneath it */
+};
+
+struct cgroup_tree {
+    enum cgroup_version version;
+    char name[CGROUP_NAME_BYTES];
+    /* One under v2. Under v1, one for each set of controllers that are mounted together. */
+    struct cgroup_hierarchy hierarchies[CGROUP_CONTROLLER_COUNT];
+    size_t hierarchy_count;
+    size_t hierarchy_of[CGROUP_CONTROLLER_COUNT];
+    unsigned enabled_in_own; /* v2: a bit for each controller that we turned on there */
+};
+
+/* Makes the subtree and gives it to the server's account. Leaves nothing behind on failure. */
+int cgroup_tree_create(struct cgroup_tree *tree, const struct identity *identity,
+                       struct error *err);
+/* Blocks while the last processes leave. Needs the rights that creating it did. */
+void cgroup_tree_remove(const struct cgroup_tree *tree);
+void cgroup_tree_done(struct cgroup_tree *tree);
+
+/*
+ * Makes a sandbox's group, and fills fds from SPAWN_FD_MEMORY_STAT on, counting them in *fd_count.
+ * The caller closes them and removes the group, after a failure too.
+ */
+int cgroup_create(const struct cgroup_tree *tree, uint64_t serial,
+                  const struct sandbox_limits *limits, int fds[CGROUP_MAX_FDS], size_t *fd_count,
+                  struct error *err);
+/* -EBUSY while a process is still in it. */
+int cgroup_remove(const struct cgroup_tree *tree, uint64_t serial);
+
+/* The hard cap behind --memory-mb: room for the user's processes, their files and init. */
+uint64_t cgroup_memory_cap_bytes(const struct sandbox_limits *limits);

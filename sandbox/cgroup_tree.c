@@ -1,0 +1,237 @@
+/*
+ * Finds the server's own cgroup, and makes and removes its subtree there.
+ *
+ * Under v2 a cgroup that passes controllers down may hold no process itself, so the server moves
+ * into a leaf of the subtree, and must have been alone in its cgroup (the root one is exempt).
+ */
+#include "sandbox/cgroup.h"
+
+#include "common/io.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <mntent.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#define TREE_PREFIX "hutch-"
+#define SERVER_LEAF "server"
+#define REMOVE_ATTEMPTS 500
+#define REMOVE_PAUSE_US 10000
+
+static const char *const controller_names[CGROUP_CONTROLLER_COUNT] = { "memory", "pids", "cpu" };
+
+static bool has_word(const char *list, const char *word)
+{
+    for (size_t length; *list; list += length + strspn(list + length, ", \n")) {
+        length = strcspn(list, ", \n");
+        if (length == strlen(word) && strncmp(list, word, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Our path in a v1 controller's hierarchy or, for NULL, in the v2 one. */
+static bool find_own_path(const char *controller, char path[PATH_MAX])
+{
+    char text[16 * KIB], *rest = text;
+    struct error ignored;
+    if (read_text_at(AT_FDCWD, "/proc/self/cgroup", text, sizeof text, &ignored) < 0)
+        return false;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+        if (line && (controller ? has_word(controllers, controller) : !*controllers))
+            return snprintf(path, PATH_MAX, "%s", line) < PATH_MAX;
+    }
+    return false;
+}
+
+static bool find_mount(const char *controller, char path[PATH_MAX])
+{
+    FILE *mounts = setmntent("/proc/self/mounts", "re");
+    bool found = false;
+    for (const struct mntent *entry; mounts && !found && (entry = getmntent(mounts));)
+        if (controller ? streq(entry->mnt_type, "cgroup") && has_word(entry->mnt_opts, controller)
+                       : streq(entry->mnt_type, "cgroup2"))
+            found = snprintf(path, PATH_MAX, "%s", entry->mnt_dir) < PATH_MAX;
+    if (mounts)
+        endmntent(mounts);
+    return found;
+}
+
+static int open_own_cgroup(const char *controller, struct error *err)
+{
+    char mount[PATH_MAX], own[PATH_MAX], path[2 * PATH_MAX];
+    if (!find_mount(controller, mount) || !find_own_path(controller, own))
+        return error_set(err, ENOENT, "no cgroup file system%s%s is mounted",
+                         controller ? " with the controller " : "", controller ? controller : "");
+    snprintf(path, sizeof path, "%s%s", mount, own);
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || faccessat(fd, ".", W_OK, AT_EACCESS) < 0) {
+        close_fd(&fd);
+        return error_errno(err, "the server's cgroup %s is not writable", path);
+    }
+    return fd;
+}
+
+static bool is_same_folder(int a, int b)
+{
+    struct stat first, second;
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static int find_hierarchies(struct cgroup_tree *tree, struct error *err)
+{
+    char unused[PATH_MAX];
+    tree->version = find_own_path("memory", unused) ? CGROUP_V1 : CGROUP_V2;
+
+    for (size_t controller = 0; controller < CGROUP_CONTROLLER_COUNT; controller++) {
+        const char *name = tree->version == CGROUP_V1 ? controller_names[controller] : NULL;
+        AUTO_CLOSE int fd = open_own_cgroup(name, err);
+        if (fd < 0)
+            return error_result(err);
+        size_t index = 0;
+        while (index < tree->hierarchy_count &&
+               !is_same_folder(fd, tree->hierarchies[index].own_fd))
+            index++;
+        if (index == tree->hierarchy_count)
+            tree->hierarchies[tree->hierarchy_count++] =
+                (struct cgroup_hierarchy){ take_fd(&fd), -1 };
+        tree->hierarchy_of[controller] = index;
+    }
+    return 0;
+}
+
+/* Removes a subtree's groups and then itself; true once it is gone. */
+static bool try_remove_subtree(int own_fd, const char *name)
+{
+    AUTO_CLOSEDIR DIR *subtree = open_directory_at(own_fd, name);
+    for (const struct dirent *entry; subtree && (entry = readdir(subtree));)
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+            unlinkat(dirfd(subtree), entry->d_name, AT_REMOVEDIR);
+    return unlinkat(own_fd, name, AT_REMOVEDIR) == 0 || errno != EBUSY;
+}
+
+/* Subtrees are named by pid. One outlives its server only if the janitor was killed as well. */
+static void remove_stale_subtrees(int own_fd)
+{
+    AUTO_CLOSEDIR DIR *own = open_directory_at(own_fd, ".");
+    for (const struct dirent *entry; own && (entry = readdir(own));) {
+        const char *number = skip_prefix(entry->d_name, TREE_PREFIX);
+        uint64_t pid;
+        if (number && parse_unsigned(number, INT32_MAX, &pid) &&
+            ((pid_t)pid == getpid() || (kill((pid_t)pid, 0) < 0 && errno == ESRCH)))
+            try_remove_subtree(own_fd, entry->d_name);
+    }
+}
+
+static int enable_controllers(struct cgroup_tree *tree, struct error *err)
+{
+    const struct cgroup_hierarchy *v2 = &tree->hierarchies[0];
+    char offered[256], enabled[256];
+    if (read_text_at(v2->own_fd, "cgroup.controllers", offered, sizeof offered, err) < 0 ||
+        read_text_at(v2->own_fd, "cgroup.subtree_control", enabled, sizeof enabled, err) < 0)
+        return error_result(err);
+    if (mkdirat(v2->tree_fd, SERVER_LEAF, 0755) < 0)
+        return error_errno(err, "create the server's cgroup");
+    if (write_setting(v2->tree_fd, SERVER_LEAF "/cgroup.procs", err, "0") < 0)
+        return error_result(err);
+
+    for (size_t controller = 0; controller < CGROUP_CONTROLLER_COUNT; controller++) {
+        const char *name = controller_names[controller];
+        if (!has_word(offered, name))
+            return error_set(err, ENOENT, "the server's cgroup is not given the %s controller",
+                             name);
+        if (!has_word(enabled, name)) {
+            if (write_setting(v2->own_fd, "cgroup.subtree_control", err, "+%s", name) < 0)
+                return err->code == EBUSY
+                           ? error_set(err, EBUSY, "the server's cgroup holds other processes")
+                           : error_result(err);
+            tree->enabled_in_own |= 1U << controller;
+        }
+        if (write_setting(v2->tree_fd, "cgroup.subtree_control", err, "+%s", name) < 0)
+            return error_result(err);
+    }
+    return 0;
+}
+
+static int create_subtrees(struct cgroup_tree *tree, const struct identity *identity,
+                           struct error *err)
+{
+    uid_t uid = identity->server_uid;
+    gid_t gid = identity->server_gid;
+    for (size_t i = 0; i < tree->hierarchy_count; i++) {
+        struct cgroup_hierarchy *hierarchy = &tree->hierarchies[i];
+        remove_stale_subtrees(hierarchy->own_fd);
+        if (mkdirat(hierarchy->own_fd, tree->name, 0755) < 0 ||
+            (hierarchy->tree_fd =
+                 openat(hierarchy->own_fd, tree->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+            return error_errno(err, "create the cgroup %s", tree->name);
+        /* v2 lets a process be placed only by a writer of the common ancestor's cgroup.procs. */
+        if (fchown(hierarchy->tree_fd, uid, gid) < 0 ||
+            (tree->version == CGROUP_V2 &&
+             fchownat(hierarchy->tree_fd, "cgroup.procs", uid, gid, 0) < 0))
+            return error_errno(err, "give the cgroup %s to uid %u", tree->name, uid);
+    }
+    return tree->version == CGROUP_V2 ? enable_controllers(tree, err) : 0;
+}
+
+int cgroup_tree_create(struct cgroup_tree *tree, const struct identity *identity, struct error *err)
+{
+    *tree = (struct cgroup_tree){ 0 };
+    snprintf(tree->name, sizeof tree->name, TREE_PREFIX "%d", getpid());
+    if (find_hierarchies(tree, err) == 0 && create_subtrees(tree, identity, err) == 0)
+        return 0;
+    cgroup_tree_remove(tree);
+    cgroup_tree_done(tree);
+    return error_result(err);
+}
+
+/* Puts the server's own cgroup back as it was, and its processes back into it. */
+static void leave_subtree(const struct cgroup_tree *tree)
+{
+    const struct cgroup_hierarchy *v2 = &tree->hierarchies[0];
+    struct error ignored;
+    /* The root cgroup has no cgroup.type. Its controllers stay on, as others may use them now. */
+    bool is_root = faccessat(v2->own_fd, "cgroup.type", F_OK, 0) < 0;
+    for (size_t controller = 0; controller < CGROUP_CONTROLLER_COUNT && !is_root; controller++) {
+        if (!(tree->enabled_in_own & (1U << controller)))
+            continue;
+        const char *name = controller_names[controller];
+        write_setting(v2->tree_fd, "cgroup.subtree_control", &ignored, "-%s", name);
+        write_setting(v2->own_fd, "cgroup.subtree_control", &ignored, "-%s", name);
+    }
+
+    char pids[KIB], *rest = pids;
+    if (read_text_at(v2->tree_fd, SERVER_LEAF "/cgroup.procs", pids, sizeof pids, &ignored) < 0)
+        return;
+    for (const char *pid; (pid = strsep(&rest, "\n")) && *pid;)
+        write_setting(v2->own_fd, "cgroup.procs", &ignored, "%.16s", pid);
+}
+
+void cgroup_tree_remove(const struct cgroup_tree *tree)
+{
+    for (size_t i = 0; i < tree->hierarchy_count; i++) {
+        if (tree->hierarchies[i].tree_fd < 0)
+            continue;
+        if (tree->version == CGROUP_V2)
+            leave_subtree(tree);
+        for (int attempt = 0; attempt < REMOVE_ATTEMPTS; attempt++) {
+            if (try_remove_subtree(tree->hierarchies[i].own_fd, tree->name))
+                break;
+            usleep(REMOVE_PAUSE_US);
+        }
+    }
+}
+
+void cgroup_tree_done(struct cgroup_tree *tree)
+{
+    for (size_t i = 0; i < tree->hierarchy_count; i++) {
+        close_fd(&tree->hierarchies[i].own_fd);
+        close_fd(&tree->hierarchies[i].tree_fd);
+    }
+    *tree = (struct cgroup_tree){ 0 };
+}

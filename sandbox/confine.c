@@ -1,0 +1,128 @@
+/*
+ * The caller is pid 1 of fresh namespaces, with every capability in them and its ids mapped. The
+ * order matters: ids before files, so that the user owns them; mounts and namespace settings
+ * before capabilities go; the system call filter last, since it forbids the other steps.
+ */
+#include "sandbox/confine.h"
+
+#include "common/io.h"
+#include "sandbox/image.h"
+#include "sandbox/mounts.h"
+#include "sandbox/privilege.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+/* Init needs a socket and a file for each stream, however few the user's processes may open. */
+#define INIT_MIN_OPEN_FILES 1024
+
+/* These are charged to the owner of the user namespace, which all sandboxes share. */
+static const struct {
+    const char *path;
+    unsigned value;
+} quotas[] = {
+    { "/proc/sys/user/max_user_namespaces", 0 },
+    { "/proc/sys/user/max_inotify_instances", 8 },
+    { "/proc/sys/user/max_inotify_watches", 4096 },
+};
+
+static const struct {
+    int resource;
+    rlim_t value;
+} fixed_limits[] = {
+    { RLIMIT_CORE, 1 }, /* unlike 0, this also keeps dumps from a host's core_pattern pipe */
+    { RLIMIT_SIGPENDING, 512 }, { RLIMIT_MSGQUEUE, 128 * KIB }, { RLIMIT_MEMLOCK, 64 * KIB },
+    { RLIMIT_NICE, 0 },         { RLIMIT_RTPRIO, 0 },
+};
+
+/* World-readable files of /proc that describe the host or its other users. */
+static const char *const hidden_files[] = {
+    "/proc/cmdline", "/proc/keys", "/proc/key-users", "/proc/kallsyms", "/proc/sched_debug",
+};
+
+static int mount_proc(struct error *err)
+{
+    if (make_directories("proc", 0755, err) < 0)
+        return error_result(err);
+    if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return error_errno(err, "mount /proc");
+    for (size_t i = 0; i < ARRAY_SIZE(hidden_files); i++)
+        if (access(hidden_files[i], F_OK) == 0 &&
+            mounts_bind("/dev/null", hidden_files[i], MOUNT_DEVICE, err) < 0)
+            return error_result(err);
+    return 0;
+}
+
+static int mount_dev(struct error *err)
+{
+    /* /dev/shm is part of the root, so that it shares the one disk quota. */
+    if (mounts_bind("/dev", "/dev", MOUNT_DEVICE, err) < 0 ||
+        mounts_bind("run/shm", "/dev/shm", MOUNT_WRITABLE, err) < 0)
+        return error_result(err);
+    if (mount("devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+              "newinstance,ptmxmode=0666,mode=0620,max=32") < 0)
+        return error_errno(err, "mount /dev/pts");
+    return 0;
+}
+
+static int build_root(const struct sandbox_spec *spec, struct error *err)
+{
+    static const char *const from_image[] = { "/etc", "/sys", "/opt/hutch" };
+    char options[96];
+    snprintf(options, sizeof options, "mode=0755,size=%um,nr_inodes=%u", spec->limits.disk_mb,
+             spec->limits.max_inodes);
+
+    if (mounts_begin_root(IMAGE_SCRATCH_DIR, options, err) < 0 || mounts_bind_system(err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < ARRAY_SIZE(from_image); i++)
+        if (mounts_bind(from_image[i], from_image[i], MOUNT_READ_ONLY, err) < 0)
+            return error_result(err);
+    if (mounts_furnish(err) < 0 || mount_dev(err) < 0 || mount_proc(err) < 0)
+        return error_result(err);
+    return mounts_enter_root(err);
+}
+
+static int raise_loopback(struct error *err)
+{
+    struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
+        return error_errno(err, "bring up the loopback interface");
+    return 0;
+}
+
+static int apply_limits(const struct sandbox_spec *spec, struct error *err)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(quotas); i++)
+        if (write_setting(AT_FDCWD, quotas[i].path, err, "%u", quotas[i].value) < 0)
+            return error_result(err);
+    for (size_t i = 0; i < ARRAY_SIZE(fixed_limits); i++)
+        if (privilege_lower_limit(fixed_limits[i].resource, fixed_limits[i].value, err) < 0)
+            return error_result(err);
+    /* Since Linux 5.14 this counts within the user namespace, so it holds without a cgroup too. */
+    if (privilege_lower_limit(RLIMIT_NPROC, spec->limits.max_pids, err) < 0)
+        return error_result(err);
+    return privilege_lower_limit(RLIMIT_NOFILE,
+                                 MAX(spec->limits.max_open_files, INIT_MIN_OPEN_FILES), err);
+}
+
+int confine(const struct sandbox_spec *spec, const struct filter *filter, struct error *err)
+{
+    if (setresgid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) < 0 ||
+        setresuid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) < 0)
+        return error_errno(err, "become the sandbox's user");
+    /* After the change of ids, which clears it. Ends even an init that has stopped listening. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0)
+        return error_errno(err, "start a session tied to the server");
+
+    if (raise_loopback(err) < 0 || build_root(spec, err) < 0 || apply_limits(spec, err) < 0 ||
+        privilege_clear_bounding_set(err) < 0 || privilege_keep_capabilities(0, err) < 0 ||
+        privilege_seal(err) < 0)
+        return error_result(err);
+    return filter_install(filter, err);
+}

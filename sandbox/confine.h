@@ -1,0 +1,8 @@
+/* Turns a process that was just cloned into new namespaces into the inside of a sandbox. */
+#pragma once
+
+#include "sandbox/filter.h"
+#include "sandbox/spec.h"
+
+/* Every step must succeed; after a failure the process may only report it and exit. */
+int confine(const struct sandbox_spec *spec, const struct filter *filter, struct error *err);

@@ -1,0 +1,43 @@
+/*
+ * Who the server and its sandboxes are on the host, and the ways of giving up privilege.
+ *
+ * The template runs in a user namespace whose id 0 is the server's unprivileged account and whose
+ * ids 1 to range_count are a range of host ids, one for each sandbox. Without a range, every
+ * sandbox runs as id 0 of that namespace.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#include <sys/types.h>
+
+#define IDENTITY_RANGE_MAX 8192
+
+struct id_range {
+    uint32_t first, count;
+};
+
+struct identity {
+    bool started_as_root;
+    uid_t server_uid;
+    gid_t server_gid;
+    uid_t first_uid;
+    gid_t first_gid;
+    uint32_t range_count;
+    int claim_fd; /* keeps other servers out of the range */
+};
+
+/* The account alone: the named one for root (NULL for the default), else the caller's own. */
+int identity_init(struct identity *identity, const char *user, struct error *err);
+/*
+ * Claims count ids. Root takes them from the given range (a count of 0 for the default), anyone
+ * else from /etc/subuid and /etc/subgid; a user with no entry there is left without a range.
+ */
+int identity_claim_range(struct identity *identity, struct id_range range, uint32_t count,
+                         struct error *err);
+void identity_done(struct identity *identity);
+
+/* Writes the id maps of the template's user namespace, which pid has just made. */
+int identity_write_maps(const struct identity *identity, pid_t pid, struct error *err);
+/* Turns root into the server's account while keeping its capabilities. Does nothing for others. */
+int identity_assume(const struct identity *identity, struct error *err);

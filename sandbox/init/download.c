@@ -1,0 +1,68 @@
+#include "sandbox/init/download.h"
+
+#include "sandbox/init/paths.h"
+
+struct download {
+    struct stream *stream;
+    int fd;
+    uint64_t remaining_bytes;
+    char piece[DATA_FRAME_MAX_BYTES];
+};
+
+static void download_free(void *job)
+{
+    struct download *download = job;
+    close_fd(&download->fd);
+    free(download);
+}
+
+static int send_piece(struct download *download, struct error *err)
+{
+    size_t wanted = (size_t)MIN(download->remaining_bytes, sizeof download->piece);
+    ssize_t count = read(download->fd, download->piece, wanted);
+    if (count < 0)
+        return error_errno(err, "read the file");
+    if (count == 0)
+        return error_set(err, EIO, "the file became shorter while it was being read");
+    channel_send_data(download->stream->channel, download->piece, (size_t)count);
+    download->remaining_bytes -= (uint64_t)count;
+    return 0;
+}
+
+static void send_more(void *job)
+{
+    struct download *download = job;
+    struct error err;
+    if (download->remaining_bytes > 0 && send_piece(download, &err) < 0)
+        stream_fail(download->stream, &err);
+    else if (download->remaining_bytes == 0)
+        stream_finish(download->stream);
+    else
+        return;
+    download_free(download);
+}
+
+int download_start(struct stream *stream, const struct frame *path, struct error *err)
+{
+    static const struct stream_ops ops = { .on_drain = send_more, .on_close = download_free };
+    char absolute[PATH_MAX];
+    if (path_absolute(path->payload, path->size, absolute, err) < 0)
+        return error_result(err);
+    struct stat status;
+    AUTO_CLOSE int fd = path_open_file(absolute, &status, err);
+    if (fd < 0)
+        return error_result(err);
+
+    struct download *download = malloc(sizeof *download);
+    if (!download)
+        return error_errno(err, "start a download");
+    uint64_t size = (uint64_t)status.st_size;
+    download->stream = stream;
+    download->fd = take_fd(&fd);
+    download->remaining_bytes = size;
+
+    stream_attach(stream, &ops, download);
+    channel_send(stream->channel, MESSAGE_ACCEPTED, &size, sizeof size);
+    send_more(download);
+    return 0;
+}

@@ -1,0 +1,6 @@
+/* Sends one file to hutchd, as fast as it is taken. */
+#pragma once
+
+#include "sandbox/init/stream.h"
+
+int download_start(struct stream *stream, const struct frame *path, struct error *err);

@@ -1,0 +1,52 @@
+#include "sandbox/init/init.h"
+
+#include "common/packet.h"
+#include "common/protocol.h"
+#include "sandbox/init/context.h"
+#include "sandbox/init/memory_watch.h"
+#include "sandbox/init/stream.h"
+
+void init_report_ready(struct init *init)
+{
+    if (!init->ready && packet_send(CONTROL_FD, MESSAGE_READY, NULL, 0, NULL, 0) < 0)
+        _exit(EXIT_FAILURE);
+    init->ready = true;
+}
+
+_Noreturn void init_report_failure(const struct error *err)
+{
+    packet_send_error(CONTROL_FD, err);
+    _exit(EXIT_FAILURE);
+}
+
+static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    AUTO_PACKET struct packet packet = { 0 };
+    if (packet_receive(CONTROL_FD, 1, &packet) < 0 || packet.type != MESSAGE_OPEN_STREAM ||
+        packet.fd_count != 1 || stream_open(watcher->data, take_fd(&packet.fds[0])) < 0)
+        ev_break(loop, EVBREAK_ALL);
+}
+
+int init_run(const struct sandbox_spec *spec, kernel_main_fn *kernel_main, struct error *err)
+{
+    /*
+     * The default loop also reaps every orphan. poll, unlike epoll, keeps no state in the host
+     * kernel that a fork would share.
+     */
+    struct init init = {
+        .loop = ev_default_loop(EVBACKEND_POLL | EVFLAG_SIGNALFD | EVFLAG_NOENV),
+        .spec = spec,
+        .kernel_main = kernel_main,
+    };
+    if (!init.loop)
+        return error_set(err, ENOMEM, "cannot create init's event loop");
+    if (memory_watch_new(&init, &init.memory_watch, err) < 0 ||
+        context_new(&init, &init.context, err) < 0)
+        return error_result(err);
+
+    ev_io_init(&init.control, on_control, CONTROL_FD, EV_READ);
+    init.control.data = &init;
+    ev_io_start(init.loop, &init.control);
+    ev_run(init.loop, 0);
+    return 0;
+}

@@ -1,0 +1,37 @@
+/*
+ * Pid 1 of a sandbox. It serves hutchd's requests from inside the boundary, so that no host
+ * process ever follows a sandbox's path, and it forks and watches the kernels.
+ *
+ * It trusts hutchd and not its children. When its control socket closes it exits, and Linux ends
+ * every other process of the sandbox with it.
+ */
+#pragma once
+
+#include "common/buffer.h"
+#include "sandbox/spawner.h"
+#include "sandbox/spec.h"
+
+#include <ev.h>
+
+/* Read-only files of the sandbox's cgroup, when it has one. */
+#define INIT_MEMORY_STAT_FD 4
+#define INIT_OOM_COUNT_FD 5
+
+struct init {
+    struct ev_loop *loop;
+    const struct sandbox_spec *spec;
+    kernel_main_fn *kernel_main;
+    struct context *context;
+    struct memory_watch *memory_watch;
+    struct buffer envs;        /* the sandbox's variables as JSON; empty until it is claimed */
+    size_t waiting_cell_bytes; /* of the cells that are arriving or queued */
+    ev_io control;
+    bool ready;
+};
+
+/* Returns when hutchd has gone, or with an error if the sandbox cannot start. */
+int init_run(const struct sandbox_spec *spec, kernel_main_fn *kernel_main, struct error *err);
+
+/* The first kernel's outcome decides whether the sandbox is offered at all. */
+void init_report_ready(struct init *init);
+_Noreturn void init_report_failure(const struct error *err);

@@ -1,0 +1,170 @@
+#include "sandbox/init/kernel_process.h"
+
+#include "common/io.h"
+#include "common/protocol.h"
+#include "sandbox/privilege.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#define TEXT_READ_BYTES (64 * KIB)
+
+static size_t read_text_once(struct kernel_process *process, enum text_stream stream)
+{
+    char text[TEXT_READ_BYTES];
+    ssize_t count = read(process->readers[stream].fd, text, sizeof text);
+    if (count <= 0)
+        return 0;
+    process->ops->on_text(process->owner, stream, text, (size_t)count);
+    return (size_t)count;
+}
+
+static void on_text_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    struct kernel_process *process = watcher->data;
+    read_text_once(process, (enum text_stream)(watcher - process->readers));
+}
+
+void kernel_process_drain_text(struct kernel_process *process)
+{
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        int waiting = 0;
+        ioctl(process->readers[stream].fd, FIONREAD, &waiting);
+        for (size_t done = 0, count = 1; done < (size_t)waiting && count > 0;)
+            done += count = read_text_once(process, stream);
+    }
+}
+
+static void on_channel_close(void *owner, int code)
+{
+    struct kernel_process *process = owner;
+    process->broke_protocol = code != EPIPE;
+    channel_free(take_pointer(&process->channel));
+    kernel_process_signal(process, SIGKILL);
+}
+
+static void on_channel_frame(void *owner, const struct frame *frame)
+{
+    struct kernel_process *process = owner;
+    if (!process->ops->on_frame(process->owner, frame))
+        on_channel_close(process, EPROTO);
+}
+
+static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int events)
+{
+    struct kernel_process *process = watcher->data;
+    ev_child_stop(loop, watcher);
+    /* Its workers serve nobody now, and would hold the memory and pids that a new one needs. */
+    kernel_process_signal(process, SIGKILL);
+    if (process->channel)
+        channel_read_remaining(process->channel);
+    channel_free(take_pointer(&process->channel));
+    kernel_process_drain_text(process);
+    process->pid = 0;
+    process->ops->on_exit(process->owner, watcher->rstatus);
+}
+
+int kernel_process_init(struct kernel_process *process, struct init *init,
+                        const struct kernel_process_ops *ops, void *owner, struct error *err)
+{
+    *process = (struct kernel_process){ .init = init, .ops = ops, .owner = owner };
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0)
+            return error_errno(err, "create a pipe for the interpreter's output");
+        process->writer_fds[stream] = ends[1];
+        ev_io_init(&process->readers[stream], on_text_readable, ends[0], EV_READ);
+        process->readers[stream].data = process;
+    }
+    kernel_process_set_paused(process, false);
+    return 0;
+}
+
+/* Sheds what belongs to init alone. Until it is dumpable, no other process can look inside. */
+static int leave_init(const struct kernel_process *process, int socket, struct error *err)
+{
+    const int fds[] = {
+        [STDIN_FILENO] = STDIN_FILENO,
+        [STDOUT_FILENO] = process->writer_fds[TEXT_STDOUT],
+        [STDERR_FILENO] = process->writer_fds[TEXT_STDERR],
+        [KERNEL_CHANNEL_FD] = socket,
+    };
+    if (keep_only_fds(fds, ARRAY_SIZE(fds), err) < 0)
+        return error_result(err);
+
+    sigset_t none;
+    sigemptyset(&none);
+    if (fcntl(KERNEL_CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 || setsid() < 0 ||
+        sigprocmask(SIG_SETMASK, &none, NULL) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0)
+        return error_errno(err, "set up the interpreter's process");
+    if (write_setting(AT_FDCWD, "/proc/self/oom_score_adj", err, "1000") < 0)
+        return error_result(err);
+    return privilege_lower_limit(RLIMIT_NOFILE, process->init->spec->limits.max_open_files, err);
+}
+
+_Noreturn static void become_kernel(const struct kernel_process *process, int socket)
+{
+    struct error err;
+    if (leave_init(process, socket, &err) == 0)
+        _exit(process->init->kernel_main());
+    write_all(STDERR_FILENO, err.message, strlen(err.message));
+    _exit(EXIT_FAILURE);
+}
+
+int kernel_process_start(struct kernel_process *process, struct error *err)
+{
+    static const struct channel_ops ops = { .on_frame = on_channel_frame,
+                                            .on_close = on_channel_close };
+    struct ev_loop *loop = process->init->loop;
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_errno(err, "create a socket for the interpreter");
+    AUTO_CLOSE int theirs = pair[1];
+    struct channel *channel = channel_new(loop, pair[0], EVENT_MAX_BYTES, &ops, process);
+
+    pid_t pid = channel ? fork() : -1;
+    if (pid < 0) {
+        channel_free(channel);
+        return error_errno(err, "start the interpreter");
+    }
+    if (pid == 0)
+        become_kernel(process, theirs);
+
+    process->pid = pid;
+    process->channel = channel;
+    process->broke_protocol = false;
+    ev_child_init(&process->exit_watcher, on_process_exit, pid, 0);
+    process->exit_watcher.data = process;
+    ev_child_start(loop, &process->exit_watcher);
+    return 0;
+}
+
+void kernel_process_send(struct kernel_process *process, uint32_t type, const void *payload,
+                         size_t size)
+{
+    if (process->channel)
+        channel_send(process->channel, type, payload, size);
+}
+
+void kernel_process_signal(const struct kernel_process *process, int signal_number)
+{
+    /* The group does not exist until the new process has called setsid. */
+    if (process->pid > 0 && kill(-process->pid, signal_number) < 0 &&
+        ev_is_active(&process->exit_watcher))
+        kill(process->pid, signal_number);
+}
+
+void kernel_process_set_paused(struct kernel_process *process, bool paused)
+{
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        if (paused)
+            ev_io_stop(process->init->loop, &process->readers[stream]);
+        else
+            ev_io_start(process->init->loop, &process->readers[stream]);
+    }
+    if (process->channel)
+        channel_set_paused(process->channel, paused);
+}

@@ -1,0 +1,43 @@
+/*
+ * A forked interpreter as init sees it: a process group, a socket, and the two pipes that are its
+ * standard output and error. The pipes are drained here, outside the interpreter, so that output
+ * from C code and child processes arrives and never blocks on the GIL. They outlive restarts.
+ */
+#pragma once
+
+#include "common/channel.h"
+#include "sandbox/init/events.h"
+#include "sandbox/init/init.h"
+
+struct kernel_process_ops {
+    /* Returns false for a frame that is out of order, which ends the process. */
+    bool (*on_frame)(void *owner, const struct frame *frame);
+    void (*on_text)(void *owner, enum text_stream stream, const char *data, size_t size);
+    /* After its last frames and text. */
+    void (*on_exit)(void *owner, int wait_status);
+};
+
+struct kernel_process {
+    struct init *init;
+    const struct kernel_process_ops *ops;
+    void *owner;
+    pid_t pid;               /* 0 while there is none */
+    struct channel *channel; /* NULL once it is lost */
+    bool broke_protocol;
+    ev_child exit_watcher;
+    ev_io readers[TEXT_STREAM_COUNT];
+    int writer_fds[TEXT_STREAM_COUNT];
+};
+
+int kernel_process_init(struct kernel_process *process, struct init *init,
+                        const struct kernel_process_ops *ops, void *owner, struct error *err);
+int kernel_process_start(struct kernel_process *process, struct error *err);
+
+void kernel_process_send(struct kernel_process *process, uint32_t type, const void *payload,
+                         size_t size);
+/* To its whole process group, as a terminal would. */
+void kernel_process_signal(const struct kernel_process *process, int signal_number);
+/* While paused nothing is read, so a process with more to say waits. */
+void kernel_process_set_paused(struct kernel_process *process, bool paused);
+/* Delivers the text that is in the pipes now. */
+void kernel_process_drain_text(struct kernel_process *process);

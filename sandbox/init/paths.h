@@ -1,0 +1,17 @@
+/*
+ * Paths that clients name. Init may read files of /proc that the user may not, so it follows
+ * links only by their text, and opens nothing but regular files outside /proc.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+/* Makes a path absolute, from the home folder, and removes "." and ".." without following links. */
+int path_absolute(const char *path, size_t size, char out[PATH_MAX], struct error *err);
+/* Opens a regular file for reading. Returns the descriptor. */
+int path_open_file(const char *path, struct stat *status, struct error *err);
+/* Fails unless status is that of a regular file. */
+int path_check_regular(const char *path, const struct stat *status, struct error *err);

@@ -1,0 +1,101 @@
+#include "sandbox/init/stream.h"
+
+#include "sandbox/init/cell.h"
+#include "sandbox/init/context.h"
+#include "sandbox/init/download.h"
+#include "sandbox/init/upload.h"
+
+/* The largest is CONFIGURE, where JSON may spend six bytes on each byte of a variable. */
+#define REQUEST_FRAME_MAX_BYTES (4 * MIB)
+
+static int configure_start(struct stream *stream, const struct frame *frame, struct error *err)
+{
+    struct init *init = stream->init;
+    if (buffer_size(&init->envs) > 0)
+        return error_set(err, EPROTO, "the sandbox is already configured");
+    if (buffer_append(&init->envs, frame->payload, frame->size) < 0)
+        return error_set(err, ENOMEM, "no memory for the sandbox's variables");
+    context_configure(init->context);
+    channel_send(stream->channel, MESSAGE_ACCEPTED, NULL, 0);
+    return 0;
+}
+
+static int start_job(struct stream *stream, const struct frame *frame, struct error *err)
+{
+    switch (frame->type) {
+    case MESSAGE_CONFIGURE:
+        return configure_start(stream, frame, err);
+    case MESSAGE_EXECUTE:
+        return cell_start(stream, err);
+    case MESSAGE_UPLOAD:
+        return upload_start(stream, frame, err);
+    case MESSAGE_DOWNLOAD:
+        return download_start(stream, frame, err);
+    default:
+        return error_set(err, EPROTO, "unknown request %u", frame->type);
+    }
+}
+
+static void on_frame(void *owner, const struct frame *frame)
+{
+    struct stream *stream = owner;
+    if (stream->started) {
+        if (stream->ops && stream->ops->on_frame)
+            stream->ops->on_frame(stream->job, frame);
+        return;
+    }
+    stream->started = true;
+    struct error err;
+    if (start_job(stream, frame, &err) < 0)
+        stream_fail(stream, &err);
+}
+
+static void on_drain(void *owner)
+{
+    struct stream *stream = owner;
+    if (stream->ops && stream->ops->on_drain)
+        stream->ops->on_drain(stream->job);
+}
+
+static void on_close(void *owner, UNUSED int code)
+{
+    struct stream *stream = owner;
+    if (stream->ops)
+        stream->ops->on_close(stream->job);
+    channel_free(stream->channel);
+    free(stream);
+}
+
+int stream_open(struct init *init, int fd)
+{
+    static const struct channel_ops ops = { on_frame, on_close, on_drain };
+    AUTO_CLOSE int socket = fd;
+    AUTO_FREE struct stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return -ENOMEM;
+    stream->init = init;
+    stream->channel =
+        channel_new(init->loop, take_fd(&socket), REQUEST_FRAME_MAX_BYTES, &ops, stream);
+    if (!stream->channel)
+        return -ENOMEM;
+    stream = NULL;
+    return 0;
+}
+
+void stream_attach(struct stream *stream, const struct stream_ops *ops, void *job)
+{
+    stream->ops = ops;
+    stream->job = job;
+}
+
+void stream_finish(struct stream *stream)
+{
+    channel_send(stream->channel, MESSAGE_END, NULL, 0);
+    stream_attach(stream, NULL, NULL);
+}
+
+void stream_fail(struct stream *stream, const struct error *err)
+{
+    channel_send_error(stream->channel, err);
+    stream_attach(stream, NULL, NULL);
+}

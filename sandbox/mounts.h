@@ -1,0 +1,28 @@
+/*
+ * Steps for assembling a root file system in a private mount namespace.
+ *
+ * Between mounts_begin_root and mounts_enter_root the working directory is the new root. Sources
+ * are paths of the old root; targets are written as absolute paths and mean the new one.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#include <sys/mount.h>
+
+#define MOUNT_WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+#define MOUNT_READ_ONLY (MOUNT_WRITABLE | MOUNT_ATTR_RDONLY)
+/* Read-only protects the node's mode and times; the device itself can still be written. */
+#define MOUNT_DEVICE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)
+
+int mounts_begin_root(const char *mount_point, const char *tmpfs_options, struct error *err);
+/* Binds a file or a whole tree, creating the target. Attributes apply to every mount in it. */
+int mounts_bind(const char *source, const char *target, uint64_t attributes, struct error *err);
+/* Attaches a detached tree from open_tree, creating the target. */
+int mounts_attach(int tree_fd, const char *target, struct error *err);
+/* Shows /usr and its aliases (/bin, /lib...) as the old root has them. */
+int mounts_bind_system(struct error *err);
+/* Creates the writable folders that programs expect, and copies the runtime's skeleton in. */
+int mounts_furnish(struct error *err);
+/* Makes the new root the only one, and changes to the home folder. */
+int mounts_enter_root(struct error *err);

@@ -1,0 +1,16 @@
+/*
+ * The template's side of making sandboxes: a loop that clones one for each request from hutchd.
+ * It knows nothing of Python; whoever calls it says what a kernel runs.
+ */
+#pragma once
+
+#include "common/error.h"
+
+/* The descriptor of a kernel's socket to init. */
+#define KERNEL_CHANNEL_FD 3
+
+/* Runs in a fresh fork inside a sandbox, and returns the exit status. */
+typedef int kernel_main_fn(void);
+
+/* Says READY on CONTROL_FD and serves until hutchd closes it. The process must have one thread. */
+int spawner_serve(kernel_main_fn *kernel_main, struct error *err);

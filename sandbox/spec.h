@@ -1,0 +1,43 @@
+/* What hutchd asks of one sandbox, and the fixed layout that every sandbox has. */
+#pragma once
+
+#include "common/base.h"
+
+#define SANDBOX_UID 1000
+#define SANDBOX_USER "user"
+#define SANDBOX_HOME "/home/user"
+#define SANDBOX_HOSTNAME "sandbox"
+#define SANDBOX_KERNEL_DIR "/opt/hutch/kernel"
+#define SANDBOX_RUNTIME_DIR "/opt/hutch/runtime"
+#define SANDBOX_VENV_DIR "/opt/venv"
+
+struct sandbox_limits {
+    uint32_t memory_mb;
+    uint32_t disk_mb;
+    uint32_t millicpus;
+    uint32_t max_pids;
+    uint32_t max_inodes;
+    uint32_t max_open_files;
+    uint32_t max_output_mb;
+    uint32_t max_cell_seconds;
+};
+
+enum cgroup_version {
+    CGROUP_NONE,
+    CGROUP_V1,
+    CGROUP_V2,
+};
+
+struct sandbox_spec {
+    struct sandbox_limits limits;
+    uint32_t uid; /* and gid, in the template's user namespace */
+    enum cgroup_version cgroup_version;
+};
+
+/* The order of the descriptors that travel with a spec. Without cgroups there is only the first. */
+enum spawn_fd {
+    SPAWN_FD_CONTROL,
+    SPAWN_FD_MEMORY_STAT,
+    SPAWN_FD_OOM_COUNT,
+    SPAWN_FD_CGROUP, /* v2: the group's folder. v1: from here on, each hierarchy's "tasks" */
+};
