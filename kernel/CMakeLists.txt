@@ -1,0 +1,48 @@
+# Everything in this folder is what sandboxes see as /opt/hutch/kernel.
+set(kernel_dir ${CMAKE_BINARY_DIR}/lib/hutch/kernel)
+
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter Development.Embed)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(hutch-template ${sources})
+set_target_properties(hutch-template PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${kernel_dir})
+target_include_directories(hutch-template SYSTEM PRIVATE ${Python3_INCLUDE_DIRS})
+target_link_libraries(hutch-template PRIVATE hutch_sandbox)
+
+# The static library is what /usr/bin/python3 itself is made of, and runs Python code faster than
+# the shared one. Extension modules then find Python's symbols in the program, and only Python's.
+execute_process(
+  COMMAND ${Python3_EXECUTABLE} -c [[
+import sysconfig
+var = sysconfig.get_config_var
+print(f"{var('LIBPL')}/{var('LIBRARY')};{var('MODLIBS')} {var('LIBS')} {var('SYSLIBS')}", end="")
+]]
+  OUTPUT_VARIABLE static_python COMMAND_ERROR_IS_FATAL ANY)
+list(POP_FRONT static_python python_archive)
+if(EXISTS ${python_archive})
+  string(REGEX MATCHALL " -l[^ ]+" python_libraries " ${static_python}")
+  list(TRANSFORM python_libraries STRIP)
+  set_target_properties(hutch-template PROPERTIES POSITION_INDEPENDENT_CODE OFF ENABLE_EXPORTS ON)
+  target_link_options(hutch-template PRIVATE -fno-lto LINKER:--exclude-libs,libev.a)
+  target_link_libraries(hutch-template PRIVATE
+    -Wl,--whole-archive ${python_archive} -Wl,--no-whole-archive ${python_libraries})
+else()
+  target_link_libraries(hutch-template PRIVATE Python3::Python)
+endif()
+if(HUTCH_SANITIZE)
+  # AddressSanitizer must find the C++ runtime at start-up, or extensions cannot throw exceptions.
+  target_link_libraries(hutch-template PRIVATE -Wl,--no-as-needed -l:libstdc++.so.6)
+endif()
+
+file(GLOB package_files CONFIGURE_DEPENDS hutch_kernel/*.py)
+set(package_stamp ${CMAKE_CURRENT_BINARY_DIR}/hutch_kernel.stamp)
+add_custom_command(
+  OUTPUT ${package_stamp}
+  DEPENDS ${package_files}
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${kernel_dir}/hutch_kernel
+  COMMAND install -d -m 755 ${kernel_dir} ${kernel_dir}/hutch_kernel
+  COMMAND install -m 644 ${package_files} ${kernel_dir}/hutch_kernel
+  COMMAND ${CMAKE_COMMAND} -E touch ${package_stamp}
+  COMMENT "Copying the hutch_kernel package"
+  VERBATIM)
+add_custom_target(hutch_kernel_package ALL DEPENDS ${package_stamp})

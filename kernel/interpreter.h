@@ -1,0 +1,21 @@
+/* The embedded CPython, and calls into the hutch_kernel package. Include this header first. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "common/error.h"
+
+static inline void release_object(PyObject **object)
+{
+    Py_XDECREF(*object);
+}
+
+#define AUTO_PYTHON AUTO(release_object)
+
+/* Starts Python and has the package import the modules in preload, which ends with NULL. */
+int interpreter_start(char **preload, struct error *err);
+/* Calls a function of the package. format is that of Py_BuildValue, for a tuple. */
+int interpreter_call(const char *function, struct error *err, const char *format, ...);
+/* Turns the pending Python exception into an error. */
+int interpreter_take_error(struct error *err, const char *step);

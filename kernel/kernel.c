@@ -1,0 +1,114 @@
+#include "kernel/interpreter.h"
+
+#include "kernel/host_module.h"
+#include "kernel/kernel.h"
+
+#include "common/frame.h"
+#include "common/json.h"
+#include "common/protocol.h"
+#include "sandbox/spawner.h"
+
+struct kernel {
+    pid_t pid;
+    struct buffer storage;
+    PyObject *cell_envs; /* for the next cell; may be NULL */
+};
+
+/* Init has checked that the JSON is an object of strings. */
+static int decode_envs(const struct frame *frame, PyObject **out, struct error *err)
+{
+    AUTO_JSON json_t *json = NULL;
+    if (json_parse_object(frame->payload, frame->size, &json, err) < 0)
+        return error_result(err);
+    AUTO_PYTHON PyObject *envs = PyDict_New();
+    const char *name;
+    json_t *value;
+    json_object_foreach (json, name, value) {
+        AUTO_PYTHON PyObject *text = envs ? PyUnicode_FromString(json_string_value(value)) : NULL;
+        if (!text || PyDict_SetItemString(envs, name, text) < 0)
+            return interpreter_take_error(err, "decode variables");
+    }
+    Py_XSETREF(*out, take_pointer(&envs));
+    return 0;
+}
+
+static int configure(const struct frame *frame, struct error *err)
+{
+    AUTO_PYTHON PyObject *envs = NULL;
+    if (decode_envs(frame, &envs, err) < 0)
+        return error_result(err);
+    return interpreter_call("configure", err, "(O)", envs);
+}
+
+/* Code that forks and lets the child run on must not leave two kernels on one socket. */
+static void exit_if_forked(const struct kernel *kernel)
+{
+    if (getpid() != kernel->pid)
+        _exit(EXIT_SUCCESS);
+}
+
+static int run_cell(struct kernel *kernel, const struct frame *code, struct error *err)
+{
+    AUTO_PYTHON PyObject *envs =
+        kernel->cell_envs ? take_pointer(&kernel->cell_envs) : PyDict_New();
+    host_module_begin_cell();
+    int result =
+        interpreter_call("run_cell", err, "(s#O)", code->payload, (Py_ssize_t)code->size, envs);
+    fflush(stdout);
+    fflush(stderr);
+    exit_if_forked(kernel);
+    if (result < 0)
+        return result;
+    errno = -host_module_end_cell();
+    return errno ? error_errno(err, "report the end of the cell") : 0;
+}
+
+static int serve_request(struct kernel *kernel, struct error *err)
+{
+    /* A cell follows its variables at once, so there is no idle time to give away. */
+    if (!kernel->cell_envs &&
+        interpreter_call("wait_for_request", err, "(i)", KERNEL_CHANNEL_FD) < 0)
+        return error_result(err);
+    exit_if_forked(kernel);
+
+    struct frame frame;
+    errno = -frame_read(KERNEL_CHANNEL_FD, CELL_REQUEST_MAX_BYTES, &kernel->storage, &frame);
+    if (errno)
+        return error_errno(err, "read a request");
+    switch (frame.type) {
+    case MESSAGE_CONFIGURE:
+        return configure(&frame, err);
+    case MESSAGE_CELL_ENVS:
+        return decode_envs(&frame, &kernel->cell_envs, err);
+    case MESSAGE_CELL_CODE:
+        return run_cell(kernel, &frame, err);
+    default:
+        return error_set(err, EPROTO, "unknown request %u", frame.type);
+    }
+}
+
+int kernel_main(void)
+{
+    /*
+     * Python has stood still since the template cloned init, with one thread and the GIL held. So
+     * it is as if the fork happened between these two calls.
+     */
+    PyOS_BeforeFork();
+    PyOS_AfterFork_Child();
+    /* By line, as Python's own stream is, so that printf and print come out in order. */
+    setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
+
+    struct error err;
+    if (interpreter_call("start", &err, "()") < 0) {
+        frame_write(KERNEL_CHANNEL_FD, MESSAGE_FAILED, &err, error_wire_size(&err));
+        return EXIT_FAILURE;
+    }
+    if (frame_write(KERNEL_CHANNEL_FD, MESSAGE_READY, NULL, 0) < 0)
+        return EXIT_FAILURE;
+
+    struct kernel kernel = { .pid = getpid() };
+    while (serve_request(&kernel, &err) == 0)
+        continue;
+    dprintf(STDERR_FILENO, "[hutch] The interpreter cannot go on: %s\n", err.message);
+    return EXIT_FAILURE;
+}

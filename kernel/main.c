@@ -1,0 +1,49 @@
+/*
+ * hutch-template: loads Python and the packages once, then forks sandboxes for hutchd.
+ *
+ * hutchd starts it inside the image, with its control socket and a made-up environment, and names
+ * the modules to preload as arguments. It never runs a request's code, nor learns a key or an id.
+ */
+#include "kernel/interpreter.h"
+#include "kernel/kernel.h"
+
+#include "common/packet.h"
+#include "common/protocol.h"
+#include "sandbox/privilege.h"
+#include "sandbox/spawner.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+#ifdef __SANITIZE_ADDRESS__
+/* There is no environment to carry these. Cells must be able to crash and to run out of memory. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "detect_leaks=0:handle_segv=0:handle_sigbus=0:handle_sigfpe=0:"
+           "allocator_may_return_null=1:quarantine_size_mb=4:malloc_context_size=0:"
+           "alloc_dealloc_mismatch=0:new_delete_type_mismatch=0";
+}
+#endif
+
+static int serve(char **preload, struct error *err)
+{
+    if (fcntl(CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0)
+        return error_errno(err, "this program is started by hutchd");
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+        return error_errno(err, "tie the template to the server");
+    if (privilege_seal(err) < 0 || interpreter_start(preload, err) < 0)
+        return error_result(err);
+    return spawner_serve(kernel_main, err);
+}
+
+int main(UNUSED int argc, char **argv)
+{
+    struct error err;
+    int result = serve(argv + 1, &err);
+    if (result < 0 && packet_send_error(CONTROL_FD, &err) < 0)
+        fprintf(stderr, "hutch-template: %s\n", err.message);
+    /* Nothing here is worth the time that finalising Python takes. */
+    _exit(result < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+}
