@@ -1,0 +1,56 @@
+#include "server/banner.h"
+
+static void print_identity(const struct identity *identity)
+{
+    printf("  Identity    the server is uid %u; ", identity->server_uid);
+    if (identity->range_count > 0)
+        printf("each sandbox has its own, from %u to %u\n", identity->first_uid,
+               identity->first_uid + identity->range_count - 1);
+    else
+        printf("sandboxes share it on the host\n");
+}
+
+static void print_boundary(const struct options *options, const struct host *host)
+{
+    const struct sandbox_limits *limits = &options->limits;
+    printf("  Isolation   user, pid, mount, net, ipc, uts and cgroup namespaces;\n"
+           "              no capabilities; seccomp allow-list; the host's kernel is shared\n");
+    print_identity(&host->identity);
+    printf(
+        "  Files       a private root; /usr and the runtime are read-only\n"
+        "  Network     none\n"
+        "  Limits      %u MB memory, %u MB disk, %g CPU, %u processes, %u s a cell (cgroup v%d)\n",
+        limits->memory_mb, limits->disk_mb, limits->millicpus / 1000.0, limits->max_pids,
+        limits->max_cell_seconds, host->cgroups.version == CGROUP_V1 ? 1 : 2);
+}
+
+/* As one word for the shell. */
+static void print_env_path(const struct host *host)
+{
+    const char *path = host->state.path;
+    bool is_plain =
+        !path[strspn(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-")];
+    fputs(is_plain ? "" : "'", stdout);
+    for (; *path; path++)
+        if (*path == '\'')
+            fputs("'\\''", stdout);
+        else
+            putchar(*path);
+    printf("/" STATE_ENV_FILE "%s", is_plain ? "" : "'");
+}
+
+void banner_print(const struct options *options, const struct host *host, const char *url)
+{
+    printf("Hutch is ready at %s\n\n", url);
+    print_boundary(options, host);
+
+    bool needs_sudo = host->identity.started_as_root && getenv("SUDO_USER");
+    printf("\nTry it from another shell:\n\n  source %s", needs_sudo ? "<(sudo cat " : "");
+    print_env_path(host);
+    printf("%s\n"
+           "  python3 -m venv demo && demo/bin/pip install e2b-code-interpreter\n"
+           "  demo/bin/python -c 'from e2b_code_interpreter import Sandbox; "
+           "print(Sandbox.create().run_code(\"6 * 7\").text)'\n\n",
+           needs_sudo ? ")" : "");
+    fflush(stdout);
+}

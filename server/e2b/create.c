@@ -1,0 +1,132 @@
+/* POST /sandboxes. An option that we lack is refused, never ignored. */
+#include "server/e2b/routes.h"
+
+#include "common/envs.h"
+#include "common/json.h"
+#include "server/e2b/describe.h"
+#include "server/e2b/fields.h"
+
+#define METADATA_MAX_BYTES (16 * KIB)
+#define METADATA_ENTRY_OVERHEAD_BYTES 16
+
+/* The SDKs' two defaults. Both mean the one template. */
+static const char *const template_ids[] = { "code-interpreter-v1", "base" };
+
+static const struct {
+    const char *field, *feature;
+} unsupported[] = {
+    { "autoPause", "pausing" },
+    { "autoResume", "pausing" },
+    { "pausedRetentionSeconds", "pausing" },
+    { "network", "network rules" },
+    { "mcp", "the MCP gateway" },
+    { "iam", "workload identity" },
+    { "volumeMounts", "volumes" },
+};
+
+struct creation {
+    struct request *request;
+    struct sandbox *sandbox;
+};
+
+static bool is_off(const json_t *value)
+{
+    if (json_is_array(value))
+        return json_array_size(value) == 0;
+    if (!json_is_object(value))
+        return !value || json_is_false(value);
+    return json_object_size(value) == (json_is_false(json_object_get(value, "enabled")) ? 1 : 0);
+}
+
+static int check_features(const json_t *body, struct error *err)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(unsupported); i++)
+        if (!is_off(json_get(body, unsupported[i].field)))
+            return error_set(err, ENOSYS, "%s: Hutch does not offer %s", unsupported[i].field,
+                             unsupported[i].feature);
+    /* Older SDKs send both as true unasked. Tokens are always required, and there is no network. */
+    bool unused;
+    if (json_get_bool(body, "secure", &unused, err) < 0)
+        return error_result(err);
+    return json_get_bool(body, "allow_internet_access", &unused, err);
+}
+
+static int read_template(const json_t *body, const char **out, struct error *err)
+{
+    const char *wanted = template_ids[0];
+    if (json_get_text(body, "templateID", &wanted, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < ARRAY_SIZE(template_ids); i++) {
+        if (streq(wanted, template_ids[i])) {
+            *out = template_ids[i];
+            return 0;
+        }
+    }
+    return error_set(err, ENOENT, "the template '%.100s' was not found; this server has %s and %s",
+                     wanted, template_ids[0], template_ids[1]);
+}
+
+static int check_metadata(json_t *metadata, struct error *err)
+{
+    if (!json_is_object(metadata))
+        return error_set(err, EINVAL, "metadata must be an object of strings");
+    size_t total_bytes = 0;
+    const char *key;
+    json_t *value;
+    json_object_foreach (metadata, key, value) {
+        if (!json_is_string(value))
+            return error_set(err, EINVAL, "metadata.%.200s must be a string", key);
+        total_bytes += strlen(key) + json_string_length(value) + METADATA_ENTRY_OVERHEAD_BYTES;
+    }
+    if (total_bytes > METADATA_MAX_BYTES)
+        return error_set(err, EINVAL, "metadata is over the limit of %zu KiB",
+                         METADATA_MAX_BYTES / KIB);
+    return 0;
+}
+
+static int read_request(const struct call *call, struct sandbox_request *out, struct error *err)
+{
+    *out = (struct sandbox_request){ .key = call->key,
+                                     .metadata = json_get(call->body, "metadata"),
+                                     .envs = json_get(call->body, "envVars") };
+    if (read_template(call->body, &out->template_id, err) < 0 ||
+        fields_read_timeout(call, &out->timeout_seconds, err) < 0 ||
+        (out->metadata && check_metadata(out->metadata, err) < 0) ||
+        (out->envs && envs_check(out->envs, "envVars", err) < 0) ||
+        fields_check_size(call, err) < 0 || check_features(call->body, err) < 0)
+        return error_result(err);
+    return out->timeout_seconds == 0 ? error_set(err, EINVAL, "timeout must be above 0") : 0;
+}
+
+static void on_started(void *owner, struct sandbox *sandbox, const struct error *err)
+{
+    AUTO_FREE struct creation *creation = owner;
+    if (sandbox)
+        request_reply_json(creation->request, 201, describe_access(sandbox));
+    else
+        request_fail(creation->request, err);
+}
+
+static void on_client_left(void *owner)
+{
+    AUTO_FREE struct creation *creation = owner;
+    sandbox_kill(creation->sandbox, "its creator left");
+}
+
+int e2b_create(const struct call *call, struct error *err)
+{
+    static const struct request_ops ops = { .on_close = on_client_left };
+    struct sandbox_request request;
+    if (read_request(call, &request, err) < 0)
+        return error_result(err);
+
+    AUTO_FREE struct creation *creation = malloc(sizeof *creation);
+    if (!creation)
+        return error_errno(err, "create a sandbox");
+    creation->request = call->request;
+    if (registry_create(call->registry, &request, on_started, creation, &creation->sandbox, err) <
+        0)
+        return error_result(err);
+    request_attach(call->request, &ops, take_pointer(&creation));
+    return 0;
+}

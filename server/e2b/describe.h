@@ -1,0 +1,12 @@
+/* A sandbox as the SDKs expect to read it. Each result is a new reference, or NULL. */
+#pragma once
+
+#include "server/sandboxes/registry.h"
+
+/* For create and connect: how to reach it, tokens included. */
+json_t *describe_access(const struct sandbox *sandbox);
+/* For a listing: no tokens. */
+json_t *describe_listed(const struct sandbox *sandbox);
+json_t *describe_detail(const struct sandbox *sandbox);
+
+uint32_t describe_cpu_count(const struct sandbox_limits *limits);

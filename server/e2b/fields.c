@@ -1,0 +1,37 @@
+#include "server/e2b/fields.h"
+
+#include "common/json.h"
+#include "server/e2b/describe.h"
+
+#define DEFAULT_TIMEOUT_SECONDS 300U
+
+int fields_read_timeout(const struct call *call, uint32_t *seconds, struct error *err)
+{
+    *seconds = MIN(DEFAULT_TIMEOUT_SECONDS, call->registry->options->max_lifetime_seconds);
+    return json_get_unsigned(call->body, "timeout", seconds, err);
+}
+
+int fields_check_size(const struct call *call, struct error *err)
+{
+    const struct sandbox_limits *limits = &call->registry->options->limits;
+    uint32_t cpu_count = describe_cpu_count(limits), memory_mb = limits->memory_mb;
+    if (json_get_unsigned(call->body, "cpuCount", &cpu_count, err) < 0 ||
+        json_get_unsigned(call->body, "memoryMB", &memory_mb, err) < 0)
+        return error_result(err);
+    if (cpu_count != describe_cpu_count(limits) || memory_mb != limits->memory_mb)
+        return error_set(
+            err, EINVAL,
+            "cpuCount and memoryMB are set by the server: every sandbox has %u (--cpus) "
+            "and %u (--memory-mb)",
+            describe_cpu_count(limits), limits->memory_mb);
+    return 0;
+}
+
+int fields_check_user(const struct call *call, struct error *err)
+{
+    const char *name = request_query(call->request, "username");
+    if (name && *name && !streq(name, SANDBOX_USER))
+        return error_set(err, EKEYREJECTED,
+                         "there is no user '%.100s': a sandbox has only '" SANDBOX_USER "'", name);
+    return 0;
+}

@@ -1,0 +1,126 @@
+#include "server/e2b/relay.h"
+
+enum relay_state {
+    RELAY_SENDING_BODY,
+    RELAY_AWAITING_ANSWER,
+    RELAY_STREAMING,
+};
+
+struct relay {
+    const struct relay_kind *kind;
+    struct request *request;
+    struct stream *stream;
+    enum relay_state state;
+    size_t body_bytes;
+    uint64_t remaining_bytes; /* if the length was declared */
+};
+
+static void relay_free(void *owner)
+{
+    struct relay *relay = owner;
+    stream_close(relay->stream);
+    free(relay);
+}
+
+static int body_too_large(const struct relay_kind *kind, struct error *err)
+{
+    return error_set(err, EMSGSIZE, "the body is over the limit of %zu MiB",
+                     kind->max_body_bytes / MIB);
+}
+
+static size_t on_body(void *owner, const char *data, size_t size)
+{
+    struct relay *relay = owner;
+    if (channel_is_congested(relay->stream->channel))
+        return 0;
+    if ((relay->body_bytes += size) > relay->kind->max_body_bytes) {
+        struct error err;
+        body_too_large(relay->kind, &err);
+        stream_fail(relay->stream, &err);
+    } else {
+        channel_send_data(relay->stream->channel, data, size);
+    }
+    return size;
+}
+
+static void on_body_end(void *owner)
+{
+    struct relay *relay = owner;
+    channel_send(relay->stream->channel, MESSAGE_END, NULL, 0);
+    relay->state = RELAY_AWAITING_ANSWER;
+}
+
+static void on_client_drain(void *owner)
+{
+    struct relay *relay = owner;
+    channel_set_paused(relay->stream->channel, false);
+}
+
+static void on_sandbox_drain(void *owner)
+{
+    struct relay *relay = owner;
+    request_resume_body(relay->request);
+}
+
+static bool begin_reply(struct relay *relay, const struct frame *frame)
+{
+    uint64_t length = REQUEST_UNKNOWN_LENGTH;
+    if (frame->size != (relay->kind->has_length ? sizeof length : 0))
+        return false;
+    memcpy(&length, frame->payload, frame->size);
+    if (relay->kind->has_length && length > INT64_MAX)
+        return false;
+    relay->remaining_bytes = length;
+    relay->state = RELAY_STREAMING;
+    request_begin_stream(relay->request, relay->kind->content_type, length);
+    return true;
+}
+
+static bool on_frame(void *owner, const struct frame *frame)
+{
+    struct relay *relay = owner;
+    if (relay->state != RELAY_STREAMING)
+        return relay->state == RELAY_AWAITING_ANSWER && frame->type == MESSAGE_ACCEPTED &&
+               begin_reply(relay, frame);
+
+    if (frame->type == MESSAGE_DATA && frame->size <= relay->remaining_bytes) {
+        relay->remaining_bytes -= frame->size;
+        request_write(relay->request, frame->payload, frame->size);
+        channel_set_paused(relay->stream->channel, request_is_congested(relay->request));
+        return true;
+    }
+    if (frame->type != MESSAGE_END || (relay->kind->has_length && relay->remaining_bytes > 0))
+        return false;
+    request_end_stream(relay->request);
+    relay_free(relay);
+    return true;
+}
+
+static void on_failed(void *owner, const struct error *err)
+{
+    AUTO_FREE struct relay *relay = owner;
+    request_fail(relay->request, err);
+}
+
+int relay_start(const struct call *call, const struct relay_kind *kind, uint32_t type,
+                const char *payload, struct error *err)
+{
+    static const struct stream_ops stream_ops = { on_frame, on_failed, on_sandbox_drain };
+    static const struct request_ops request_ops = { on_body, on_body_end, on_client_drain,
+                                                    relay_free };
+    if (kind->max_body_bytes && request_declared_length(call->request) > kind->max_body_bytes)
+        return body_too_large(kind, err);
+
+    AUTO_FREE struct relay *relay = malloc(sizeof *relay);
+    if (!relay)
+        return error_errno(err, "reach the sandbox");
+    *relay = (struct relay){ .kind = kind,
+                             .request = call->request,
+                             .state = kind->max_body_bytes ? RELAY_SENDING_BODY
+                                                           : RELAY_AWAITING_ANSWER };
+    if (stream_open(call->sandbox, &stream_ops, relay, &relay->stream, err) < 0)
+        return error_result(err);
+    channel_send(relay->stream->channel, type, payload, strlen(payload));
+    request_attach(call->request, &request_ops, take_pointer(&relay));
+    return 0;
+}

@@ -1,0 +1,18 @@
+/*
+ * Carries a sandbox's answer to the client without parsing it: ACCEPTED, DATA... END. The slower
+ * side sets the pace, so memory stays flat. If either side leaves, the other is cut off.
+ */
+#pragma once
+
+#include "server/router.h"
+#include "server/sandboxes/stream.h"
+
+struct relay_kind {
+    const char *content_type;
+    bool has_length;       /* ACCEPTED declares it */
+    size_t max_body_bytes; /* if not 0, the request's body goes to the sandbox as DATA... END */
+};
+
+/* Opens a stream with the given first frame. */
+int relay_start(const struct call *call, const struct relay_kind *kind, uint32_t type,
+                const char *payload, struct error *err);

@@ -1,0 +1,60 @@
+#include "server/e2b/routes.h"
+
+static int server_health(const struct call *call, UNUSED struct error *err)
+{
+    request_reply_json(call->request, 200, json_pack("{ss}", "status", "ok"));
+    return 0;
+}
+
+/* The router has already answered 502 if the sandbox is not running. */
+static int sandbox_health(const struct call *call, UNUSED struct error *err)
+{
+    request_reply_empty(call->request, 204);
+    return 0;
+}
+
+/* clang-format off */
+const struct route e2b_routes[] = {
+    { "GET",    "/health",                    server_health, .is_public = true },
+    { "POST",   "/sandboxes",                 .handler = e2b_create },
+    { "POST",   "/v2/sandboxes",              .handler = e2b_create },
+    { "GET",    "/sandboxes",                 .handler = e2b_list },
+    { "GET",    "/v2/sandboxes",              .handler = e2b_list },
+    { "GET",    "/sandboxes/metrics",         .missing_feature = "metrics" },
+    { "GET",    "/sandboxes/{id}",            .handler = e2b_get },
+    { "DELETE", "/sandboxes/{id}",            .handler = e2b_kill },
+    { "POST",   "/sandboxes/{id}/connect",    .handler = e2b_connect },
+    { "POST",   "/v2/sandboxes/{id}/connect", .handler = e2b_connect },
+    { "POST",   "/sandboxes/{id}/timeout",    .handler = e2b_set_timeout },
+
+    { "GET",    "/health",  sandbox_health, .service = SERVICE_ENVD },
+    { "GET",    "/files",   e2b_download,   .service = SERVICE_ENVD },
+    { "POST",   "/files",   e2b_upload,     .service = SERVICE_ENVD, .streams_body = true },
+
+    { "GET",    "/health",  sandbox_health, .service = SERVICE_INTERPRETER },
+    { "POST",   "/execute", e2b_execute,    .service = SERVICE_INTERPRETER, .streams_body = true },
+
+    { NULL, "/sandboxes/{id}/pause",     .missing_feature = "pausing" },
+    { NULL, "/sandboxes/{id}/resume",    .missing_feature = "pausing" },
+    { NULL, "/sandboxes/{id}/fork",      .missing_feature = "forking" },
+    { NULL, "/sandboxes/{id}/snapshots", .missing_feature = "snapshots" },
+    { NULL, "/sandboxes/{id}/metrics",   .missing_feature = "metrics" },
+    { NULL, "/sandboxes/{id}/network",   .missing_feature = "network rules" },
+    { NULL, "/sandboxes/{id}/logs",      .missing_feature = "sandbox logs" },
+    { NULL, "/v2/sandboxes/{id}/logs",   .missing_feature = "sandbox logs" },
+    { NULL, "/snapshots",                .missing_feature = "snapshots" },
+    { NULL, "/templates*",               .missing_feature = "managing templates over the API" },
+    { NULL, "/v2/templates*",            .missing_feature = "managing templates over the API" },
+    { NULL, "/v3/templates*",            .missing_feature = "managing templates over the API" },
+    { NULL, "/volume*",                  .missing_feature = "volumes" },
+    { NULL, "/secrets*",                 .missing_feature = "stored secrets" },
+    { NULL, "/teams",                    .missing_feature = "teams" },
+    { NULL, "/files",                    .missing_feature = "signed file URLs", .is_public = true },
+    { NULL, "/process.Process/*",        .missing_feature = "commands", .service = SERVICE_ENVD },
+    { NULL, "/filesystem.Filesystem/*",  .missing_feature = "file calls besides reading and writing",
+      .service = SERVICE_ENVD },
+    { NULL, "/contexts*",                .missing_feature = "contexts besides the default one",
+      .service = SERVICE_INTERPRETER },
+    { 0 },
+};
+/* clang-format on */

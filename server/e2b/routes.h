@@ -1,0 +1,12 @@
+/* The API that the official E2B SDKs speak. */
+#pragma once
+
+#include "server/router.h"
+
+extern const struct route e2b_routes[];
+
+handler_fn e2b_create;                                      /* create.c */
+handler_fn e2b_connect, e2b_get, e2b_kill, e2b_set_timeout; /* control.c */
+handler_fn e2b_list;                                        /* list.c */
+handler_fn e2b_execute;                                     /* execute.c */
+handler_fn e2b_download, e2b_upload;                        /* download.c, upload.c */

@@ -1,0 +1,81 @@
+#include "server/host.h"
+
+#include "sandbox/privilege.h"
+
+#include <libgen.h>
+
+/* Uids for sandboxes that have been killed and are still exiting. */
+#define SPARE_UIDS 64
+
+/* Our files lie in lib/hutch, beside the folder of this program, in a build tree and installed. */
+static int find_installed(const char *name, char out[PATH_MAX], struct error *err)
+{
+    char program[PATH_MAX], path[2 * PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return error_errno(err, "find this program");
+    snprintf(path, sizeof path, "%s/lib/hutch/%s", dirname(dirname(program)), name);
+    if (!realpath(path, out))
+        return error_errno(err, "find %s, which scripts/run builds", path);
+    return 0;
+}
+
+static int build_image(struct host *host, const struct options *options, struct error *err)
+{
+    char kernel[PATH_MAX], runtime[PATH_MAX], scratch[2 * PATH_MAX];
+    if (options->runtime_dir && !realpath(options->runtime_dir, runtime))
+        return error_errno(err, "--runtime %s", options->runtime_dir);
+    if ((!options->runtime_dir && find_installed("runtime", runtime, err) < 0) ||
+        find_installed("kernel", kernel, err) < 0)
+        return error_result(err);
+    snprintf(scratch, sizeof scratch, "%s/" STATE_SCRATCH_DIR, host->state.path);
+
+    struct image_sources sources = { .kernel_dir = kernel,
+                                     .runtime_dir = runtime,
+                                     .scratch_dir = scratch };
+    return image_init(&host->image, &sources, &host->identity, err);
+}
+
+/* Each sandbox and each request takes descriptors, far more than the usual soft limit. */
+static int raise_open_file_limit(struct error *err)
+{
+    return privilege_lower_limit(RLIMIT_NOFILE, RLIM_INFINITY, err);
+}
+
+int host_init(struct host *host, const struct options *options, struct error *err)
+{
+    *host = (struct host){ .identity.claim_fd = -1,
+                           .state = STATE_DIR_EMPTY,
+                           .janitor = JANITOR_NONE,
+                           .image = IMAGE_EMPTY };
+    uint32_t uid_count = options->max_sandboxes + options->pool_size + SPARE_UIDS;
+    if (raise_open_file_limit(err) < 0 || identity_init(&host->identity, options->user, err) < 0 ||
+        state_dir_open(&host->state, options->state_dir, &host->identity, err) < 0 ||
+        identity_claim_range(&host->identity, options->uid_range, uid_count, err) < 0 ||
+        cgroup_tree_create(&host->cgroups, &host->identity, err) < 0)
+        return error_result(err);
+
+    if (janitor_start(&host->janitor, &host->identity, &host->cgroups, host->state.fd, err) < 0) {
+        cgroup_tree_remove(&host->cgroups);
+        return error_result(err);
+    }
+    return build_image(host, options, err);
+}
+
+int host_drop_privilege(const struct host *host, struct error *err)
+{
+    if (chdir("/") < 0)
+        return error_errno(err, "change to /");
+    if ((host->identity.started_as_root && privilege_clear_bounding_set(err) < 0) ||
+        identity_assume(&host->identity, err) < 0 || privilege_keep_capabilities(0, err) < 0)
+        return error_result(err);
+    return privilege_seal(err);
+}
+
+void host_done(struct host *host)
+{
+    image_done(&host->image);
+    janitor_finish(&host->janitor);
+    cgroup_tree_done(&host->cgroups);
+    state_dir_done(&host->state);
+    identity_done(&host->identity);
+}

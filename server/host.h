@@ -1,0 +1,22 @@
+/* All that sandboxes need from the host and that only start-up has the privilege to arrange. */
+#pragma once
+
+#include "sandbox/cgroup.h"
+#include "sandbox/image.h"
+#include "server/janitor.h"
+#include "server/options.h"
+#include "server/state_dir.h"
+
+struct host {
+    struct identity identity;
+    struct state_dir state;
+    struct cgroup_tree cgroups;
+    struct janitor janitor;
+    struct image image;
+};
+
+/* Blocks. Call host_done after a failure too. */
+int host_init(struct host *host, const struct options *options, struct error *err);
+/* From here on the process is the server's account, with no capability. */
+int host_drop_privilege(const struct host *host, struct error *err);
+void host_done(struct host *host);

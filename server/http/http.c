@@ -1,0 +1,283 @@
+/*
+ * A request that is waiting for us is suspended, or libmicrohttpd would spin on it. While it is,
+ * libmicrohttpd does not notice its client leaving, so the socket is watched here instead.
+ */
+#include "server/http/internal.h"
+
+#include <sys/epoll.h>
+
+#define MAX_CONNECTIONS 4096U
+/* Holds the headers, and one piece of a body. */
+#define CONNECTION_MEMORY_BYTES (128 * KIB)
+/* Above the five minutes for which the Python SDK keeps a connection. */
+#define IDLE_TIMEOUT_SECONDS 640U
+/* A client sees an error only if its upload is read to the end. Past these it is cut off. */
+#define DISCARD_REFUSED_MAX_BYTES (64 * (uint64_t)MIB)
+#define DISCARD_ACCEPTED_MAX_BYTES (16 * (uint64_t)KIB * MIB)
+
+struct http_server {
+    struct ev_loop *loop;
+    struct MHD_Daemon *daemon;
+    http_handler_fn *handler;
+    void *context;
+    LIST_HEAD(, request) requests;
+    ev_io daemon_watcher;
+    ev_timer daemon_timer;
+    ev_idle run_soon;
+    ev_io hangup_watcher; /* on an epoll set of the suspended sockets, since libev lacks RDHUP */
+};
+
+/* Stands in for a request until its headers are in, to say that its target holds a NUL. */
+static char target_has_nul;
+
+static void run_daemon(struct http_server *server)
+{
+    ev_idle_stop(server->loop, &server->run_soon);
+    ev_timer_stop(server->loop, &server->daemon_timer);
+    MHD_run(server->daemon);
+
+    MHD_UNSIGNED_LONG_LONG timeout_ms;
+    if (MHD_get_timeout(server->daemon, &timeout_ms) == MHD_NO)
+        return;
+    if (timeout_ms == 0) {
+        ev_idle_start(server->loop, &server->run_soon);
+        return;
+    }
+    ev_timer_set(&server->daemon_timer, (double)timeout_ms / 1000, 0);
+    ev_timer_start(server->loop, &server->daemon_timer);
+}
+
+static void on_daemon_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    run_daemon(watcher->data);
+}
+
+static void on_daemon_timer(UNUSED struct ev_loop *loop, ev_timer *watcher, UNUSED int events)
+{
+    run_daemon(watcher->data);
+}
+
+static void on_run_soon(UNUSED struct ev_loop *loop, ev_idle *watcher, UNUSED int events)
+{
+    run_daemon(watcher->data);
+}
+
+static int watch_hangup(struct request *request, int operation)
+{
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    struct epoll_event event = { .events = EPOLLRDHUP, .data.ptr = request };
+    return epoll_ctl(request->server->hangup_watcher.fd, operation, info->connect_fd, &event);
+}
+
+static void drop(struct request *request)
+{
+    const struct request_ops *ops = take_pointer(&request->ops);
+    request->dropped = true;
+    if (ops)
+        ops->on_close(request->owner);
+    http_resume(request);
+}
+
+void http_suspend(struct request *request)
+{
+    request->suspended = true;
+    MHD_suspend_connection(request->connection);
+    if (watch_hangup(request, EPOLL_CTL_ADD) < 0)
+        drop(request);
+}
+
+void http_resume(struct request *request)
+{
+    if (!request->suspended)
+        return;
+    request->suspended = false;
+    watch_hangup(request, EPOLL_CTL_DEL);
+    MHD_resume_connection(request->connection);
+    ev_idle_start(request->server->loop, &request->server->run_soon); /* resuming wakes nothing */
+}
+
+static void on_hangup(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    struct epoll_event event;
+    if (epoll_wait(watcher->fd, &event, 1, 0) == 1)
+        drop(event.data.ptr);
+}
+
+static enum MHD_Result count_length_headers(void *count, UNUSED enum MHD_ValueKind kind,
+                                            const char *name, UNUSED const char *value)
+{
+    *(int *)count += !strcasecmp(name, "Content-Length") || !strcasecmp(name, "Transfer-Encoding");
+    return MHD_YES;
+}
+
+/* libmicrohttpd accepts requests that a proxy in front of it might split differently. */
+static bool has_ambiguous_length(const struct request *request)
+{
+    int count = 0;
+    MHD_get_connection_values(request->connection, MHD_HEADER_KIND, count_length_headers, &count);
+    const char *coding = request_header(request, "Transfer-Encoding");
+    return count > 1 || (coding && strcasecmp(coding, "chunked") != 0);
+}
+
+static enum MHD_Result queue_reply(struct request *request)
+{
+    if (!request->response)
+        return MHD_NO;
+    return MHD_queue_response(request->connection, request->status, request->response);
+}
+
+/* A reply that is queued here, before the body, also closes the connection. */
+static enum MHD_Result begin_request(struct request *request, bool has_nul)
+{
+    if (has_ambiguous_length(request)) {
+        request_reply_error(request, 400, "give one Content-Length or Transfer-Encoding: chunked");
+        return queue_reply(request);
+    }
+    if (has_nul)
+        request_reply_error(request, 400, "the URL holds a NUL (%00)");
+    else
+        request->server->handler(request->server->context, request);
+
+    request->discard_budget_bytes =
+        request->status ? DISCARD_REFUSED_MAX_BYTES : DISCARD_ACCEPTED_MAX_BYTES;
+    if (request->status && (request_header(request, "Expect") ||
+                            request_declared_length(request) > DISCARD_REFUSED_MAX_BYTES))
+        return queue_reply(request);
+    return MHD_YES;
+}
+
+static enum MHD_Result receive_body(struct request *request, const char *data, size_t *size)
+{
+    if (request->ops && request->ops->on_body)
+        *size -= request->ops->on_body(request->owner, data, *size);
+    if (*size == 0)
+        return MHD_YES;
+    if (request->ops && request->ops->on_body) {
+        http_suspend(request);
+        return MHD_YES;
+    }
+    if (*size > request->discard_budget_bytes)
+        return MHD_NO;
+    request->discard_budget_bytes -= *size;
+    *size = 0;
+    return MHD_YES;
+}
+
+static enum MHD_Result await_reply(struct request *request)
+{
+    if (!request->body_is_read) {
+        request->body_is_read = true;
+        if (request->ops && request->ops->on_body_end)
+            request->ops->on_body_end(request->owner);
+    }
+    if (request->status)
+        return queue_reply(request);
+    http_suspend(request);
+    return MHD_YES;
+}
+
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
+                                  const char *path, const char *method, UNUSED const char *version,
+                                  const char *body, size_t *body_size, void **state)
+{
+    struct request *request = *state;
+    if (*state && *state != &target_has_nul) {
+        if (request->dropped)
+            return MHD_NO;
+        return *body_size ? receive_body(request, body, body_size) : await_reply(request);
+    }
+
+    bool has_nul = *state == &target_has_nul;
+    *state = request = malloc(sizeof *request);
+    if (!request)
+        return MHD_NO;
+    *request = (struct request){
+        .server = context, .connection = connection, .method = method, .path = path
+    };
+    LIST_INSERT_HEAD(&request->server->requests, request, link);
+    return begin_request(request, has_nul);
+}
+
+/* Only this callback sees the target before decoding cuts it short at a NUL. */
+static void *on_target(UNUSED void *context, const char *target,
+                       UNUSED struct MHD_Connection *connection)
+{
+    return target && strstr(target, "%00") ? &target_has_nul : NULL;
+}
+
+static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *connection,
+                         void **state, UNUSED enum MHD_RequestTerminationCode reason)
+{
+    struct request *request = take_pointer(state);
+    if (!request || (void *)request == &target_has_nul)
+        return;
+    drop(request);
+    LIST_REMOVE(request, link);
+    if (request->response)
+        MHD_destroy_response(request->response);
+    buffer_done(&request->out);
+    free(request);
+}
+
+static void start_watchers(struct http_server *server, int hangup_fd)
+{
+    int daemon_fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    ev_io_init(&server->daemon_watcher, on_daemon_readable, daemon_fd, EV_READ);
+    ev_io_init(&server->hangup_watcher, on_hangup, hangup_fd, EV_READ);
+    ev_init(&server->daemon_timer, on_daemon_timer);
+    /* At the top priority an idle watcher runs on the loop's next turn, however busy it is. */
+    ev_idle_init(&server->run_soon, on_run_soon);
+    ev_set_priority(&server->run_soon, EV_MAXPRI);
+    server->daemon_watcher.data = server->daemon_timer.data = server->run_soon.data = server;
+    ev_io_start(server->loop, &server->daemon_watcher);
+    ev_io_start(server->loop, &server->hangup_watcher);
+    ev_idle_start(server->loop, &server->run_soon);
+}
+
+int http_server_new(struct ev_loop *loop, int listen_fd, http_handler_fn *handler, void *context,
+                    struct http_server **out, struct error *err)
+{
+    AUTO_CLOSE int listener = listen_fd;
+    AUTO_CLOSE int hangup_fd = epoll_create1(EPOLL_CLOEXEC);
+    AUTO_FREE struct http_server *server = malloc(sizeof *server);
+    if (hangup_fd < 0 || !server)
+        return error_errno(err, "start the HTTP server");
+    *server = (struct http_server){ .loop = loop, .handler = handler, .context = context };
+
+    /* clang-format off */
+    server->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, server,
+        MHD_OPTION_LISTEN_SOCKET, take_fd(&listener),
+        MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY_BYTES,
+        MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT_SECONDS,
+        MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
+        MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
+        MHD_OPTION_END);
+    /* clang-format on */
+    if (!server->daemon)
+        return error_set(err, EIO, "libmicrohttpd could not start");
+    start_watchers(server, take_fd(&hangup_fd));
+    *out = take_pointer(&server);
+    return 0;
+}
+
+void http_server_free(struct http_server *server)
+{
+    if (!server)
+        return;
+    MHD_run(server->daemon); /* sends the replies that are ready */
+    struct request *request;
+    LIST_FOREACH (request, &server->requests, link)
+        drop(request); /* libmicrohttpd aborts if any is still suspended */
+
+    ev_io_stop(server->loop, &server->daemon_watcher);
+    ev_io_stop(server->loop, &server->hangup_watcher);
+    ev_timer_stop(server->loop, &server->daemon_timer);
+    ev_idle_stop(server->loop, &server->run_soon);
+    MHD_stop_daemon(server->daemon);
+    close_fd(&server->hangup_watcher.fd);
+    free(server);
+}

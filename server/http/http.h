@@ -1,0 +1,17 @@
+/* libmicrohttpd on our event loop. Handlers see only request.h. */
+#pragma once
+
+#include "server/http/request.h"
+
+#include <ev.h>
+
+struct http_server;
+
+/* Called once a request's headers are in. It must reply, or attach an owner that will. */
+typedef void http_handler_fn(void *context, struct request *request);
+
+/* Takes over listen_fd. */
+int http_server_new(struct ev_loop *loop, int listen_fd, http_handler_fn *handler, void *context,
+                    struct http_server **out, struct error *err);
+/* Closes every connection. Owners of unfinished requests get on_close. */
+void http_server_free(struct http_server *server);

@@ -1,0 +1,39 @@
+/* What http.c, which drives libmicrohttpd, shares with request.c, which serves handlers. */
+#pragma once
+
+#include "common/buffer.h"
+#include "server/http/http.h"
+
+#include <microhttpd.h>
+#include <sys/queue.h>
+
+enum body_state {
+    BODY_OPEN,
+    BODY_COMPLETE,
+    BODY_ABORTED,
+};
+
+struct request {
+    struct http_server *server;
+    struct MHD_Connection *connection;
+    const char *method, *path;
+    LIST_ENTRY(request) link;
+
+    const struct request_ops *ops; /* NULL when nobody owns it */
+    void *owner;
+    bool body_is_read;
+    uint64_t discard_budget_bytes; /* how much more of an unwanted body is read */
+
+    unsigned status; /* 0 until there is a reply */
+    struct MHD_Response *response;
+    struct buffer out; /* of a streamed reply */
+    enum body_state out_state;
+
+    bool suspended;
+    bool dropped; /* the connection is to be closed */
+};
+
+/* Only from within libmicrohttpd's callbacks for this request. */
+void http_suspend(struct request *request);
+/* Does nothing unless the request is suspended. */
+void http_resume(struct request *request);

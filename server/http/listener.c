@@ -1,0 +1,71 @@
+#include "server/http/listener.h"
+
+#include "common/text.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+static int resolve(const char *address, union socket_address *out, socklen_t *size,
+                   struct error *err)
+{
+    const char *colon = strrchr(address, ':');
+    uint64_t port;
+    if (!colon || colon == address || !parse_unsigned(colon + 1, UINT16_MAX, &port))
+        return error_set(err, EINVAL, "--listen: '%s' is not HOST:PORT", address);
+    size_t brackets = address[0] == '[' && colon[-1] == ']';
+    AUTO_FREE char *host = strndup(address + brackets, (size_t)(colon - address) - 2 * brackets);
+    if (!host)
+        return error_errno(err, "--listen");
+
+    struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV }, *found;
+    int failure = getaddrinfo(host, colon + 1, &hints, &found);
+    if (failure)
+        return error_set(err, EINVAL, "--listen: cannot resolve '%s': %s", host,
+                         gai_strerror(failure));
+    *size = MIN(found->ai_addrlen, (socklen_t)sizeof *out);
+    memcpy(out, found->ai_addr, *size);
+    freeaddrinfo(found);
+    return 0;
+}
+
+static void describe(struct listener *listener, const union socket_address *address)
+{
+    bool v6 = address->any.sa_family == AF_INET6;
+    char host[INET6_ADDRSTRLEN] = "";
+    inet_ntop(address->any.sa_family,
+              v6 ? (const void *)&address->v6.sin6_addr : &address->v4.sin_addr, host, sizeof host);
+    unsigned port = ntohs(v6 ? address->v6.sin6_port : address->v4.sin_port);
+    const char *local = streq(host, "::") ? "::1" : streq(host, "0.0.0.0") ? "127.0.0.1" : host;
+
+    listener->is_loopback = streq(host, "::1") || skip_prefix(host, "127.");
+    snprintf(listener->bound, sizeof listener->bound, v6 ? "[%s]:%u" : "%s:%u", host, port);
+    snprintf(listener->reachable, sizeof listener->reachable, v6 ? "[%s]:%u" : "%s:%u", local,
+             port);
+}
+
+int listener_open(struct listener *listener, const char *address, struct error *err)
+{
+    union socket_address resolved = { 0 };
+    socklen_t size = 0;
+    if (resolve(address, &resolved, &size, err) < 0)
+        return error_result(err);
+
+    const int on = 1;
+    AUTO_CLOSE int fd =
+        socket(resolved.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ||
+        bind(fd, &resolved.any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, &resolved.any, &size) < 0)
+        return error_errno(err, "listen on %s (choose another address with --listen)", address);
+    describe(listener, &resolved);
+    listener->fd = take_fd(&fd);
+    return 0;
+}

@@ -1,0 +1,18 @@
+/* The listening socket. */
+#pragma once
+
+#include "common/error.h"
+
+#include <netinet/in.h>
+
+#define LISTENER_ADDRESS_BYTES (INET6_ADDRSTRLEN + 8)
+
+struct listener {
+    int fd;
+    bool is_loopback;
+    char bound[LISTENER_ADDRESS_BYTES];     /* HOST:PORT, with the port that was picked */
+    char reachable[LISTENER_ADDRESS_BYTES]; /* the same, with loopback for a wildcard */
+};
+
+/* address is HOST:PORT or [IPV6]:PORT. May block to look up the name. */
+int listener_open(struct listener *listener, const char *address, struct error *err);

@@ -1,0 +1,188 @@
+#include "server/http/internal.h"
+
+#include "common/json.h"
+#include "common/text.h"
+
+#define STREAM_BLOCK_BYTES (64 * KIB)
+#define CONGESTED_BYTES (256 * KIB)
+#define RETRY_AFTER_SECONDS "1"
+
+static const struct {
+    int code;
+    unsigned status;
+} statuses[] = {
+    { EINVAL, 400 },       { EISDIR, 400 },       { ENOTDIR, 400 }, { ELOOP, 400 },  { ENXIO, 400 },
+    { ENAMETOOLONG, 400 }, { EKEYREJECTED, 401 }, { EACCES, 403 },  { EPERM, 403 },  { EROFS, 403 },
+    { ENOENT, 404 },       { EMSGSIZE, 413 },     { EAGAIN, 429 },  { ENOSYS, 501 }, { ESRCH, 502 },
+    { ETIMEDOUT, 503 },    { ENOSPC, 507 },       { EDQUOT, 507 },
+};
+
+const char *request_method(const struct request *request)
+{
+    return request->method;
+}
+
+const char *request_path(const struct request *request)
+{
+    return request->path;
+}
+
+const char *request_header(const struct request *request, const char *name)
+{
+    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+const char *request_query(const struct request *request, const char *name)
+{
+    return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+static enum MHD_Result clear_if_prefix(void *prefix_address, UNUSED enum MHD_ValueKind kind,
+                                       const char *name, UNUSED const char *value)
+{
+    const char **prefix = prefix_address;
+    if (strncasecmp(name, *prefix, strlen(*prefix)) != 0)
+        return MHD_YES;
+    *prefix = NULL;
+    return MHD_NO;
+}
+
+bool request_has_header_prefix(const struct request *request, const char *prefix)
+{
+    MHD_get_connection_values(request->connection, MHD_HEADER_KIND, clear_if_prefix, &prefix);
+    return prefix == NULL;
+}
+
+uint64_t request_declared_length(const struct request *request)
+{
+    const char *text = request_header(request, "Content-Length");
+    uint64_t length = 0;
+    return text && parse_unsigned(text, UINT64_MAX, &length) ? length : 0;
+}
+
+void request_attach(struct request *request, const struct request_ops *ops, void *owner)
+{
+    request->ops = ops;
+    request->owner = owner;
+}
+
+void request_resume_body(struct request *request)
+{
+    if (!request->body_is_read)
+        http_resume(request);
+}
+
+void request_add_reply_header(struct request *request, const char *name, const char *value)
+{
+    if (request->response)
+        MHD_add_response_header(request->response, name, value);
+}
+
+/* A NULL response, for want of memory, closes the connection. */
+static void set_reply(struct request *request, unsigned status, struct MHD_Response *response)
+{
+    request->status = status;
+    request->response = response;
+    http_resume(request);
+}
+
+static void reply_bytes(struct request *request, unsigned status, const char *data, size_t size)
+{
+    request->ops = NULL;
+    set_reply(request, status,
+              MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_MUST_COPY));
+}
+
+void request_reply_empty(struct request *request, unsigned status)
+{
+    reply_bytes(request, status, "", 0);
+}
+
+void request_reply_json(struct request *request, unsigned status, json_t *json)
+{
+    static const char out_of_memory[] =
+        "{\"code\":500,\"message\":\"the server is out of memory\"}";
+    AUTO_BUFFER struct buffer body = { 0 };
+    if (json_append(&body, json) == 0)
+        reply_bytes(request, status, buffer_data(&body), buffer_size(&body));
+    else
+        reply_bytes(request, 500, out_of_memory, strlen(out_of_memory));
+    request_add_reply_header(request, "Content-Type", "application/json");
+    json_decref(json);
+}
+
+void request_reply_error(struct request *request, unsigned status, const char *message)
+{
+    request_reply_json(
+        request, status,
+        json_pack("{si so}", "code", (int)status, "message", json_from_text(message)));
+    if (status == 429 || status == 503)
+        request_add_reply_header(request, "Retry-After", RETRY_AFTER_SECONDS);
+}
+
+static void close_stream(struct request *request, enum body_state state)
+{
+    request->ops = NULL;
+    if (request->out_state == BODY_OPEN)
+        request->out_state = state;
+    http_resume(request);
+}
+
+void request_fail(struct request *request, const struct error *err)
+{
+    if (request->status) {
+        close_stream(request, BODY_ABORTED);
+        return;
+    }
+    unsigned status = 500;
+    for (size_t i = 0; i < ARRAY_SIZE(statuses); i++)
+        if (statuses[i].code == err->code)
+            status = statuses[i].status;
+    request_reply_error(request, status, err->message);
+}
+
+static ssize_t read_stream(void *context, UNUSED uint64_t position, char *out, size_t capacity)
+{
+    struct request *request = context;
+    size_t size = MIN(capacity, buffer_size(&request->out));
+    if (request->dropped || (size == 0 && request->out_state == BODY_ABORTED))
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    if (size == 0 && request->out_state == BODY_COMPLETE)
+        return MHD_CONTENT_READER_END_OF_STREAM;
+    if (size == 0) {
+        http_suspend(request);
+        return 0;
+    }
+    memcpy(out, buffer_data(&request->out), size);
+    buffer_consume(&request->out, size);
+    if (!request_is_congested(request) && request->ops && request->ops->on_drain)
+        request->ops->on_drain(request->owner);
+    return (ssize_t)size;
+}
+
+void request_begin_stream(struct request *request, const char *content_type, uint64_t length)
+{
+    uint64_t size = length == REQUEST_UNKNOWN_LENGTH ? MHD_SIZE_UNKNOWN : length;
+    set_reply(
+        request, 200,
+        MHD_create_response_from_callback(size, STREAM_BLOCK_BYTES, read_stream, request, NULL));
+    request_add_reply_header(request, "Content-Type", content_type);
+    request_add_reply_header(request, "X-Content-Type-Options", "nosniff");
+}
+
+void request_write(struct request *request, const void *data, size_t size)
+{
+    if (request->out_state == BODY_OPEN && buffer_append(&request->out, data, size) < 0)
+        request->out_state = BODY_ABORTED;
+    http_resume(request);
+}
+
+bool request_is_congested(const struct request *request)
+{
+    return buffer_size(&request->out) >= CONGESTED_BYTES;
+}
+
+void request_end_stream(struct request *request)
+{
+    close_stream(request, BODY_COMPLETE);
+}

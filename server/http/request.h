@@ -1,0 +1,49 @@
+/*
+ * One HTTP request, as a handler sees it.
+ *
+ * A handler replies at once, or attaches an owner that replies later. A reply may be given at any
+ * time; whatever is left of the request's body is then read and dropped. Ending the reply detaches
+ * the owner, which must forget the request. If the client leaves first, the owner gets on_close.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#define REQUEST_UNKNOWN_LENGTH UINT64_MAX
+
+struct request;
+
+/* All but on_close are optional. */
+struct request_ops {
+    /* Returns how much it took. Taking less holds the client back until request_resume_body. */
+    size_t (*on_body)(void *owner, const char *data, size_t size);
+    void (*on_body_end)(void *owner);
+    void (*on_drain)(void *owner); /* a streamed reply has room again */
+    void (*on_close)(void *owner);
+};
+
+const char *request_method(const struct request *request);
+const char *request_path(const struct request *request);
+/* These give NULL if it is absent. Strings live as long as the request. */
+const char *request_header(const struct request *request, const char *name);
+const char *request_query(const struct request *request, const char *name);
+bool request_has_header_prefix(const struct request *request, const char *prefix);
+/* 0 for a chunked body. */
+uint64_t request_declared_length(const struct request *request);
+
+void request_attach(struct request *request, const struct request_ops *ops, void *owner);
+void request_resume_body(struct request *request);
+
+/* Takes over the reference to json. NULL, as from a failed json_pack, gives a 500. */
+void request_reply_json(struct request *request, unsigned status, json_t *json);
+void request_reply_empty(struct request *request, unsigned status);
+void request_reply_error(struct request *request, unsigned status, const char *message);
+/* The status follows from the errno. Once a streamed reply has begun, this cuts it off instead. */
+void request_fail(struct request *request, const struct error *err);
+/* Call straight after one of the above, or after request_begin_stream. */
+void request_add_reply_header(struct request *request, const char *name, const char *value);
+
+void request_begin_stream(struct request *request, const char *content_type, uint64_t length);
+void request_write(struct request *request, const void *data, size_t size);
+bool request_is_congested(const struct request *request);
+void request_end_stream(struct request *request);

@@ -1,0 +1,29 @@
+/* The server's settings. One table in options.c gives each its name, range, default and help. */
+#pragma once
+
+#include "common/error.h"
+#include "sandbox/identity.h"
+#include "sandbox/spec.h"
+
+#include <stdio.h>
+
+/* Strings are owned, and NULL where there is neither a value nor a default. */
+struct options {
+    char *listen;
+    char *state_dir;
+    char *runtime_dir;
+    char *user;
+    struct id_range uid_range;
+
+    uint32_t pool_size;
+    uint32_t max_sandboxes;
+    uint32_t max_lifetime_seconds;
+    struct sandbox_limits limits;
+
+    bool wants_help;
+};
+
+/* arguments ends with NULL. Call options_done after a failure too. */
+int options_parse(struct options *options, char **arguments, struct error *err);
+void options_done(struct options *options);
+void options_print_help(FILE *out);

@@ -1,0 +1,204 @@
+#include "server/router.h"
+
+#include "common/json.h"
+
+#define JSON_BODY_MAX_BYTES MIB
+#define ENVD_PORT "49983"
+#define INTERPRETER_PORT "49999"
+#define ID_PLACEHOLDER "{id}"
+
+struct match {
+    const struct route *route;
+    const char *id; /* within the path, or NULL */
+    size_t id_length;
+};
+
+struct pending_call {
+    const struct router *router;
+    struct request *request;
+    struct buffer body;
+};
+
+static bool match_path(const char *pattern, const char *path, struct match *match)
+{
+    match->id = NULL;
+    while (*pattern != '*') {
+        if (skip_prefix(pattern, ID_PLACEHOLDER)) {
+            match->id = path;
+            match->id_length = strcspn(path, "/");
+            path += match->id_length;
+            pattern += strlen(ID_PLACEHOLDER);
+        }
+        if (*pattern != *path || !*path)
+            return *pattern == *path || *pattern == '*';
+        pattern++;
+        path++;
+    }
+    return true;
+}
+
+static struct match find_route(const struct router *router, enum service service,
+                               const struct request *request)
+{
+    struct match match = { 0 };
+    for (const struct route *const *table = router->tables; *table; table++)
+        for (match.route = *table; match.route->pattern; match.route++)
+            if (match.route->service == service &&
+                (!match.route->method || streq(match.route->method, request_method(request))) &&
+                match_path(match.route->pattern, request_path(request), &match))
+                return match;
+    return (struct match){ 0 };
+}
+
+static int choose_service(const struct request *request, enum service *out, struct error *err)
+{
+    const char *port = request_header(request, "E2b-Sandbox-Port");
+    if (!request_header(request, "E2b-Sandbox-Id"))
+        *out = SERVICE_CONTROL;
+    else if (!port || streq(port, ENVD_PORT))
+        *out = SERVICE_ENVD;
+    else if (streq(port, INTERPRETER_PORT))
+        *out = SERVICE_INTERPRETER;
+    else
+        return error_set(err, ENOSYS, "Hutch does not forward to a sandbox's own ports");
+    return 0;
+}
+
+static int authorize_by_token(struct call *call, enum service service, struct error *err)
+{
+    struct sandbox *sandbox =
+        registry_find(call->registry, request_header(call->request, "E2b-Sandbox-Id"));
+    if (!sandbox)
+        return sandbox_not_found(err);
+    const char *header = service == SERVICE_ENVD ? "X-Access-Token" : "E2B-Traffic-Access-Token";
+    const char *token = service == SERVICE_ENVD ? sandbox->envd_token : sandbox->traffic_token;
+    if (!secret_matches(request_header(call->request, header), token))
+        return error_set(err, EKEYREJECTED, "the sandbox's token in %s is missing or wrong",
+                         header);
+    call->sandbox = sandbox;
+    return 0;
+}
+
+static int authorize_by_key(const struct router *router, struct call *call,
+                            const struct match *match, struct error *err)
+{
+    call->key = keys_find(router->keys, request_header(call->request, "X-API-Key"));
+    if (!call->key)
+        return error_set(err, EKEYREJECTED, "the API key in X-API-Key is missing or wrong");
+    if (!match->id)
+        return 0;
+
+    char id[SANDBOX_ID_BYTES + 1]; /* one more, so that a longer id is not cut to a real one */
+    snprintf(id, sizeof id, "%.*s", (int)MIN(match->id_length, sizeof id), match->id);
+    call->sandbox = registry_find(call->registry, id);
+    /* Another key's sandbox looks the same as none. */
+    if (!call->sandbox || !streq(call->sandbox->owner, call->key->hash))
+        return error_set(err, ENOENT, "The sandbox %.*s was not found",
+                         (int)MIN(match->id_length, 100), match->id);
+    return 0;
+}
+
+/* Credentials come before 404 and 501, so that a stranger learns nothing from those. */
+static int resolve(const struct router *router, struct call *call, const struct route **out,
+                   struct error *err)
+{
+    enum service service = SERVICE_CONTROL;
+    if (choose_service(call->request, &service, err) < 0)
+        return error_result(err);
+    struct match match = find_route(router, service, call->request);
+    if (service != SERVICE_CONTROL && authorize_by_token(call, service, err) < 0)
+        return error_result(err);
+    if (service == SERVICE_CONTROL && !(match.route && match.route->is_public) &&
+        authorize_by_key(router, call, &match, err) < 0)
+        return error_result(err);
+
+    if (!match.route)
+        return error_set(err, ENOENT, "there is no route %.20s %.200s",
+                         request_method(call->request), request_path(call->request));
+    if (!match.route->handler)
+        return error_set(err, ENOSYS, "Hutch does not offer %s", match.route->missing_feature);
+    *out = match.route;
+    return 0;
+}
+
+static int body_too_large(struct error *err)
+{
+    return error_set(err, EMSGSIZE, "the body is over the limit of %zu MiB",
+                     JSON_BODY_MAX_BYTES / MIB);
+}
+
+static void pending_call_free(void *owner)
+{
+    struct pending_call *pending = owner;
+    buffer_done(&pending->body);
+    free(pending);
+}
+
+static size_t on_body(void *owner, const char *data, size_t size)
+{
+    struct pending_call *pending = owner;
+    struct error err;
+    if (buffer_size(&pending->body) + size > JSON_BODY_MAX_BYTES)
+        body_too_large(&err);
+    else if (buffer_append(&pending->body, data, size) < 0)
+        error_format(&err, ENOMEM, "no memory for the body");
+    else
+        return size;
+    request_fail(pending->request, &err);
+    pending_call_free(pending);
+    return size;
+}
+
+/* Resolves again, since the sandbox or the key may have gone while the body was arriving. */
+static int call_with_body(const struct pending_call *pending, struct error *err)
+{
+    struct call call = { .request = pending->request, .registry = pending->router->registry };
+    const struct route *route;
+    size_t size = buffer_size(&pending->body);
+    AUTO_JSON json_t *body = NULL;
+    if (resolve(pending->router, &call, &route, err) < 0 ||
+        json_parse_object(size ? buffer_data(&pending->body) : "{}", size ? size : 2, &body, err) <
+            0)
+        return error_result(err);
+    call.body = body;
+    return route->handler(&call, err);
+}
+
+static void on_body_end(void *owner)
+{
+    struct pending_call *pending = owner;
+    struct error err;
+    request_attach(pending->request, NULL, NULL);
+    if (call_with_body(pending, &err) < 0)
+        request_fail(pending->request, &err);
+    pending_call_free(pending);
+}
+
+static int begin_call(const struct router *router, struct request *request, struct error *err)
+{
+    static const struct request_ops ops = { .on_body = on_body,
+                                            .on_body_end = on_body_end,
+                                            .on_close = pending_call_free };
+    struct call call = { .request = request, .registry = router->registry };
+    const struct route *route;
+    if (resolve(router, &call, &route, err) < 0)
+        return error_result(err);
+    if (route->streams_body)
+        return route->handler(&call, err);
+
+    if (request_declared_length(request) > JSON_BODY_MAX_BYTES)
+        return body_too_large(err);
+    struct pending_call *pending = malloc(sizeof *pending);
+    if (!pending)
+        return error_errno(err, "read the request");
+    *pending = (struct pending_call){ .router = router, .request = request };
+    request_attach(request, &ops, pending);
+    return 0;
+}
+
+void router_handle(void *router, struct request *request)
+{
+    struct error err;
+    if (begin_call(router, request, &err) < 0)
+        request_fail(request, &err);
+}

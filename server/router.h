@@ -1,0 +1,47 @@
+/*
+ * From a request to its handler. The router checks credentials, finds the sandbox and reads a
+ * JSON body, so a handler cannot forget to. In a route, an omitted field is the strict choice.
+ */
+#pragma once
+
+#include "server/http/request.h"
+#include "server/keys.h"
+#include "server/sandboxes/registry.h"
+
+/* One port serves all three. The SDKs' E2b-Sandbox-* headers choose among them. */
+enum service {
+    SERVICE_CONTROL,     /* needs an API key */
+    SERVICE_ENVD,        /* needs the sandbox's access token */
+    SERVICE_INTERPRETER, /* needs its traffic token */
+};
+
+/* What a handler gets. It is valid only until the handler returns; the request lives on. */
+struct call {
+    struct request *request;
+    struct registry *registry;
+    const struct key *key;   /* on control routes */
+    struct sandbox *sandbox; /* named by the headers or by {id}, and the caller's own */
+    json_t *body;            /* an object, empty if the request had no body */
+};
+
+/* Replies or attaches an owner to the request, or else returns an error, which is sent. */
+typedef int handler_fn(const struct call *call, struct error *err);
+
+struct route {
+    const char *method;  /* NULL for any */
+    const char *pattern; /* "{id}" is a sandbox's id, and "*" all the rest */
+    handler_fn *handler;
+    const char *missing_feature; /* in place of a handler: answers 501, naming this */
+    enum service service;
+    bool is_public;
+    bool streams_body; /* the handler runs at once and reads the body itself */
+};
+
+struct router {
+    struct registry *registry;
+    struct keys *keys;
+    const struct route *const *tables; /* NULL-terminated; each ends with an empty route */
+};
+
+/* An http_handler_fn. */
+void router_handle(void *router, struct request *request);

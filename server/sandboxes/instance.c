@@ -1,0 +1,189 @@
+#include "server/sandboxes/instance.h"
+
+#include "common/packet.h"
+#include "common/protocol.h"
+#include "server/log.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#define START_TIMEOUT_SECONDS 30.0
+
+/* In rotation, so that a uid rests as long as it can. 0, the shared one, if there is no range. */
+static int take_uid(struct instance_supply *supply, uint32_t *out, struct error *err)
+{
+    uint32_t count = supply->host->identity.range_count;
+    *out = 0;
+    for (uint32_t tried = 0; tried < count; tried++) {
+        supply->last_uid = supply->last_uid % count + 1;
+        if (!supply->uid_is_taken[supply->last_uid]) {
+            supply->uid_is_taken[ *out = supply->last_uid] = true;
+            return 0;
+        }
+    }
+    return count ? error_set(err, EAGAIN, "every sandbox uid is in use") : 0;
+}
+
+static void free_if_gone(struct instance *instance)
+{
+    if (instance->ops || instance->awaits_pid || ev_is_active(&instance->process))
+        return;
+    struct instance_supply *supply = instance->supply;
+    int result = cgroup_remove(&supply->host->cgroups, instance->serial);
+    if (result < 0)
+        log_warning("the cgroup sandbox-%" PRIu64 " stays until the server stops: %s",
+                    instance->serial, strerror(-result));
+    supply->uid_is_taken[instance->uid] = false;
+    supply->count--;
+    free(instance);
+}
+
+void instance_release(struct instance *instance)
+{
+    if (!instance)
+        return;
+    instance->ops = NULL;
+    ev_timer_stop(instance->supply->loop, &instance->start_deadline);
+    ev_io_stop(instance->supply->loop, &instance->control);
+    close_fd(&instance->control.fd);
+    /* The pid cannot have been reused: it is our child, and not yet reaped. */
+    if (ev_is_active(&instance->process))
+        kill(instance->process.pid, SIGKILL);
+    free_if_gone(instance);
+}
+
+static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    struct instance *instance = watcher->data;
+    AUTO_PACKET struct packet packet = { 0 };
+    int result = packet_receive(watcher->fd, 0, &packet);
+    if (result == -EAGAIN)
+        return;
+    if (result == 0 && !instance->ready && packet.type == MESSAGE_READY && packet.size == 0) {
+        instance->ready = true;
+        ev_timer_stop(loop, &instance->start_deadline);
+        instance->ops->on_ready(instance->owner, instance);
+        return;
+    }
+
+    struct error err;
+    if (result == 0 && !instance->ready && packet.type == MESSAGE_FAILED)
+        error_from_wire(&err, packet.payload, packet.size);
+    else if (result == -EPIPE)
+        error_format(&err, EIO, "its init process died");
+    else
+        error_format(&err, EPROTO, "its init process broke the protocol");
+    instance->ops->on_lost(instance->owner, instance, &err);
+}
+
+static void on_start_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct instance *instance = timer->data;
+    struct error err;
+    error_format(&err, ETIMEDOUT, "it was not ready in %g s", START_TIMEOUT_SECONDS);
+    instance->ops->on_lost(instance->owner, instance, &err);
+}
+
+/* An owner learns of the death from the control socket, after whatever init had to say. */
+static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int events)
+{
+    ev_child_stop(loop, watcher);
+    free_if_gone(watcher->data);
+}
+
+static bool is_unreaped_child(pid_t pid)
+{
+    siginfo_t info;
+    return pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+static void on_spawn_answer(void *owner, pid_t pid, const struct error *err)
+{
+    struct instance *instance = owner;
+    instance->awaits_pid = false;
+    if (is_unreaped_child(pid)) {
+        ev_child_set(&instance->process, pid, 0);
+        ev_child_start(instance->supply->loop, &instance->process);
+    }
+    if (!instance->ops)
+        instance_release(instance);
+    else if (err)
+        instance->ops->on_lost(instance->owner, instance, err);
+    else
+        ev_io_start(instance->supply->loop, &instance->control);
+}
+
+static int request_spawn(struct instance *instance, struct template_process *tpl,
+                         const struct sandbox_limits *limits, struct error *err)
+{
+    const struct cgroup_tree *cgroups = &instance->supply->host->cgroups;
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_errno(err, "create the sandbox's socket");
+    ev_io_set(&instance->control, pair[0], EV_READ);
+
+    struct sandbox_spec spec = { .limits = *limits,
+                                 .uid = instance->uid,
+                                 .cgroup_version = cgroups->version };
+    int fds[CGROUP_MAX_FDS] = { [SPAWN_FD_CONTROL] = pair[1] };
+    size_t fd_count = 1;
+    int result = cgroup_create(cgroups, instance->serial, limits, fds, &fd_count, err);
+    if (result == 0)
+        result = template_spawn(tpl, &spec, fds, fd_count, &instance->spawn, err);
+    while (fd_count > 0)
+        close_fd(&fds[--fd_count]);
+    return result;
+}
+
+int instance_new(struct instance_supply *supply, struct template_process *tpl,
+                 const struct sandbox_limits *limits, const struct instance_ops *ops, void *owner,
+                 struct instance **out, struct error *err)
+{
+    struct instance *instance = malloc(sizeof *instance);
+    if (!instance)
+        return error_errno(err, "create a sandbox");
+    *instance = (struct instance){ .supply = supply,
+                                   .serial = ++supply->last_serial,
+                                   .spawn = { .on_answer = on_spawn_answer, .owner = instance } };
+    ev_io_init(&instance->control, on_control, -1, EV_READ);
+    ev_init(&instance->process, on_process_exit);
+    ev_timer_init(&instance->start_deadline, on_start_deadline, START_TIMEOUT_SECONDS, 0);
+    instance->control.data = instance->process.data = instance->start_deadline.data = instance;
+    supply->count++;
+
+    if (take_uid(supply, &instance->uid, err) < 0 ||
+        request_spawn(instance, tpl, limits, err) < 0) {
+        instance_release(instance);
+        return error_result(err);
+    }
+    instance->awaits_pid = true;
+    instance_set_owner(instance, ops, owner);
+    ev_timer_start(supply->loop, &instance->start_deadline);
+    *out = instance;
+    return 0;
+}
+
+void instance_set_owner(struct instance *instance, const struct instance_ops *ops, void *owner)
+{
+    instance->ops = ops;
+    instance->owner = owner;
+}
+
+int instance_open_stream(const struct instance *instance, struct error *err)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_errno(err, "create a socket to the sandbox");
+    AUTO_CLOSE int ours = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+
+    int result = packet_send(instance->control.fd, MESSAGE_OPEN_STREAM, NULL, 0, &theirs, 1);
+    if (result == -EAGAIN)
+        return error_set(err, EAGAIN, "the sandbox is too busy to take a request");
+    /* If init has just died, the stream's end of file reports it. */
+    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+        return error_errno(err, "reach the sandbox");
+    return take_fd(&ours);
+}

@@ -1,0 +1,54 @@
+/*
+ * The host's side of one sandbox: its init process, its cgroup and its uid. It has no tenant yet.
+ *
+ * Init may be compromised. It gets to say one thing on its control socket, that it is ready, and
+ * never to pass a descriptor. Ending it needs none of its help.
+ */
+#pragma once
+
+#include "server/host.h"
+#include "server/sandboxes/template.h"
+
+/* What all instances draw on. */
+struct instance_supply {
+    struct ev_loop *loop;
+    const struct host *host;
+    uint64_t last_serial;
+    uint32_t last_uid;
+    size_t count; /* those that are still exiting included */
+    bool uid_is_taken[IDENTITY_RANGE_MAX + 1];
+};
+
+struct instance;
+
+struct instance_ops {
+    void (*on_ready)(void *owner, struct instance *instance);
+    /* It failed to start, died or misbehaved. The owner must release it. */
+    void (*on_lost)(void *owner, struct instance *instance, const struct error *err);
+};
+
+struct instance {
+    struct instance_supply *supply;
+    const struct instance_ops *ops; /* NULL once released */
+    void *owner;
+    uint64_t serial;
+    uint32_t uid; /* in the template's user namespace */
+    bool ready;
+    bool awaits_pid;
+    struct spawn_request spawn;
+    ev_io control;
+    ev_child process; /* active until init is reaped */
+    ev_timer start_deadline;
+    TAILQ_ENTRY(instance) link; /* for the owner's use */
+};
+
+/* -EAGAIN while every uid is still held. */
+int instance_new(struct instance_supply *supply, struct template_process *tpl,
+                 const struct sandbox_limits *limits, const struct instance_ops *ops, void *owner,
+                 struct instance **out, struct error *err);
+void instance_set_owner(struct instance *instance, const struct instance_ops *ops, void *owner);
+/* Kills it. Its cgroup, uid and memory are freed when its last process has gone. */
+void instance_release(struct instance *instance);
+
+/* Returns our end of a new stream to init. */
+int instance_open_stream(const struct instance *instance, struct error *err);

@@ -1,0 +1,183 @@
+#include "server/sandboxes/pool.h"
+
+#include "server/log.h"
+
+/* The template clones one at a time, so a deeper queue would only hold resources. */
+#define MAX_STARTING 8
+#define RETRY_SECONDS 0.5
+
+struct instance_list {
+    TAILQ_HEAD(, instance) items;
+    size_t count;
+};
+
+struct pool {
+    struct instance_supply *supply;
+    const struct sandbox_limits *limits;
+    uint32_t size;
+    struct template_process *tpl;
+    bool template_has_served;
+    struct instance_list starting, ready;
+    TAILQ_HEAD(, pool_waiter) waiters;
+    size_t waiter_count;
+    ev_idle tend_soon;
+    ev_timer retry; /* while it runs, instances are started only for waiters */
+};
+
+static void list_add(struct instance_list *list, struct instance *instance)
+{
+    TAILQ_INSERT_TAIL(&list->items, instance, link);
+    list->count++;
+}
+
+static struct instance *list_remove(struct instance_list *list, struct instance *instance)
+{
+    TAILQ_REMOVE(&list->items, instance, link);
+    list->count--;
+    return instance;
+}
+
+static void answer_first_waiter(struct pool *pool, struct instance *instance,
+                                const struct error *err)
+{
+    struct pool_waiter *waiter = TAILQ_FIRST(&pool->waiters);
+    pool_cancel(waiter);
+    waiter->on_answer(waiter->owner, instance, err);
+}
+
+/* Each failure costs one waiter its request, so that a lasting fault is reported, not waited on. */
+static void note_failure(struct pool *pool, const struct error *cause)
+{
+    struct error err = *cause;
+    error_prefix(&err, "a sandbox could not start");
+    ev_timer_again(pool->supply->loop, &pool->retry);
+    if (pool->waiter_count > 0)
+        answer_first_waiter(pool, NULL, &err);
+    else
+        log_error("%s", err.message);
+}
+
+static void on_instance_ready(void *owner, struct instance *instance)
+{
+    struct pool *pool = owner;
+    list_add(&pool->ready, list_remove(&pool->starting, instance));
+    ev_idle_start(pool->supply->loop, &pool->tend_soon);
+}
+
+static void on_instance_lost(void *owner, struct instance *instance, const struct error *err)
+{
+    struct pool *pool = owner;
+    bool was_ready = instance->ready;
+    instance_release(list_remove(was_ready ? &pool->ready : &pool->starting, instance));
+    if (was_ready)
+        log_error("a sandbox in the pool was lost: %s", err->message);
+    else
+        note_failure(pool, err);
+    ev_idle_start(pool->supply->loop, &pool->tend_soon);
+}
+
+static bool wants_another(const struct pool *pool)
+{
+    size_t wanted = pool->waiter_count + (ev_is_active(&pool->retry) ? 0 : pool->size);
+    return template_is_ready(pool->tpl) && pool->starting.count < MAX_STARTING &&
+           pool->starting.count + pool->ready.count < wanted;
+}
+
+static void start_another(struct pool *pool)
+{
+    static const struct instance_ops ops = { on_instance_ready, on_instance_lost };
+    struct instance *instance;
+    struct error err;
+    if (instance_new(pool->supply, pool->tpl, pool->limits, &ops, pool, &instance, &err) == 0)
+        list_add(&pool->starting, instance);
+    else
+        note_failure(pool, &err);
+}
+
+/* One step for each turn of the loop, with handing out first, since a caller is waiting on that. */
+static void on_tend(struct ev_loop *loop, ev_idle *watcher, UNUSED int events)
+{
+    struct pool *pool = watcher->data;
+    if (pool->waiter_count > 0 && pool->ready.count > 0)
+        answer_first_waiter(pool, list_remove(&pool->ready, TAILQ_FIRST(&pool->ready.items)), NULL);
+    else if (wants_another(pool))
+        start_another(pool);
+    else
+        ev_idle_stop(loop, watcher);
+}
+
+static void on_retry(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct pool *pool = timer->data;
+    ev_timer_stop(loop, timer);
+    ev_idle_start(loop, &pool->tend_soon);
+}
+
+static void on_template_ready(void *owner)
+{
+    struct pool *pool = owner;
+    pool->template_has_served = true;
+    ev_idle_start(pool->supply->loop, &pool->tend_soon);
+}
+
+/* A template that had been working is worth waiting for. One that cannot start is not. */
+static void on_template_down(void *owner, const struct error *err)
+{
+    struct pool *pool = owner;
+    bool will_recover = pool->template_has_served;
+    pool->template_has_served = false;
+    if (will_recover || pool->waiter_count == 0)
+        log_error("%s; starting it again", err->message);
+    while (!will_recover && pool->waiter_count > pool->ready.count)
+        answer_first_waiter(pool, NULL, err);
+}
+
+struct pool *pool_new(struct instance_supply *supply, const struct sandbox_limits *limits,
+                      uint32_t size)
+{
+    static const struct template_ops ops = { on_template_ready, on_template_down };
+    AUTO_FREE struct pool *pool = malloc(sizeof *pool);
+    if (!pool)
+        return NULL;
+    *pool = (struct pool){ .supply = supply, .limits = limits, .size = size };
+    TAILQ_INIT(&pool->starting.items);
+    TAILQ_INIT(&pool->ready.items);
+    TAILQ_INIT(&pool->waiters);
+    ev_idle_init(&pool->tend_soon, on_tend);
+    ev_set_priority(&pool->tend_soon, EV_MAXPRI);
+    ev_timer_init(&pool->retry, on_retry, 0, RETRY_SECONDS);
+    pool->tend_soon.data = pool->retry.data = pool;
+    pool->tpl = template_new(supply->loop, &supply->host->image, limits, &ops, pool);
+    return pool->tpl ? take_pointer(&pool) : NULL;
+}
+
+void pool_free(struct pool *pool)
+{
+    if (!pool)
+        return;
+    while (pool->starting.count > 0)
+        instance_release(list_remove(&pool->starting, TAILQ_FIRST(&pool->starting.items)));
+    while (pool->ready.count > 0)
+        instance_release(list_remove(&pool->ready, TAILQ_FIRST(&pool->ready.items)));
+    template_free(pool->tpl);
+    ev_idle_stop(pool->supply->loop, &pool->tend_soon);
+    ev_timer_stop(pool->supply->loop, &pool->retry);
+    free(pool);
+}
+
+void pool_wait(struct pool *pool, struct pool_waiter *waiter)
+{
+    waiter->pool = pool;
+    TAILQ_INSERT_TAIL(&pool->waiters, waiter, link);
+    pool->waiter_count++;
+    ev_idle_start(pool->supply->loop, &pool->tend_soon);
+}
+
+void pool_cancel(struct pool_waiter *waiter)
+{
+    struct pool *pool = take_pointer(&waiter->pool);
+    if (!pool)
+        return;
+    TAILQ_REMOVE(&pool->waiters, waiter, link);
+    pool->waiter_count--;
+}

@@ -1,0 +1,26 @@
+/* Keeps a few instances of the template ready, and hands them out in the order they were asked for.
+ */
+#pragma once
+
+#include "server/sandboxes/instance.h"
+
+struct pool;
+
+struct pool_waiter {
+    /* Gets a ready instance to own, or NULL and an error. */
+    void (*on_answer)(void *owner, struct instance *instance, const struct error *err);
+    void *owner;
+    struct pool *pool; /* set while it waits */
+    TAILQ_ENTRY(pool_waiter) link;
+};
+
+/* NULL if out of memory. */
+struct pool *pool_new(struct instance_supply *supply, const struct sandbox_limits *limits,
+                      uint32_t size);
+/* No waiter may be left. */
+void pool_free(struct pool *pool);
+
+/* The answer comes from the loop, never from within this call. */
+void pool_wait(struct pool *pool, struct pool_waiter *waiter);
+/* Does nothing if it is not waiting. */
+void pool_cancel(struct pool_waiter *waiter);

@@ -1,0 +1,253 @@
+#include "server/sandboxes/registry.h"
+
+#include "common/json.h"
+#include "server/log.h"
+#include "server/sandboxes/stream.h"
+
+#include <search.h>
+
+/* Under the minute for which the SDKs wait. */
+#define START_TIMEOUT_SECONDS 45.0
+#define STOP_TIMEOUT_SECONDS 20.0
+
+static int compare_ids(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+int sandbox_not_found(struct error *err)
+{
+    return error_set(err, ESRCH, "The sandbox was not found");
+}
+
+static void sandbox_free(struct sandbox *sandbox)
+{
+    struct registry *registry = sandbox->registry;
+    /* Out of sight first: a client whose stream is cut asks /health why. */
+    tdelete(sandbox, &registry->by_id, compare_ids);
+    TAILQ_REMOVE(&registry->sandboxes, sandbox, link);
+    registry->count--;
+
+    pool_cancel(&sandbox->starting.waiter);
+    stream_close(sandbox->starting.stream);
+    struct error gone;
+    sandbox_not_found(&gone);
+    while (!LIST_EMPTY(&sandbox->streams))
+        stream_fail(LIST_FIRST(&sandbox->streams), &gone);
+
+    ev_timer_stop(registry->supply.loop, &sandbox->deadline);
+    instance_release(sandbox->instance);
+    json_decref(sandbox->metadata);
+    json_decref(sandbox->starting.envs);
+    free(sandbox);
+}
+
+void sandbox_kill(struct sandbox *sandbox, const char *reason)
+{
+    if (sandbox_is_running(sandbox))
+        log_info("sandbox %s ended: %s", sandbox->id, reason);
+    sandbox_free(sandbox);
+}
+
+void sandbox_lose(struct sandbox *sandbox, const struct error *cause)
+{
+    log_error("sandbox %s was lost: %s", sandbox->id, cause->message);
+    if (!sandbox_is_running(sandbox)) {
+        /* Whatever the cause, it is not the client's doing. */
+        struct error err = *cause;
+        err.code = cause->code == ETIMEDOUT || cause->code == EAGAIN ? cause->code : EIO;
+        sandbox->starting.on_started(sandbox->starting.owner, NULL, &err);
+    }
+    sandbox_free(sandbox);
+}
+
+static void set_deadline(struct sandbox *sandbox, double seconds)
+{
+    struct ev_loop *loop = sandbox->registry->supply.loop;
+    sandbox->ends_at = ev_now(loop) + seconds;
+    ev_timer_stop(loop, &sandbox->deadline);
+    ev_timer_set(&sandbox->deadline, seconds, 0);
+    ev_timer_start(loop, &sandbox->deadline);
+}
+
+static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct sandbox *sandbox = timer->data;
+    struct error err;
+    if (sandbox_is_running(sandbox))
+        sandbox_kill(sandbox, "its timeout passed");
+    else
+        sandbox_lose(sandbox, error_format(&err, ETIMEDOUT, "no sandbox was ready in %g s",
+                                           START_TIMEOUT_SECONDS));
+}
+
+/* The ceiling counts from the start, so a timeout of the whole ceiling is cut to what is left. */
+static int limit_timeout(const struct registry *registry, double age_seconds, uint32_t seconds,
+                         double *out, struct error *err)
+{
+    uint32_t ceiling = registry->options->max_lifetime_seconds;
+    if (seconds > ceiling)
+        return error_set(err, EINVAL,
+                         "timeout is over this server's limit of %u s (--max-lifetime-seconds)",
+                         ceiling);
+    *out = MAX(0, MIN(seconds, ceiling - age_seconds));
+    return 0;
+}
+
+int sandbox_set_timeout(struct sandbox *sandbox, uint32_t seconds, struct error *err)
+{
+    double age_seconds = ev_now(sandbox->registry->supply.loop) - sandbox->started_at, allowed;
+    if (limit_timeout(sandbox->registry, age_seconds, seconds, &allowed, err) < 0)
+        return error_result(err);
+    set_deadline(sandbox, allowed);
+    return 0;
+}
+
+static bool on_configured(void *owner, const struct frame *frame)
+{
+    struct sandbox *sandbox = owner;
+    struct registry *registry = sandbox->registry;
+    if (frame->type != MESSAGE_ACCEPTED)
+        return false;
+    stream_close(take_pointer(&sandbox->starting.stream));
+
+    sandbox->serial = ++registry->last_serial;
+    TAILQ_REMOVE(&registry->sandboxes, sandbox, link);
+    TAILQ_INSERT_TAIL(&registry->sandboxes, sandbox, link);
+    sandbox->started_at = ev_now(registry->supply.loop);
+    set_deadline(sandbox, sandbox->starting.timeout_seconds);
+    log_info("sandbox %s started", sandbox->id);
+    sandbox->starting.on_started(sandbox->starting.owner, sandbox, NULL);
+    return true;
+}
+
+static void on_configure_failed(void *owner, const struct error *err)
+{
+    struct sandbox *sandbox = owner;
+    sandbox->starting.stream = NULL;
+    sandbox_lose(sandbox, err);
+}
+
+/* The server keeps no copy of the variables once they are sent. */
+static int configure(struct sandbox *sandbox, struct error *err)
+{
+    static const struct stream_ops ops = { .on_frame = on_configured,
+                                           .on_failed = on_configure_failed };
+    AUTO_JSON json_t *given = take_pointer(&sandbox->starting.envs);
+    AUTO_JSON json_t *envs = json_pack("{ss ss}", "E2B_SANDBOX_ID", sandbox->id, "E2B_TEMPLATE_ID",
+                                       sandbox->template_id);
+    AUTO_BUFFER struct buffer text = { 0 };
+    if ((given && json_object_update(envs, given) < 0) || json_append(&text, envs) < 0)
+        return error_set(err, ENOMEM, "no memory for the sandbox's variables");
+    if (stream_open(sandbox, &ops, sandbox, &sandbox->starting.stream, err) < 0)
+        return error_result(err);
+    channel_send(sandbox->starting.stream->channel, MESSAGE_CONFIGURE, buffer_data(&text),
+                 buffer_size(&text));
+    return 0;
+}
+
+static void on_instance_lost(void *owner, UNUSED struct instance *instance, const struct error *err)
+{
+    sandbox_lose(owner, err);
+}
+
+static void on_pool_answer(void *owner, struct instance *instance, const struct error *failure)
+{
+    static const struct instance_ops ops = { .on_lost = on_instance_lost };
+    struct sandbox *sandbox = owner;
+    if (!instance) {
+        sandbox_lose(sandbox, failure);
+        return;
+    }
+    sandbox->instance = instance;
+    instance_set_owner(instance, &ops, sandbox);
+    struct error err;
+    if (configure(sandbox, &err) < 0)
+        sandbox_lose(sandbox, &err);
+}
+
+static int check_capacity(const struct registry *registry, struct error *err)
+{
+    if (registry->count >= registry->options->max_sandboxes)
+        return error_set(err, EAGAIN,
+                         "the server is at its limit of %u sandboxes (--max-sandboxes)",
+                         registry->options->max_sandboxes);
+    return 0;
+}
+
+int registry_create(struct registry *registry, const struct sandbox_request *request,
+                    sandbox_started_fn *on_started, void *owner, struct sandbox **out,
+                    struct error *err)
+{
+    double allowed;
+    if (limit_timeout(registry, 0, request->timeout_seconds, &allowed, err) < 0 ||
+        check_capacity(registry, err) < 0)
+        return error_result(err);
+
+    AUTO_FREE struct sandbox *sandbox = calloc(1, sizeof *sandbox);
+    if (!sandbox)
+        return error_errno(err, "create a sandbox");
+    if (secret_generate(sandbox->id, sizeof sandbox->id, err) < 0 ||
+        secret_generate(sandbox->envd_token, sizeof sandbox->envd_token, err) < 0 ||
+        secret_generate(sandbox->traffic_token, sizeof sandbox->traffic_token, err) < 0)
+        return error_result(err);
+    struct sandbox **slot = tsearch(sandbox, &registry->by_id, compare_ids);
+    if (!slot || *slot != sandbox)
+        return error_set(err, ENOMEM, "cannot register the sandbox");
+
+    memcpy(sandbox->owner, request->key->hash, sizeof sandbox->owner);
+    sandbox->registry = registry;
+    sandbox->template_id = request->template_id;
+    sandbox->metadata = json_incref(request->metadata);
+    sandbox->starting.envs = json_incref(request->envs);
+    sandbox->starting.timeout_seconds = request->timeout_seconds;
+    sandbox->starting.on_started = on_started;
+    sandbox->starting.owner = owner;
+    sandbox->starting.waiter =
+        (struct pool_waiter){ .on_answer = on_pool_answer, .owner = sandbox };
+    TAILQ_INSERT_TAIL(&registry->sandboxes, sandbox, link);
+    registry->count++;
+
+    ev_init(&sandbox->deadline, on_deadline);
+    sandbox->deadline.data = sandbox;
+    set_deadline(sandbox, START_TIMEOUT_SECONDS);
+    pool_wait(registry->pool, &sandbox->starting.waiter);
+    *out = take_pointer(&sandbox);
+    return 0;
+}
+
+struct sandbox *registry_find(const struct registry *registry, const char *id)
+{
+    struct sandbox **slot = tfind(id, &registry->by_id, compare_ids);
+    return slot && sandbox_is_running(*slot) ? *slot : NULL;
+}
+
+int registry_init(struct registry *registry, struct ev_loop *loop, const struct host *host,
+                  const struct options *options, struct error *err)
+{
+    *registry = (struct registry){ .options = options, .supply = { .loop = loop, .host = host } };
+    TAILQ_INIT(&registry->sandboxes);
+    registry->pool = pool_new(&registry->supply, &options->limits, options->pool_size);
+    return registry->pool ? 0 : error_set(err, ENOMEM, "no memory for the pool");
+}
+
+static void on_stop_timeout(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
+{
+    log_error("some sandboxes had not exited %g s after being killed", STOP_TIMEOUT_SECONDS);
+}
+
+void registry_done(struct registry *registry)
+{
+    if (!registry->pool)
+        return;
+    while (!TAILQ_EMPTY(&registry->sandboxes))
+        sandbox_kill(TAILQ_FIRST(&registry->sandboxes), "the server is stopping");
+    pool_free(take_pointer(&registry->pool));
+
+    ev_timer patience;
+    ev_timer_init(&patience, on_stop_timeout, STOP_TIMEOUT_SECONDS, 0);
+    ev_timer_start(registry->supply.loop, &patience);
+    while (registry->supply.count > 0 && ev_is_active(&patience))
+        ev_run(registry->supply.loop, EVRUN_ONCE);
+    ev_timer_stop(registry->supply.loop, &patience);
+}

@@ -1,0 +1,34 @@
+/*
+ * One request's conversation with a sandbox's init.
+ *
+ * What comes back is hostile. A frame that is too long or out of order, or a stream that init
+ * closes, ends that sandbox and no other.
+ */
+#pragma once
+
+#include "common/channel.h"
+#include "common/protocol.h"
+#include "server/sandboxes/registry.h"
+
+struct stream_ops {
+    /* Returns false, without closing the stream, for a frame that has no place here. */
+    bool (*on_frame)(void *owner, const struct frame *frame);
+    /* Init refused the request, or the sandbox has gone. The stream is already freed. */
+    void (*on_failed)(void *owner, const struct error *err);
+    void (*on_drain)(void *owner); /* optional */
+};
+
+struct stream {
+    struct sandbox *sandbox;
+    struct channel *channel;
+    const struct stream_ops *ops;
+    void *owner;
+    LIST_ENTRY(stream) link;
+};
+
+int stream_open(struct sandbox *sandbox, const struct stream_ops *ops, void *owner,
+                struct stream **out, struct error *err);
+/* Frees it, which also cancels an unfinished request. */
+void stream_close(struct stream *stream);
+/* Frees it and tells its owner why. */
+void stream_fail(struct stream *stream, const struct error *err);

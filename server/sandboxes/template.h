@@ -1,0 +1,35 @@
+/* The template process as hutchd sees it: started in the image, asked for sandboxes, restarted. */
+#pragma once
+
+#include "sandbox/image.h"
+#include "sandbox/spec.h"
+
+#include <ev.h>
+#include <sys/queue.h>
+
+struct template_process;
+
+struct template_ops {
+    void (*on_ready)(void *owner);
+    /* It died or never came up. Another attempt follows by itself. */
+    void (*on_down)(void *owner, const struct error *err);
+};
+
+struct spawn_request {
+    /* Called exactly once, from the loop: with init's pid, or with 0 and an error. */
+    void (*on_answer)(void *owner, pid_t pid, const struct error *err);
+    void *owner;
+    TAILQ_ENTRY(spawn_request) link;
+};
+
+/* It starts once the loop runs. NULL if out of memory. */
+struct template_process *template_new(struct ev_loop *loop, const struct image *image,
+                                      const struct sandbox_limits *limits,
+                                      const struct template_ops *ops, void *owner);
+/* Requests that are still open get their error. */
+void template_free(struct template_process *tpl);
+
+bool template_is_ready(const struct template_process *tpl);
+/* The caller keeps its descriptors. */
+int template_spawn(struct template_process *tpl, const struct sandbox_spec *spec, const int *fds,
+                   size_t fd_count, struct spawn_request *request, struct error *err);

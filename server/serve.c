@@ -1,0 +1,136 @@
+/*
+ * Start-up has three stages: arrange the host and open what needs privilege; drop it and bring up
+ * one real sandbox; only then read from the network and publish the env file.
+ */
+#include "server/serve.h"
+
+#include "server/banner.h"
+#include "server/e2b/routes.h"
+#include "server/env_file.h"
+#include "server/host.h"
+#include "server/http/http.h"
+#include "server/http/listener.h"
+#include "server/log.h"
+
+#include <signal.h>
+
+static const struct route *const route_tables[] = { e2b_routes, NULL };
+static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
+
+struct server {
+    const struct options *options;
+    struct host host;
+    struct listener listener;
+    char url[LISTENER_ADDRESS_BYTES + sizeof "https://"];
+    struct keys keys;
+
+    struct ev_loop *loop;
+    ev_signal signal_watchers[ARRAY_SIZE(stop_signals)];
+    bool stopping;
+    struct registry registry;
+    struct router router;
+    struct http_server *http;
+};
+
+struct first_sandbox {
+    bool answered;
+    struct error failure; /* its code is 0 if there was none */
+};
+
+static int prepare(struct server *server, struct error *err)
+{
+    struct host *host = &server->host;
+    if (host_init(host, server->options, err) < 0 ||
+        listener_open(&server->listener, server->options->listen, err) < 0)
+        return error_result(err);
+    snprintf(server->url, sizeof server->url, "http://%s", server->listener.reachable);
+    if (keys_load(&server->keys, host->state.data_fd, err) < 0 ||
+        env_file_prepare(&host->state, &server->keys, server->url, err) < 0)
+        return error_wrap(err, "%s", host->state.path);
+    return host_drop_privilege(host, err);
+}
+
+static void on_stop_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED int events)
+{
+    struct server *server = watcher->data;
+    server->stopping = true;
+}
+
+static int start_loop(struct server *server, struct error *err)
+{
+    server->loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_SIGNALFD | EVFLAG_NOENV);
+    if (!server->loop)
+        return error_set(err, EIO, "cannot create the event loop");
+    for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
+        struct sigaction inherited;
+        /* nohup asks that a hang-up be ignored. */
+        if (stop_signals[i] == SIGHUP && sigaction(SIGHUP, NULL, &inherited) == 0 &&
+            inherited.sa_handler == SIG_IGN)
+            continue;
+        ev_signal_init(&server->signal_watchers[i], on_stop_signal, stop_signals[i]);
+        server->signal_watchers[i].data = server;
+        ev_signal_start(server->loop, &server->signal_watchers[i]);
+    }
+    return 0;
+}
+
+static void on_first_sandbox(void *owner, struct instance *instance, const struct error *err)
+{
+    struct first_sandbox *first = owner;
+    first->answered = true;
+    if (err)
+        first->failure = *err;
+    instance_release(instance);
+}
+
+/* Every layer of the boundary has been set up once, and a kernel has answered, if this returns 0.
+ */
+static int await_first_sandbox(struct server *server, struct error *err)
+{
+    struct first_sandbox first = { 0 };
+    struct pool_waiter waiter = { .on_answer = on_first_sandbox, .owner = &first };
+    pool_wait(server->registry.pool, &waiter);
+    while (!first.answered && !server->stopping)
+        ev_run(server->loop, EVRUN_ONCE);
+    pool_cancel(&waiter);
+    *err = first.failure;
+    return -err->code;
+}
+
+static int run(struct server *server, struct error *err)
+{
+    if (prepare(server, err) < 0 || start_loop(server, err) < 0 ||
+        registry_init(&server->registry, server->loop, &server->host, server->options, err) < 0 ||
+        await_first_sandbox(server, err) < 0)
+        return error_result(err);
+    if (server->stopping)
+        return 0;
+
+    server->router = (struct router){ &server->registry, &server->keys, route_tables };
+    if (http_server_new(server->loop, take_fd(&server->listener.fd), router_handle, &server->router,
+                        &server->http, err) < 0)
+        return error_result(err);
+    banner_print(server->options, &server->host, server->url);
+    if (janitor_publish_env(&server->host.janitor, err) < 0)
+        return error_result(err);
+
+    while (!server->stopping)
+        ev_run(server->loop, EVRUN_ONCE);
+    log_info("stopping");
+    return 0;
+}
+
+int serve(const struct options *options, struct error *err)
+{
+    struct server server = { .options = options, .listener.fd = -1 };
+    int result = run(&server, err);
+
+    http_server_free(server.http);
+    registry_done(&server.registry);
+    keys_done(&server.keys);
+    close_fd(&server.listener.fd);
+    host_done(&server.host);
+    if (server.loop)
+        ev_loop_destroy(server.loop);
+    return result;
+}
