@@ -40,9 +40,11 @@ def test_the_banner_gives_the_address_the_boundary_and_the_env_file(server):
         wait_until(lambda fact=fact: fact in server.log(), f"the banner mentions {fact}")
 
 
-def test_the_key_belongs_to_the_state_directory(server, start_server):
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_restart_keeps_the_state_directorys_key(server, start_server, ending):
     first = start_server()
-    first.stop()
+    getattr(first, ending)()
+    wait_until(lambda: not first.env_file.exists(), "the env file no longer says that a server is ready")
 
     second = start_server(state_dir=first.state_dir)
 
@@ -60,7 +62,7 @@ def test_creation_does_not_depend_on_the_pool(start_server, pool_size):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_no_process_outlives_the_server_and_the_next_one_starts(start_server, ending):
+def test_no_process_outlives_the_server(start_server, ending):
     server = start_server()
     with server.interpreter(server.create_sandbox()).execute(BUSY_CELL) as events:
         next_event(events, "stdout")
@@ -70,8 +72,6 @@ def test_no_process_outlives_the_server_and_the_next_one_starts(start_server, en
             getattr(server, ending)()
 
             wait_until(lambda: not processes.alive(), "every process has ended")
-
-    assert start_server(state_dir=server.state_dir).create_sandbox().run_code("1 + 1").text == "2"
 
 
 def test_killed_sandboxes_leave_no_process_or_descriptor(start_server):

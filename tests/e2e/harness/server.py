@@ -44,8 +44,7 @@ class Server:
         self._checked_lines = 0
         self._expected_errors = []
         self._killed = False
-        # A killed server leaves its file behind, which would pass for this one being ready.
-        self.env_file.unlink(missing_ok=True)
+        assert not self.env_file.exists(), "an earlier server's file would pass for this one being ready"
         with self._log_file.open("wb") as log:
             self.process = subprocess.Popen(
                 [program, "--listen", "127.0.0.1:0", "--state-dir", state_dir or self.state_dir, *map(str, options)],
