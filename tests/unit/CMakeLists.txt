@@ -1,1 +1,14 @@
+# Each test_*.c is one program. To run one in a debugger, set CK_FORK=no and CK_RUN_CASE=a_test.
+pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 
+add_library(unit_support STATIC support.c)
+target_link_libraries(unit_support PUBLIC hutch_server PkgConfig::check)
+
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE unit_support)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

@@ -1,0 +1,177 @@
+#include "common/channel.h"
+#include "common/io.h"
+#include "common/protocol.h"
+#include "tests/unit/support.h"
+
+#include <sys/socket.h>
+
+#define FRAME_MAX_BYTES 16
+
+enum callback {
+    ON_NONE,
+    ON_FRAME,
+    ON_CLOSE,
+    ON_DRAIN,
+};
+
+struct link {
+    struct ev_loop *loop;
+    struct channel *channel;
+    int peer;
+    struct buffer frames; /* those delivered, in their wire form */
+    size_t frame_count, drain_count;
+    int close_code;
+    enum callback frees_in;
+};
+
+static void free_if_due(struct link *link, enum callback callback)
+{
+    ck_assert_msg(link->channel && !link->close_code, "a callback came after the last one");
+    if (link->frees_in == callback)
+        channel_free(take_pointer(&link->channel));
+}
+
+static void on_frame(void *owner, const struct frame *frame)
+{
+    struct link *link = owner;
+    free_if_due(link, ON_FRAME); /* first, since the payload must outlast that */
+    append_frame(&link->frames, frame->type, frame->payload, frame->size);
+    link->frame_count++;
+}
+
+static void on_close(void *owner, int code)
+{
+    struct link *link = owner;
+    free_if_due(link, ON_CLOSE);
+    link->close_code = code;
+}
+
+static void on_drain(void *owner)
+{
+    struct link *link = owner;
+    free_if_due(link, ON_DRAIN);
+    link->drain_count++;
+}
+
+static void link_init(struct link *link)
+{
+    static const struct channel_ops ops = { on_frame, on_close, on_drain };
+    int pair[2];
+    assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+    *link = (struct link){ .loop = ev_loop_new(0), .peer = pair[1] };
+    link->channel = channel_new(link->loop, pair[0], FRAME_MAX_BYTES, &ops, link);
+}
+
+static void link_done(struct link *link)
+{
+    channel_free(link->channel);
+    close_fd(&link->peer);
+    buffer_done(&link->frames);
+    ev_loop_destroy(link->loop);
+}
+
+#define LINK(name)                                                                                 \
+    AUTO(link_done) struct link name;                                                              \
+    link_init(&(name))
+
+static void deliver(struct link *link, const void *data, size_t size)
+{
+    assert_ok(write_all(link->peer, data, size));
+    ev_run(link->loop, EVRUN_NOWAIT);
+}
+
+TEST(frames_are_the_same_wherever_the_stream_is_split)
+{
+    AUTO_BUFFER struct buffer wire = { 0 };
+    append_frame(&wire, 1, "abc", 3);
+    append_frame(&wire, 2, NULL, 0);
+    append_frame(&wire, UINT32_MAX, "0123456789abcdef", FRAME_MAX_BYTES);
+    const char *data = buffer_data(&wire);
+    size_t size = buffer_size(&wire);
+
+    LINK(link);
+    for (size_t first = 0; first <= size; first++) {
+        for (size_t second = first; second <= size; second++) {
+            deliver(&link, data, first);
+            deliver(&link, data + first, second - first);
+            deliver(&link, data + second, size - second);
+            assert_holds(&link.frames, data, size);
+            buffer_consume(&link.frames, size);
+        }
+    }
+}
+
+static const uint32_t oversizes[] = { FRAME_MAX_BYTES + 1, INT32_MAX, UINT32_MAX - 7, UINT32_MAX };
+
+TEST_TABLE(an_oversized_header_closes_the_channel_at_once, oversizes)
+{
+    LINK(link);
+    struct frame_header headers[] = { { 1, 0 }, { 2, oversizes[row] }, { 3, 0 } };
+    deliver(&link, headers, sizeof headers);
+    ck_assert_int_eq(link.close_code, EMSGSIZE);
+    deliver(&link, headers, sizeof headers);
+    ck_assert_uint_eq(link.frame_count, 1);
+}
+
+TEST(a_departed_peer_is_reported_after_its_last_whole_frame)
+{
+    LINK(link);
+    struct frame_header headers[] = { { 1, 0 }, { 2, 5 } };
+    assert_ok(write_all(link.peer, headers, sizeof headers));
+    close_fd(&link.peer);
+    channel_send(link.channel, 1, "unheard", 7);
+    RUN_UNTIL(link.loop, link.close_code);
+    ck_assert_int_eq(link.close_code, EPIPE);
+    ck_assert_uint_eq(link.frame_count, 1);
+}
+
+static const enum callback callbacks[] = { ON_FRAME, ON_CLOSE, ON_DRAIN };
+
+TEST_TABLE(a_callback_may_free_the_channel, callbacks)
+{
+    LINK(link);
+    link.frees_in = callbacks[row];
+    channel_send(link.channel, 1, NULL, 0);
+    ev_run(link.loop, EVRUN_NOWAIT);
+    if (link.channel) {
+        assert_ok(frame_write(link.peer, 1, "one", 3));
+        assert_ok(frame_write(link.peer, 1, "two", 3));
+        close_fd(&link.peer);
+    }
+    RUN_UNTIL(link.loop, !link.channel);
+    ck_assert_msg(!ev_run(link.loop, EVRUN_NOWAIT), "a watcher outlived the channel");
+}
+
+TEST(a_paused_channel_reads_only_when_told_to)
+{
+    LINK(link);
+    struct frame_header header = { 1, 0 };
+    channel_set_paused(link.channel, true);
+    deliver(&link, &header, sizeof header);
+    ck_assert_uint_eq(link.frame_count, 0);
+    channel_read_remaining(link.channel);
+    deliver(&link, &header, sizeof header);
+    ck_assert_uint_eq(link.frame_count, 1);
+    channel_set_paused(link.channel, false);
+    RUN_UNTIL(link.loop, link.frame_count == 2);
+}
+
+TEST(a_slow_reader_congests_the_channel_and_loses_nothing)
+{
+    LINK(link);
+    AUTO_BUFFER struct buffer data = { 0 }, expected = { 0 }, received = { 0 };
+    append_random(&data, NULL, DATA_FRAME_MAX_BYTES + 1);
+    for (int sent = 0; !channel_is_congested(link.channel); sent++) {
+        ck_assert_int_lt(sent, 1000);
+        link.drain_count = 0;
+        channel_send_data(link.channel, buffer_data(&data), buffer_size(&data));
+        append_frame(&expected, MESSAGE_DATA, buffer_data(&data), DATA_FRAME_MAX_BYTES);
+        append_frame(&expected, MESSAGE_DATA, buffer_data(&data) + DATA_FRAME_MAX_BYTES, 1);
+        ev_run(link.loop, EVRUN_NOWAIT);
+    }
+    ck_assert_uint_eq(link.drain_count, 0);
+
+    RUN_UNTIL(link.loop, receive_available(link.peer, &received) && link.drain_count > 0);
+    ck_assert(!channel_is_congested(link.channel));
+    assert_holds(&received, buffer_data(&expected), buffer_size(&expected));
+}
