@@ -86,8 +86,11 @@ int kernel_process_init(struct kernel_process *process, struct init *init,
 /* Sheds what belongs to init alone. Until it is dumpable, no other process can look inside. */
 static int leave_init(const struct kernel_process *process, int socket, struct error *err)
 {
+    int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (null_fd < 0)
+        return error_errno(err, "open /dev/null");
     const int fds[] = {
-        [STDIN_FILENO] = STDIN_FILENO,
+        [STDIN_FILENO] = null_fd,
         [STDOUT_FILENO] = process->writer_fds[TEXT_STDOUT],
         [STDERR_FILENO] = process->writer_fds[TEXT_STDERR],
         [KERNEL_CHANNEL_FD] = socket,

@@ -1,0 +1,46 @@
+"""Running code in a sandbox and reading values back."""
+
+import ast
+import textwrap
+
+# Lets a cell compare a refused call with a permitted one: outcome(lambda: ...) is "ok" or the errno's name.
+PRELUDE = """
+import ctypes, errno, os, socket, subprocess, sys
+libc = ctypes.CDLL(None, use_errno=True)
+
+def outcome(action):
+    try:
+        action()
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return 'ok'
+
+def checked(result):
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+def write(path, text='x'):
+    with open(path, 'w') as file:
+        file.write(text)
+
+def read(path):
+    with open(path) as file:
+        return file.read()
+"""
+
+
+def run(sandbox, code):
+    execution = sandbox.run_code(textwrap.dedent(code))
+    assert execution.error is None, execution.error.traceback
+    return execution
+
+
+def value_of(sandbox, expression, setup=""):
+    """The value of an expression made of literals, evaluated after the prelude and `setup`."""
+    code = "\n".join([PRELUDE, textwrap.dedent(setup), f"print(repr(({expression})))"])
+    return ast.literal_eval("".join(run(sandbox, code).logs.stdout).splitlines()[-1])
+
+
+def outcomes(sandbox, *actions, setup=""):
+    return value_of(sandbox, "[" + ", ".join(f"outcome(lambda: {action})" for action in actions) + "]", setup)
