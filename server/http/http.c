@@ -1,16 +1,20 @@
 /*
- * A request that is waiting for us is suspended, or libmicrohttpd would spin on it. While it is,
- * libmicrohttpd does not notice its client leaving, so the socket is watched here instead.
+ * A request that is waiting for us is suspended, or libmicrohttpd would spin on it.
+ *
+ * libmicrohttpd misses a client's leaving in two cases: while the request is suspended, and when
+ * the end of the stream arrives together with data. So every socket is watched here as well.
  */
 #include "server/http/internal.h"
 
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #define MAX_CONNECTIONS 4096U
 /* Holds the headers, and one piece of a body. */
 #define CONNECTION_MEMORY_BYTES (128 * KIB)
 /* Above the five minutes for which the Python SDK keeps a connection. */
 #define IDLE_TIMEOUT_SECONDS 640U
+#define HUNG_UP_TIMEOUT_SECONDS 2U
 /* A client sees an error only if its upload is read to the end. Past these it is cut off. */
 #define DISCARD_REFUSED_MAX_BYTES (64 * (uint64_t)MIB)
 #define DISCARD_ACCEPTED_MAX_BYTES (16 * (uint64_t)KIB * MIB)
@@ -24,7 +28,14 @@ struct http_server {
     ev_io daemon_watcher;
     ev_timer daemon_timer;
     ev_idle run_soon;
-    ev_io hangup_watcher; /* on an epoll set of the suspended sockets, since libev lacks RDHUP */
+    ev_io hangup_watcher; /* on an epoll set of the sockets, since libev lacks RDHUP */
+};
+
+struct client {
+    struct MHD_Connection *connection;
+    int fd;
+    struct request *request; /* the current one, if any */
+    bool hung_up;
 };
 
 /* Stands in for a request until its headers are in, to say that its target holds a NUL. */
@@ -62,14 +73,6 @@ static void on_run_soon(UNUSED struct ev_loop *loop, ev_idle *watcher, UNUSED in
     run_daemon(watcher->data);
 }
 
-static int watch_hangup(struct request *request, int operation)
-{
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    struct epoll_event event = { .events = EPOLLRDHUP, .data.ptr = request };
-    return epoll_ctl(request->server->hangup_watcher.fd, operation, info->connect_fd, &event);
-}
-
 static void drop(struct request *request)
 {
     const struct request_ops *ops = take_pointer(&request->ops);
@@ -83,7 +86,7 @@ void http_suspend(struct request *request)
 {
     request->suspended = true;
     MHD_suspend_connection(request->connection);
-    if (watch_hangup(request, EPOLL_CTL_ADD) < 0)
+    if (request->client->hung_up)
         drop(request);
 }
 
@@ -92,16 +95,57 @@ void http_resume(struct request *request)
     if (!request->suspended)
         return;
     request->suspended = false;
-    watch_hangup(request, EPOLL_CTL_DEL);
     MHD_resume_connection(request->connection);
     ev_idle_start(request->server->loop, &request->server->run_soon); /* resuming wakes nothing */
 }
 
+static void note_hangup(struct client *client)
+{
+    client->hung_up = true;
+    if (client->request && client->request->suspended) {
+        drop(client->request);
+        return;
+    }
+    /* A fresh edge makes libmicrohttpd read the end; the timeout is for when data hides it again.
+     */
+    shutdown(client->fd, SHUT_RD);
+    MHD_set_connection_option(client->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              HUNG_UP_TIMEOUT_SECONDS);
+}
+
 static void on_hangup(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
-    struct epoll_event event;
-    if (epoll_wait(watcher->fd, &event, 1, 0) == 1)
-        drop(event.data.ptr);
+    run_daemon(watcher->data); /* it takes the last data first, and may close some by itself */
+    struct epoll_event hangups[64];
+    int count = epoll_wait(watcher->fd, hangups, ARRAY_SIZE(hangups), 0);
+    for (int i = 0; i < count; i++)
+        note_hangup(hangups[i].data.ptr);
+}
+
+static struct client *client_new(const struct http_server *server,
+                                 struct MHD_Connection *connection)
+{
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    AUTO_FREE struct client *client = malloc(sizeof *client);
+    struct epoll_event event = { .events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = client };
+    if (!client || epoll_ctl(server->hangup_watcher.fd, EPOLL_CTL_ADD, fd, &event) < 0)
+        return NULL;
+    *client = (struct client){ .connection = connection, .fd = fd };
+    return take_pointer(&client);
+}
+
+static void on_connection(void *context, struct MHD_Connection *connection, void **state,
+                          enum MHD_ConnectionNotificationCode code)
+{
+    const struct http_server *server = context;
+    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
+        *state = client_new(server, connection);
+        return;
+    }
+    /* Closing would not be enough while a fork of the server still holds the socket. */
+    AUTO_FREE struct client *client = take_pointer(state);
+    if (client)
+        epoll_ctl(server->hangup_watcher.fd, EPOLL_CTL_DEL, client->fd, NULL);
 }
 
 static enum MHD_Result count_length_headers(void *count, UNUSED enum MHD_ValueKind kind,
@@ -189,12 +233,17 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     }
 
     bool has_nul = *state == &target_has_nul;
-    *state = request = malloc(sizeof *request);
+    struct client *client =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    *state = request = client ? malloc(sizeof *request) : NULL;
     if (!request)
         return MHD_NO;
-    *request = (struct request){
-        .server = context, .connection = connection, .method = method, .path = path
-    };
+    *request = (struct request){ .server = context,
+                                 .client = client,
+                                 .connection = connection,
+                                 .method = method,
+                                 .path = path };
+    client->request = request;
     LIST_INSERT_HEAD(&request->server->requests, request, link);
     return begin_request(request, has_nul);
 }
@@ -213,6 +262,7 @@ static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *con
     if (!request || (void *)request == &target_has_nul)
         return;
     drop(request);
+    request->client->request = NULL;
     LIST_REMOVE(request, link);
     if (request->response)
         MHD_destroy_response(request->response);
@@ -229,7 +279,8 @@ static void start_watchers(struct http_server *server, int hangup_fd)
     /* At the top priority an idle watcher runs on the loop's next turn, however busy it is. */
     ev_idle_init(&server->run_soon, on_run_soon);
     ev_set_priority(&server->run_soon, EV_MAXPRI);
-    server->daemon_watcher.data = server->daemon_timer.data = server->run_soon.data = server;
+    server->daemon_watcher.data = server->hangup_watcher.data = server;
+    server->daemon_timer.data = server->run_soon.data = server;
     ev_io_start(server->loop, &server->daemon_watcher);
     ev_io_start(server->loop, &server->hangup_watcher);
     ev_idle_start(server->loop, &server->run_soon);
@@ -255,6 +306,7 @@ int http_server_new(struct ev_loop *loop, int listen_fd, http_handler_fn *handle
         MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
         MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_END);
     /* clang-format on */
     if (!server->daemon)

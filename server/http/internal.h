@@ -15,6 +15,7 @@ enum body_state {
 
 struct request {
     struct http_server *server;
+    struct client *client;
     struct MHD_Connection *connection;
     const char *method, *path;
     LIST_ENTRY(request) link;

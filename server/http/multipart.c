@@ -99,7 +99,7 @@ static int step_headers(struct multipart *parser, struct error *err)
 {
     const char *data = buffer_data(&parser->held);
     size_t size = MIN(buffer_size(&parser->held), HEADERS_MAX_BYTES);
-    const char *end = memmem(data, size, "\r\n\r\n", 4);
+    const char *end = parser->held.memory ? memmem(data, size, "\r\n\r\n", 4) : NULL;
     if (!end && size < HEADERS_MAX_BYTES)
         return STEP_NEEDS_INPUT;
     if (!end)
