@@ -223,7 +223,8 @@ static int send_cell(struct context *context, const struct cell *cell, struct er
 static void run_next(struct context *context)
 {
     const struct kernel_process *kernel = &context->kernel;
-    bool kernel_is_dying = kernel->pid && (!kernel->channel || context->kill_reason != STOP_NONE);
+    bool kernel_is_dying =
+        kernel_process_is_dying(kernel) || (kernel->pid && context->kill_reason != STOP_NONE);
     while (!context->running && !kernel_is_dying && !TAILQ_EMPTY(&context->queue)) {
         struct cell *cell = TAILQ_FIRST(&context->queue);
         TAILQ_REMOVE(&context->queue, cell, link);

@@ -58,7 +58,8 @@ void ending_of_exit(struct ending *ending, enum stop_reason reason, int wait_sta
         break;
     case STOP_PROTOCOL:
         describe(ending, ENDING_CRASH,
-                 "The interpreter was killed for writing malformed messages to its control socket");
+                 "The interpreter was killed for closing its control socket (descriptor 3), or "
+                 "writing malformed messages to it");
         break;
     case STOP_NONE:
         describe(ending, ENDING_CRASH, "The interpreter ended with %s",

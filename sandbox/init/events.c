@@ -1,6 +1,7 @@
 #include "sandbox/init/events.h"
 
 #include "common/json.h"
+#include "common/json_scan.h"
 #include "common/text.h"
 
 #include <inttypes.h>
@@ -14,11 +15,10 @@
 
 static const char *const stream_names[TEXT_STREAM_COUNT] = { "stdout", "stderr" };
 
-static void send_line(struct events *events, struct buffer *line)
+static void send_line(struct events *events, const char *line, size_t size)
 {
-    if (buffer_append(line, "\n", 1) < 0)
-        return;
-    channel_send_data(events->channel, buffer_data(line), buffer_size(line));
+    channel_send_data(events->channel, line, size);
+    channel_send_data(events->channel, "\n", 1);
     ev_timer_again(events->loop, &events->keepalive_timer);
 }
 
@@ -27,7 +27,7 @@ static void send_event(struct events *events, json_t *event)
 {
     AUTO_BUFFER struct buffer line = { 0 };
     if (events->channel && json_append(&line, event) == 0)
-        send_line(events, &line);
+        send_line(events, buffer_data(&line), buffer_size(&line));
     json_decref(event);
 }
 
@@ -162,15 +162,26 @@ void events_add_note(struct events *events, const char *format, ...)
     send_text(events, TEXT_STDERR, line, strlen(line));
 }
 
-static json_t *parse_event(const char *json, size_t size, const char *type)
+static bool is_written_as(const char *text, size_t size, const char *expected)
 {
-    for (size_t i = 0; i < size; i++)
-        if ((unsigned char)json[i] < ' ' || (unsigned char)json[i] > 0x7F)
-            return NULL;
-    size_t flags = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES;
-    AUTO_JSON json_t *event = json_loadb(json, size, flags, NULL);
-    const char *found = json_plain_text(json_object_get(event, "type"));
-    return found && streq(found, type) ? take_pointer(&event) : NULL;
+    return size == strlen(expected) + 2 && *text == '"' &&
+           memcmp(text + 1, expected, size - 2) == 0;
+}
+
+/* The SDKs hand a result's members to a constructor, so only the known ones may pass. */
+static bool check_result_member(void *has_type, const char *name, size_t name_size,
+                                const char *value, size_t value_size)
+{
+    static const char *const fields[] = {
+        "is_main_result", "text", "html", "markdown", "latex", "svg",   "javascript", "png",
+        "jpeg",           "pdf",  "json", "data",     "chart", "extra",
+    };
+    if (is_written_as(name, name_size, "type"))
+        return *(bool *)has_type = is_written_as(value, value_size, "result");
+    for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+        if (is_written_as(name, name_size, fields[i]))
+            return true;
+    return false;
 }
 
 void events_add_result(struct events *events, const char *json, size_t size)
@@ -183,16 +194,13 @@ void events_add_result(struct events *events, const char *json, size_t size)
     }
     events->result_budget_bytes -= size;
 
-    /* Parsed only to check it. The original goes on, so that numbers keep their digits. */
-    AUTO_JSON json_t *event = parse_event(json, size, "result");
-    AUTO_BUFFER struct buffer line = { 0 };
-    if (!event || buffer_append(&line, json, size) < 0) {
-        events->dropped_results += event != NULL;
-        events->malformed_results += event == NULL;
+    bool has_type = false;
+    if (!json_scan_object(json, size, check_result_member, &has_type) || !has_type) {
+        events->malformed_results++;
         return;
     }
     flush_texts(events);
-    send_line(events, &line);
+    send_line(events, json, size);
 }
 
 static void send_held_text(struct events *events, enum text_stream stream)
@@ -251,7 +259,10 @@ json_t *events_make_error(const char *name, const char *value, json_t *traceback
 
 json_t *events_parse_error(const char *json, size_t size)
 {
-    AUTO_JSON json_t *event = parse_event(json, size, "error");
+    AUTO_JSON json_t *event = json_loadb(json, size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
+    const char *type = json_plain_text(json_object_get(event, "type"));
+    if (!type || !streq(type, "error"))
+        return NULL;
     return pack_error(json_object_get(event, "name"), json_object_get(event, "value"),
                       json_object_get(event, "traceback"));
 }

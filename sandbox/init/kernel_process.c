@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 
 #define TEXT_READ_BYTES (64 * KIB)
+#define EXIT_GRACE_SECONDS 2.0
 
 static size_t read_text_once(struct kernel_process *process, enum text_stream stream)
 {
@@ -38,12 +39,26 @@ void kernel_process_drain_text(struct kernel_process *process)
     }
 }
 
+static void end_for_breach(struct kernel_process *process)
+{
+    process->broke_protocol = true;
+    kernel_process_signal(process, SIGKILL);
+}
+
+static void on_exit_overdue(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    end_for_breach(timer->data);
+}
+
 static void on_channel_close(void *owner, int code)
 {
     struct kernel_process *process = owner;
-    process->broke_protocol = code != EPIPE;
     channel_free(take_pointer(&process->channel));
-    kernel_process_signal(process, SIGKILL);
+    /* A dying process closes its socket just before it exits, and its status tells us more. */
+    if (code == EPIPE)
+        ev_timer_again(process->init->loop, &process->exit_deadline);
+    else
+        end_for_breach(process);
 }
 
 static void on_channel_frame(void *owner, const struct frame *frame)
@@ -62,6 +77,7 @@ static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int 
     if (process->channel)
         channel_read_remaining(process->channel);
     channel_free(take_pointer(&process->channel));
+    ev_timer_stop(loop, &process->exit_deadline);
     kernel_process_drain_text(process);
     process->pid = 0;
     process->ops->on_exit(process->owner, watcher->rstatus);
@@ -71,6 +87,8 @@ int kernel_process_init(struct kernel_process *process, struct init *init,
                         const struct kernel_process_ops *ops, void *owner, struct error *err)
 {
     *process = (struct kernel_process){ .init = init, .ops = ops, .owner = owner };
+    ev_timer_init(&process->exit_deadline, on_exit_overdue, 0, EXIT_GRACE_SECONDS);
+    process->exit_deadline.data = process;
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0)
@@ -80,6 +98,17 @@ int kernel_process_init(struct kernel_process *process, struct init *init,
         process->readers[stream].data = process;
     }
     kernel_process_set_paused(process, false);
+    return 0;
+}
+
+/* An earlier kernel may have made the pipes non-blocking, or removed the home folder. */
+static int undo_earlier_damage(struct error *err)
+{
+    if (fcntl(STDOUT_FILENO, F_SETFL, 0) < 0 || fcntl(STDERR_FILENO, F_SETFL, 0) < 0)
+        return error_errno(err, "reset the interpreter's output");
+    if ((make_directories(SANDBOX_HOME, 0755, err) < 0 || chdir(SANDBOX_HOME) < 0) &&
+        chdir("/") < 0)
+        return error_errno(err, "enter a working directory");
     return 0;
 }
 
@@ -95,7 +124,7 @@ static int leave_init(const struct kernel_process *process, int socket, struct e
         [STDERR_FILENO] = process->writer_fds[TEXT_STDERR],
         [KERNEL_CHANNEL_FD] = socket,
     };
-    if (keep_only_fds(fds, ARRAY_SIZE(fds), err) < 0)
+    if (keep_only_fds(fds, ARRAY_SIZE(fds), err) < 0 || undo_earlier_damage(err) < 0)
         return error_result(err);
 
     sigset_t none;
@@ -170,4 +199,9 @@ void kernel_process_set_paused(struct kernel_process *process, bool paused)
     }
     if (process->channel)
         channel_set_paused(process->channel, paused);
+}
+
+bool kernel_process_is_dying(const struct kernel_process *process)
+{
+    return process->pid != 0 && (!process->channel || !ev_is_active(&process->exit_watcher));
 }

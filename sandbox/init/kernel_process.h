@@ -25,6 +25,7 @@ struct kernel_process {
     struct channel *channel; /* NULL once it is lost */
     bool broke_protocol;
     ev_child exit_watcher;
+    ev_timer exit_deadline; /* runs once the socket has closed */
     ev_io readers[TEXT_STREAM_COUNT];
     int writer_fds[TEXT_STREAM_COUNT];
 };
@@ -32,6 +33,8 @@ struct kernel_process {
 int kernel_process_init(struct kernel_process *process, struct init *init,
                         const struct kernel_process_ops *ops, void *owner, struct error *err);
 int kernel_process_start(struct kernel_process *process, struct error *err);
+/* It can take no more cells, and on_exit is still to come. */
+bool kernel_process_is_dying(const struct kernel_process *process);
 
 void kernel_process_send(struct kernel_process *process, uint32_t type, const void *payload,
                          size_t size);

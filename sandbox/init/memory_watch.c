@@ -119,12 +119,23 @@ static bool victim_is_dying(struct memory_watch *watch)
     return watch->victim_fd >= 0;
 }
 
+/* The cgroup also counts init's buffers, which are not the user's doing. */
+static uint64_t measure_init_bytes(const struct memory_watch *watch)
+{
+    struct survey survey = { 0 };
+    if (watch->init->spec->cgroup_version != CGROUP_NONE)
+        survey_process(&survey, 1);
+    return survey.largest_bytes;
+}
+
 void memory_watch_check(struct memory_watch *watch)
 {
     if (victim_is_dying(watch))
         return;
     watch->last_used_bytes = measure_used_bytes(watch);
-    if (watch->last_used_bytes > watch->init->spec->limits.memory_mb * (uint64_t)MIB)
+    uint64_t limit_bytes = watch->init->spec->limits.memory_mb * (uint64_t)MIB;
+    if (watch->last_used_bytes > limit_bytes &&
+        watch->last_used_bytes > limit_bytes + measure_init_bytes(watch))
         kill_largest(watch);
 }
 

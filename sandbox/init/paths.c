@@ -4,7 +4,10 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <sys/vfs.h>
+
+#define MAX_LINKS 40
 
 int path_absolute(const char *path, size_t size, char out[PATH_MAX], struct error *err)
 {
@@ -35,6 +38,23 @@ int path_absolute(const char *path, size_t size, char out[PATH_MAX], struct erro
         out[length++] = '/';
     out[length] = '\0';
     return 0;
+}
+
+int path_follow_links(const char *path, char out[PATH_MAX], struct error *err)
+{
+    snprintf(out, PATH_MAX, "%s", path);
+    for (int followed = 0; followed < MAX_LINKS; followed++) {
+        char link[PATH_MAX];
+        ssize_t size = readlink(out, link, sizeof link);
+        if (size <= 0)
+            return 0;
+        size_t kept = link[0] == '/' ? 0 : (size_t)(strrchr(out, '/') + 1 - out);
+        if (kept + (size_t)size >= PATH_MAX)
+            return error_set(err, ENAMETOOLONG, "the link %.500s leads to too long a path", path);
+        memcpy(out + kept, link, (size_t)size);
+        out[kept + (size_t)size] = '\0';
+    }
+    return error_set(err, ELOOP, "%.500s is a loop of links", path);
 }
 
 int path_check_regular(const char *path, const struct stat *status, struct error *err)

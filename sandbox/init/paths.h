@@ -11,6 +11,8 @@
 
 /* Makes a path absolute, from the home folder, and removes "." and ".." without following links. */
 int path_absolute(const char *path, size_t size, char out[PATH_MAX], struct error *err);
+/* Follows the links at the end of an absolute path, even to a file that does not exist yet. */
+int path_follow_links(const char *path, char out[PATH_MAX], struct error *err);
 /* Opens a regular file for reading. Returns the descriptor. */
 int path_open_file(const char *path, struct stat *status, struct error *err);
 /* Fails unless status is that of a regular file. */

@@ -66,8 +66,10 @@ static int begin_file(struct upload *upload, const struct frame *path, struct er
 {
     if (path_absolute(path->payload, path->size, upload->path, err) < 0)
         return error_result(err);
-    if (!realpath(upload->path, upload->target))
-        memcpy(upload->target, upload->path, sizeof upload->target);
+    if (path->size > 0 && path->payload[path->size - 1] == '/')
+        return error_set(err, EISDIR, "%.500s/ names a directory, not a file", upload->path);
+    if (path_follow_links(upload->path, upload->target, err) < 0)
+        return error_result(err);
 
     struct stat old;
     bool replaces = stat(upload->target, &old) == 0;

@@ -5,8 +5,10 @@ static void on_frame(void *owner, const struct frame *frame)
     struct stream *stream = owner;
     struct error err;
     if (frame->type == MESSAGE_FAILED) {
-        error_from_wire(&err, frame->payload, frame->size);
-        stream_fail(stream, &err);
+        if (error_from_wire(&err, frame->payload, frame->size) == -EPROTO)
+            sandbox_lose(stream->sandbox, &err);
+        else
+            stream_fail(stream, &err);
     } else if (!stream->ops->on_frame(stream->owner, frame)) {
         error_format(&err, EPROTO, "its init process broke the protocol with a frame of type %u",
                      frame->type);
