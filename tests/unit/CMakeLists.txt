@@ -12,3 +12,6 @@ foreach(source ${sources})
   target_link_libraries(${name} PRIVATE unit_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# The rig defines the template_* functions, so the linker leaves the server's template.c out.
+target_sources(test_hostile_init PRIVATE rig.c)

@@ -1,0 +1,341 @@
+/*
+ * What a sandbox sends is untrusted, and a violation ends that sandbox only.
+ *
+ * Each test has a neighbour in the middle of a cell while another init follows a script. The
+ * neighbour must then finish that cell and serve a new request, and the server must be left with
+ * the descriptors that it had before.
+ */
+#include "common/frame.h"
+#include "common/io.h"
+#include "common/packet.h"
+#include "common/protocol.h"
+#include "tests/unit/rig.h"
+
+#include <limits.h>
+
+#define SCRIPT_MAX_STEPS 4
+#define CUT 0 /* in place of a status: the reply must not look complete */
+
+/* A frame or a packet. Its payload is zeros unless given. */
+struct step {
+    uint32_t type;
+    const void *payload;
+    size_t size;
+    uint32_t claimed_size; /* frames: a header that claims this, and nothing after it */
+    bool has_fd;           /* packets */
+};
+
+#define HANG_UP UINT32_MAX
+/* clang-format off */
+#define SAY(kind)            { .type = (kind) }
+#define SAY_TEXT(kind, text) { .type = (kind), .payload = (text), .size = sizeof(text) - 1 }
+#define SAY_ZEROS(kind, n)   { .type = (kind), .size = (n) }
+#define CLAIM(kind, n)       { .type = (kind), .claimed_size = (n) }
+#define PASS_FD(kind)        { .type = (kind), .has_fd = true }
+#define DECLARE(length)      { .type = MESSAGE_ACCEPTED, .payload = &(const uint64_t){ length }, .size = 8 }
+#define FAIL(code, n)        { .type = MESSAGE_FAILED, .payload = &(const struct error){ code, "no" }, .size = (n) }
+#define REFUSE(code)         FAIL(code, sizeof(int) + 2)
+#define ACCEPT               SAY(MESSAGE_ACCEPTED)
+#define CONFIRM              SAY_TEXT(MESSAGE_ACCEPTED, "/a")
+#define DATA(text)           SAY_TEXT(MESSAGE_DATA, text)
+#define END                  SAY(MESSAGE_END)
+/* clang-format on */
+
+/* A client's request. If it has a rest, the client sends that only after init has spoken. */
+struct exchange {
+    const char *target, *headers, *body, *rest;
+    uint32_t last_frame; /* after which init speaks */
+};
+
+#define INTERPRETER "E2b-Sandbox-Port: 49999\r\n"
+#define MULTIPART "Content-Type: multipart/form-data; boundary=b\r\n"
+#define PART(name) "Content-Disposition: form-data; name=file; filename=" name "\r\n\r\nx\r\n--b"
+
+static const struct exchange cell = { "POST /execute", INTERPRETER, "{}", "", MESSAGE_END };
+static const struct exchange half_cell = { "POST /execute", INTERPRETER, "{", "}", MESSAGE_DATA };
+static const struct exchange download = { "GET /files?path=a", "", "", "", MESSAGE_DOWNLOAD };
+static const struct exchange upload = { "POST /files?path=a", "", "xy", "", MESSAGE_END };
+static const struct exchange half_upload = { "POST /files?path=a", "", "x", "y", MESSAGE_DATA };
+static const struct exchange first_of_two_files = { "POST /files", MULTIPART,
+                                                    "--b\r\n" PART("a") "\r\n", PART("b") "--",
+                                                    MESSAGE_END };
+
+struct call_in_flight {
+    const struct exchange *exchange;
+    int client, stream;
+};
+
+struct scene {
+    struct rig rig;
+    struct played_init neighbour;
+    struct call_in_flight neighbours_cell;
+    size_t fd_count;
+};
+
+static const void *payload_of(const struct step *step)
+{
+    static char zeros[PACKET_MAX_BYTES];
+    return step->payload ? step->payload : zeros;
+}
+
+/* In one write, so that the server meets the later frames even if the first ends the sandbox. */
+static void play_frames(int *stream, const struct step script[SCRIPT_MAX_STEPS])
+{
+    AUTO_BUFFER struct buffer wire = { 0 };
+    bool hangs_up = false;
+    for (const struct step *step = script; step < script + SCRIPT_MAX_STEPS && step->type; step++) {
+        struct frame_header lie = { step->type, step->claimed_size };
+        if (step->type == HANG_UP)
+            hangs_up = true;
+        else if (step->claimed_size)
+            append(&wire, &lie, sizeof lie);
+        else
+            append_frame(&wire, step->type, payload_of(step), step->size);
+    }
+    assert_ok(write_all(*stream, buffer_data(&wire), buffer_size(&wire)));
+    if (hangs_up)
+        close_fd(stream);
+}
+
+static void play_packet(struct played_init *init, const struct step *step)
+{
+    if (step->type == HANG_UP)
+        close_fd(&init->control);
+    else
+        assert_ok(packet_send(init->control, step->type, payload_of(step), step->size,
+                              &(int){ STDERR_FILENO }, step->has_fd));
+}
+
+static struct call_in_flight begin_call(const struct rig *rig, const struct played_init *init,
+                                        const struct exchange *exchange)
+{
+    char headers[512];
+    snprintf(headers, sizeof headers, "%s%s", init->headers, exchange->headers);
+    int client =
+        client_request(rig, exchange->target, headers, exchange->body, strlen(exchange->rest));
+    return (struct call_in_flight){ exchange, client,
+                                    init_await_stream(rig, init, exchange->last_frame) };
+}
+
+/* Whatever happened, the server must also have closed the stream. */
+static struct reply finish_call(const struct rig *rig, struct call_in_flight *call)
+{
+    assert_ok(write_all(call->client, call->exchange->rest, strlen(call->exchange->rest)));
+    struct reply reply = client_await_reply(rig, &call->client);
+    AUTO_BUFFER struct buffer unread = { 0 };
+    RUN_UNTIL(rig->loop, call->stream < 0 || !receive_available(call->stream, &unread));
+    close_fd(&call->stream);
+    return reply;
+}
+
+static void assert_reply(struct reply reply, int status, const char *part)
+{
+    ck_assert_msg(status == CUT ? !reply.is_whole : reply.is_whole && reply.status == status,
+                  "the reply is a %s %d: %s", reply.is_whole ? "whole" : "cut", reply.status,
+                  reply.body);
+    if (status != CUT)
+        assert_contains(reply.body, part);
+}
+
+static void assert_serves(const struct rig *rig, const struct played_init *init)
+{
+    struct call_in_flight call = begin_call(rig, init, &download);
+    play_frames(&call.stream, (struct step[SCRIPT_MAX_STEPS]){ DECLARE(2), DATA("ok"), END });
+    assert_reply(finish_call(rig, &call), 200, "ok");
+}
+
+static void assert_gone(const struct rig *rig, struct played_init *init)
+{
+    init_await_death(rig, init);
+    int client = client_request(rig, "GET /health", init->headers, "", 0);
+    assert_reply(client_await_reply(rig, &client), 502, "not found");
+}
+
+static void scene_init(struct scene *scene)
+{
+    rig_init(&scene->rig, 0);
+    scene->neighbour = init_create(&scene->rig);
+    scene->neighbours_cell = begin_call(&scene->rig, &scene->neighbour, &cell);
+    play_frames(&scene->neighbours_cell.stream,
+                (struct step[SCRIPT_MAX_STEPS]){ ACCEPT, DATA("before, ") });
+    scene->fd_count = count_open_fds();
+}
+
+static void scene_done(struct scene *scene)
+{
+    struct rig *rig = &scene->rig;
+    RUN_UNTIL(rig->loop, count_open_fds() == scene->fd_count);
+    ck_assert_uint_eq(rig->registry.count, 1);
+    ck_assert_uint_eq(rig->registry.supply.count, 1);
+
+    play_frames(&scene->neighbours_cell.stream,
+                (struct step[SCRIPT_MAX_STEPS]){ DATA("after"), END });
+    assert_reply(finish_call(rig, &scene->neighbours_cell), 200, "before, after");
+    assert_serves(rig, &scene->neighbour);
+
+    /* The server has room for two, so this needs the place that the offender had. */
+    struct played_init successor = init_create(rig);
+    rig_done(rig);
+    close_fd(&successor.control);
+    close_fd(&scene->neighbour.control);
+}
+
+#define SCENE(name)                                                                                \
+    AUTO(scene_done) struct scene name;                                                            \
+    scene_init(&(name))
+
+struct scripted_call {
+    const struct exchange *exchange;
+    struct step script[SCRIPT_MAX_STEPS];
+    int status;
+    const char *body_part;
+};
+
+/* The twins of the violations below, which show that it is the script that ends a sandbox. */
+static const struct scripted_call proper_answers[] = {
+    { &cell, { ACCEPT, DATA("a"), DATA("b"), END }, 200, "ab" },
+    { &cell, { REFUSE(EINVAL) }, 400, "\"no\"" },
+    { &download, { DECLARE(0), END }, 200, "" },
+    { &download, { DECLARE(4), DATA("ab"), DATA("cd"), END }, 200, "abcd" },
+    { &download, { DECLARE(4), DATA("ab"), REFUSE(EIO) }, CUT, NULL },
+    { &download, { REFUSE(ENOENT) }, 404, "\"no\"" },
+    { &upload, { CONFIRM }, 200, "\"path\":\"/a\"" },
+    { &upload, { SAY_TEXT(MESSAGE_ACCEPTED, "/\"\xFF") }, 200, "\"name\":\"\\\"\\uFFFD\"" },
+    { &half_upload, { REFUSE(ENOSPC) }, 507, "\"no\"" },
+    { &first_of_two_files, { CONFIRM, REFUSE(ENOSPC) }, 507, "\"no\"" },
+};
+
+TEST_TABLE(a_proper_answer_or_refusal_leaves_the_sandbox_running, proper_answers)
+{
+    SCENE(scene);
+    const struct scripted_call *given = &proper_answers[row];
+    struct call_in_flight call = begin_call(&scene.rig, &scene.neighbour, given->exchange);
+    play_frames(&call.stream, given->script);
+    assert_reply(finish_call(&scene.rig, &call), given->status, given->body_part);
+}
+
+#define GONE 502, "not found"
+
+static const char long_path[PATH_MAX] = "/";
+
+static const struct scripted_call violations[] = {
+    /* Oversized frames */
+    { &cell, { CLAIM(MESSAGE_ACCEPTED, UINT32_MAX) }, GONE },
+    { &upload, { CLAIM(MESSAGE_FAILED, DATA_FRAME_MAX_BYTES + 1) }, GONE },
+
+    /* Frames out of order */
+    { &cell, { DATA("a"), ACCEPT, END }, GONE },
+    { &cell, { END }, GONE },
+    { &cell, { SAY(12345) }, GONE },
+    { &cell, { DECLARE(1) }, GONE },
+    { &half_cell, { ACCEPT, END }, GONE },
+    { &download, { DATA("12345678") }, GONE },
+    { &upload, { DATA("/a") }, GONE },
+
+    /* Lengths that are missing, absurd or untrue */
+    { &download, { ACCEPT }, GONE },
+    { &download, { SAY_ZEROS(MESSAGE_ACCEPTED, 9) }, GONE },
+    { &download, { DECLARE(UINT64_MAX), END }, GONE },
+    { &download, { DECLARE((uint64_t)INT64_MAX + 1) }, GONE },
+    { &download, { DECLARE(4), DATA("abc"), DATA("de"), END }, CUT, NULL },
+    { &download, { DECLARE(4), DATA("abc"), END }, CUT, NULL },
+
+    /* Acknowledgements that are too many, or name no path */
+    { &half_upload, { CONFIRM }, GONE },
+    { &first_of_two_files, { CONFIRM, CONFIRM }, GONE },
+    { &upload, { ACCEPT }, GONE },
+    { &upload, { SAY_TEXT(MESSAGE_ACCEPTED, "a") }, GONE },
+    { &upload, { { .type = MESSAGE_ACCEPTED, .payload = long_path, .size = PATH_MAX } }, GONE },
+
+    /* Closed streams */
+    { &cell, { SAY(HANG_UP) }, GONE },
+    { &half_cell, { SAY(HANG_UP) }, GONE },
+    { &download, { DECLARE(4), CLAIM(MESSAGE_DATA, 4), SAY(HANG_UP) }, CUT, NULL },
+    { &half_upload, { SAY(HANG_UP) }, GONE },
+};
+
+TEST_TABLE(a_violation_on_a_stream_ends_that_sandbox_only, violations)
+{
+    SCENE(scene);
+    const struct scripted_call *given = &violations[row];
+    struct played_init offender = init_create(&scene.rig);
+    struct call_in_flight other_call = begin_call(&scene.rig, &offender, &download);
+    struct call_in_flight call = begin_call(&scene.rig, &offender, given->exchange);
+
+    play_frames(&call.stream, given->script);
+    assert_gone(&scene.rig, &offender);
+    assert_reply(finish_call(&scene.rig, &call), given->status, given->body_part);
+    assert_reply(finish_call(&scene.rig, &other_call), GONE);
+}
+
+static const struct step packets_after_ready[] = {
+    SAY(MESSAGE_READY), REFUSE(EIO),  PASS_FD(MESSAGE_OPEN_STREAM),
+    SAY(12345),         SAY(HANG_UP), SAY_ZEROS(MESSAGE_SPAWN, PACKET_MAX_BYTES),
+};
+
+TEST_TABLE(any_second_packet_ends_that_sandbox_only, packets_after_ready)
+{
+    SCENE(scene);
+    struct played_init offender = init_create(&scene.rig);
+    struct call_in_flight waiting = begin_call(&scene.rig, &offender, &half_upload);
+    struct call_in_flight streaming = begin_call(&scene.rig, &offender, &cell);
+    play_frames(&streaming.stream, (struct step[SCRIPT_MAX_STEPS]){ ACCEPT, DATA("a") });
+    RUN_UNTIL(scene.rig.loop, wait_readable(streaming.client, 0) == 0);
+
+    play_packet(&offender, &packets_after_ready[row]);
+    assert_gone(&scene.rig, &offender);
+    assert_reply(finish_call(&scene.rig, &waiting), GONE);
+    assert_reply(finish_call(&scene.rig, &streaming), CUT, NULL);
+}
+
+static const struct step first_packets[] = {
+    PASS_FD(MESSAGE_READY), SAY_TEXT(MESSAGE_READY, "x"), ACCEPT,
+    SAY(MESSAGE_FAILED),    REFUSE(EKEYREJECTED),         SAY(HANG_UP),
+};
+
+TEST_TABLE(a_bad_first_packet_fails_that_creation_only, first_packets)
+{
+    SCENE(scene);
+    int client = client_request_sandbox(&scene.rig);
+    struct played_init offender = init_await_spawn(&scene.rig);
+    play_packet(&offender, &first_packets[row]);
+    init_await_death(&scene.rig, &offender);
+    assert_reply(client_await_reply(&scene.rig, &client), 500, "could not start");
+}
+
+static const struct step configure_answers[][SCRIPT_MAX_STEPS] = {
+    { DATA("a"), ACCEPT },   { CLAIM(MESSAGE_ACCEPTED, UINT32_MAX) },
+    { SAY(MESSAGE_FAILED) }, { REFUSE(EKEYREJECTED) }, /* must not pass for a bad API key */
+    { SAY(HANG_UP) },
+};
+
+TEST_TABLE(a_bad_answer_to_configure_fails_that_creation_only, configure_answers)
+{
+    SCENE(scene);
+    int client = client_request_sandbox(&scene.rig);
+    struct played_init offender = init_await_spawn(&scene.rig);
+    play_packet(&offender, &(struct step)SAY(MESSAGE_READY));
+    AUTO_CLOSE int stream = init_await_stream(&scene.rig, &offender, MESSAGE_CONFIGURE);
+    play_frames(&stream, configure_answers[row]);
+    init_await_death(&scene.rig, &offender);
+    assert_reply(client_await_reply(&scene.rig, &client), 500, "\"message\"");
+}
+
+TEST_TABLE(an_offender_in_the_pool_is_replaced_and_never_handed_out, packets_after_ready)
+{
+    struct rig rig;
+    rig_init(&rig, 1);
+    struct played_init first = init_create(&rig), offender = init_await_spawn(&rig);
+    play_packet(&offender, &(struct step)SAY(MESSAGE_READY));
+    play_packet(&offender, &packets_after_ready[row]);
+    init_await_death(&rig, &offender);
+
+    struct played_init replacement = init_await_spawn(&rig);
+    int client = client_request_sandbox(&rig);
+    init_start(&rig, &replacement, &client);
+    assert_serves(&rig, &first);
+    assert_serves(&rig, &replacement);
+    rig_done(&rig);
+    close_fd(&first.control);
+    close_fd(&replacement.control);
+}
