@@ -195,6 +195,7 @@ struct scripted_call {
 static const struct scripted_call proper_answers[] = {
     { &cell, { ACCEPT, DATA("a"), DATA("b"), END }, 200, "ab" },
     { &cell, { REFUSE(EINVAL) }, 400, "\"no\"" },
+    { &cell, { ACCEPT, DATA("a"), REFUSE(EIO) }, CUT, NULL },
     { &download, { DECLARE(0), END }, 200, "" },
     { &download, { DECLARE(4), DATA("ab"), DATA("cd"), END }, 200, "abcd" },
     { &download, { DECLARE(4), DATA("ab"), REFUSE(EIO) }, CUT, NULL },
@@ -221,6 +222,7 @@ static const char long_path[PATH_MAX] = "/";
 static const struct scripted_call violations[] = {
     /* Oversized frames */
     { &cell, { CLAIM(MESSAGE_ACCEPTED, UINT32_MAX) }, GONE },
+    { &cell, { ACCEPT, CLAIM(MESSAGE_DATA, DATA_FRAME_MAX_BYTES + 1) }, CUT, NULL },
     { &upload, { CLAIM(MESSAGE_FAILED, DATA_FRAME_MAX_BYTES + 1) }, GONE },
 
     /* Frames out of order */
@@ -228,6 +230,8 @@ static const struct scripted_call violations[] = {
     { &cell, { END }, GONE },
     { &cell, { SAY(12345) }, GONE },
     { &cell, { DECLARE(1) }, GONE },
+    { &cell, { ACCEPT, ACCEPT, END }, CUT, NULL },
+    { &cell, { ACCEPT, SAY(MESSAGE_CELL_DONE), END }, CUT, NULL },
     { &half_cell, { ACCEPT, END }, GONE },
     { &download, { DATA("12345678") }, GONE },
     { &upload, { DATA("/a") }, GONE },
@@ -237,6 +241,7 @@ static const struct scripted_call violations[] = {
     { &download, { SAY_ZEROS(MESSAGE_ACCEPTED, 9) }, GONE },
     { &download, { DECLARE(UINT64_MAX), END }, GONE },
     { &download, { DECLARE((uint64_t)INT64_MAX + 1) }, GONE },
+    { &download, { DECLARE(4), DATA("abcde"), END }, CUT, NULL },
     { &download, { DECLARE(4), DATA("abc"), DATA("de"), END }, CUT, NULL },
     { &download, { DECLARE(4), DATA("abc"), END }, CUT, NULL },
 
@@ -247,8 +252,15 @@ static const struct scripted_call violations[] = {
     { &upload, { SAY_TEXT(MESSAGE_ACCEPTED, "a") }, GONE },
     { &upload, { { .type = MESSAGE_ACCEPTED, .payload = long_path, .size = PATH_MAX } }, GONE },
 
+    /* Malformed errors */
+    { &cell, { SAY(MESSAGE_FAILED) }, GONE },
+    { &download, { FAIL(ENOENT, sizeof(struct error)) }, GONE },
+    { &download, { DECLARE(4), REFUSE(-1) }, CUT, NULL },
+    { &upload, { REFUSE(0) }, GONE },
+
     /* Closed streams */
     { &cell, { SAY(HANG_UP) }, GONE },
+    { &cell, { ACCEPT, DATA("a"), SAY(HANG_UP) }, CUT, NULL },
     { &half_cell, { SAY(HANG_UP) }, GONE },
     { &download, { DECLARE(4), CLAIM(MESSAGE_DATA, 4), SAY(HANG_UP) }, CUT, NULL },
     { &half_upload, { SAY(HANG_UP) }, GONE },
