@@ -8,7 +8,7 @@
 
 #include "common/error.h"
 
-#define PACKET_MAX_BYTES 2048
+#define PACKET_MAX_BYTES (8 * KIB)
 #define PACKET_MAX_FDS 8
 
 struct packet {

@@ -6,9 +6,11 @@
 #include "sandbox/confine.h"
 
 #include "common/io.h"
+#include "common/text.h"
 #include "sandbox/image.h"
 #include "sandbox/mounts.h"
 #include "sandbox/privilege.h"
+#include "sandbox/share.h"
 
 #include <fcntl.h>
 #include <net/if.h>
@@ -20,6 +22,9 @@
 
 /* Init needs a socket and a file for each stream, however few the user's processes may open. */
 #define INIT_MIN_OPEN_FILES 1024
+#define WEAK_NICENESS 10
+/* Allocators and thread stacks reserve far more than they touch. */
+#define WEAK_DATA_SLACK_BYTES (2048 * (uint64_t)MIB)
 
 /* These are charged to the owner of the user namespace, which all sandboxes share. */
 static const struct {
@@ -82,7 +87,8 @@ static int build_root(const struct sandbox_spec *spec, struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(from_image); i++)
         if (mounts_bind(from_image[i], from_image[i], MOUNT_READ_ONLY, err) < 0)
             return error_result(err);
-    if (mounts_furnish(err) < 0 || mount_dev(err) < 0 || mount_proc(err) < 0)
+    if (mounts_furnish(err) < 0 || mount_dev(err) < 0 || mount_proc(err) < 0 ||
+        shares_mount_in_sandbox(spec, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);
 }
@@ -96,8 +102,26 @@ static int raise_loopback(struct error *err)
     return 0;
 }
 
+/* What can stand in for a cgroup: a backstop for each process behind init's watch, and a low
+ * priority. */
+static int apply_weak_limits(const struct sandbox_limits *limits, struct error *err)
+{
+    char status[8 * KIB];
+    uint64_t template_kb = 0;
+    if (read_text_at(AT_FDCWD, "/proc/self/status", status, sizeof status, err) < 0)
+        return error_result(err);
+    find_counter(status, "VmData:", &template_kb);
+    if (getpriority(PRIO_PROCESS, 0) < WEAK_NICENESS &&
+        setpriority(PRIO_PROCESS, 0, WEAK_NICENESS) < 0)
+        return error_errno(err, "lower the sandbox's priority");
+    return privilege_lower_limit(
+        RLIMIT_DATA, template_kb * KIB + limits->memory_mb * MIB + WEAK_DATA_SLACK_BYTES, err);
+}
+
 static int apply_limits(const struct sandbox_spec *spec, struct error *err)
 {
+    if (spec->cgroup_version == CGROUP_NONE && apply_weak_limits(&spec->limits, err) < 0)
+        return error_result(err);
     for (size_t i = 0; i < ARRAY_SIZE(quotas); i++)
         if (write_setting(AT_FDCWD, quotas[i].path, err, "%u", quotas[i].value) < 0)
             return error_result(err);
@@ -124,5 +148,5 @@ int confine(const struct sandbox_spec *spec, const struct filter *filter, struct
         privilege_clear_bounding_set(err) < 0 || privilege_keep_capabilities(0, err) < 0 ||
         privilege_seal(err) < 0)
         return error_result(err);
-    return filter_install(filter, err);
+    return filter_install(filter, spec, err);
 }

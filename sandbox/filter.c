@@ -1,13 +1,14 @@
 /*
- * Two stacked programs, because libseccomp cannot say "allow unless these 32 bits equal that".
- * The first is the allow-list. Its default, ENOSYS, is what makes glibc fall back from clone3,
- * whose flags no filter can see. The second only ever takes away.
+ * Stacked programs, because libseccomp cannot say "allow unless these 32 bits equal that". The
+ * allow-list's default, ENOSYS, is what makes glibc fall back from clone3, whose flags no filter
+ * can see.
  */
 #include "sandbox/filter.h"
 
 #include "common/io.h"
 #include "sandbox/syscalls.h"
 
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
@@ -18,6 +19,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #if defined(__s390__)
 #define CLONE_FLAGS_ARGUMENT 1
@@ -34,6 +36,10 @@
 /* Linux ignores the upper half of an int argument, so a comparison must as well. */
 #define INT_IS(index, value) { index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value }
 #define BITS_ARE(index, mask, value) { index, SCMP_CMP_MASKED_EQ, mask, value }
+#define HAS_BITS(index, bits) BITS_ARE(index, bits, bits)
+#define REFUSE_SETID(name, mode_index, ...)                         \
+    { name, EPERM, { HAS_BITS(mode_index, S_ISUID), __VA_ARGS__ } }, \
+    { name, EPERM, { HAS_BITS(mode_index, S_ISGID), __VA_ARGS__ } }
 /* clang-format on */
 
 struct rule {
@@ -77,6 +83,41 @@ static const struct rule refusals[] = {
     { "sched_setscheduler", EPERM, { INT_IS(0, INIT_PID) } },
 };
 
+/* nosuid holds only inside: on the host, such a file would run as the share's owner. */
+static const struct rule setid_refusals[] = {
+    REFUSE_SETID("chmod", 1),
+    REFUSE_SETID("fchmod", 1),
+    REFUSE_SETID("fchmodat", 2),
+    REFUSE_SETID("fchmodat2", 2),
+    REFUSE_SETID("mknod", 1),
+    REFUSE_SETID("mknodat", 2),
+    REFUSE_SETID("creat", 1),
+    REFUSE_SETID("open", 2, HAS_BITS(1, O_CREAT)),
+    REFUSE_SETID("open", 2, HAS_BITS(1, O_TMPFILE)),
+    REFUSE_SETID("openat", 3, HAS_BITS(2, O_CREAT)),
+    REFUSE_SETID("openat", 3, HAS_BITS(2, O_TMPFILE)),
+    { .name = "openat2", .code = ENOSYS }, /* its mode is behind a pointer */
+};
+
+/* Memory that belongs to no process, and so escapes a watch that has only processes to go by. */
+static const struct rule uncounted_memory_refusals[] = {
+    { .name = "memfd_create", .code = ENOSYS },
+    { .name = "shmget", .code = ENOSYS },
+    { .name = "msgget", .code = ENOSYS },
+    { .name = "semget", .code = ENOSYS },
+};
+
+static const struct {
+    const struct rule *rules;
+    size_t count;
+} rule_sets[FILTER_PROGRAM_COUNT] = {
+    [FILTER_ALLOWED] = { conditional_allowances, ARRAY_SIZE(conditional_allowances) },
+    [FILTER_REFUSED] = { refusals, ARRAY_SIZE(refusals) },
+    [FILTER_SETID_MODES] = { setid_refusals, ARRAY_SIZE(setid_refusals) },
+    [FILTER_UNCOUNTED_MEMORY] = { uncounted_memory_refusals,
+                                  ARRAY_SIZE(uncounted_memory_refusals) },
+};
+
 static void release_context(scmp_filter_ctx *context)
 {
     if (*context)
@@ -98,15 +139,6 @@ static int add_rule(scmp_filter_ctx context, const struct rule *rule, struct err
     return errno ? error_errno(err, "add a filter rule for %s", rule->name) : 0;
 }
 
-static int add_rules(scmp_filter_ctx context, const struct rule *rules, size_t count,
-                     struct error *err)
-{
-    for (size_t i = 0; i < count; i++)
-        if (add_rule(context, &rules[i], err) < 0)
-            return error_result(err);
-    return 0;
-}
-
 static int export_program(scmp_filter_ctx context, struct sock_fprog *out, struct error *err)
 {
     const uint32_t binary_tree = 2;
@@ -126,36 +158,48 @@ static int export_program(scmp_filter_ctx context, struct sock_fprog *out, struc
     return 0;
 }
 
+static int compile(enum filter_program program, struct sock_fprog *out, struct error *err)
+{
+    bool allows = program == FILTER_ALLOWED;
+    AUTO(release_context)
+    scmp_filter_ctx context = seccomp_init(allows ? SCMP_ACT_ERRNO(ENOSYS) : SCMP_ACT_ALLOW);
+    if (!context)
+        return error_set(err, ENOSYS, "libseccomp cannot make a filter on this kernel");
+    for (const char *const *name = allowed_syscalls; allows && *name; name++)
+        if (add_rule(context, &(struct rule){ .name = *name }, err) < 0)
+            return error_result(err);
+    for (size_t i = 0; i < rule_sets[program].count; i++)
+        if (add_rule(context, &rule_sets[program].rules[i], err) < 0)
+            return error_result(err);
+    return export_program(context, out, err);
+}
+
 int filter_init(struct filter *filter, struct error *err)
 {
     *filter = (struct filter){ 0 };
-    AUTO(release_context) scmp_filter_ctx allowed = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    AUTO(release_context) scmp_filter_ctx refused = seccomp_init(SCMP_ACT_ALLOW);
-    if (!allowed || !refused)
-        return error_set(err, ENOSYS, "libseccomp cannot make a filter on this kernel");
-
-    for (const char *const *name = allowed_syscalls; *name; name++)
-        if (add_rule(allowed, &(struct rule){ .name = *name }, err) < 0)
+    for (enum filter_program program = 0; program < FILTER_PROGRAM_COUNT; program++)
+        if (compile(program, &filter->programs[program], err) < 0)
             return error_result(err);
-    if (add_rules(allowed, conditional_allowances, ARRAY_SIZE(conditional_allowances), err) < 0 ||
-        add_rules(refused, refusals, ARRAY_SIZE(refusals), err) < 0 ||
-        export_program(allowed, &filter->allowed, err) < 0)
-        return error_result(err);
-    return export_program(refused, &filter->refused, err);
+    return 0;
 }
 
 void filter_done(struct filter *filter)
 {
-    free(filter->allowed.filter);
-    free(filter->refused.filter);
+    for (enum filter_program program = 0; program < FILTER_PROGRAM_COUNT; program++)
+        free(filter->programs[program].filter);
     *filter = (struct filter){ 0 };
 }
 
-int filter_install(const struct filter *filter, struct error *err)
+int filter_install(const struct filter *filter, const struct sandbox_spec *spec, struct error *err)
 {
-    /* Where both refuse a call, the later one's errno is the one returned. */
-    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter->allowed) < 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter->refused) < 0)
-        return error_errno(err, "install the system call filter");
+    const bool skipped[FILTER_PROGRAM_COUNT] = {
+        [FILTER_SETID_MODES] = !spec->has_writable_share,
+        [FILTER_UNCOUNTED_MEMORY] = spec->cgroup_version != CGROUP_NONE,
+    };
+    /* Where several refuse a call, the last one's errno is the one returned. */
+    for (enum filter_program program = 0; program < FILTER_PROGRAM_COUNT; program++)
+        if (!skipped[program] &&
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter->programs[program]) < 0)
+            return error_errno(err, "install the system call filter");
     return 0;
 }

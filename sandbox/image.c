@@ -17,7 +17,8 @@
 
 #define BUILD_TIMEOUT_MS 120000
 
-static int assemble_root(const struct image_sources *sources, struct error *err)
+static int assemble_root(const struct image_sources *sources, const struct identity *identity,
+                         struct error *err)
 {
     if (mounts_begin_root(sources->scratch_dir, "mode=0755,size=64m", err) < 0 ||
         mounts_bind_system(err) < 0 || image_files_create(err) < 0 ||
@@ -25,6 +26,7 @@ static int assemble_root(const struct image_sources *sources, struct error *err)
         mounts_bind(sources->runtime_dir, SANDBOX_RUNTIME_DIR, MOUNT_READ_ONLY, err) < 0 ||
         /* Linux lets a sandbox mount a /proc of its own only while a whole one is in view. */
         mounts_bind("/proc", "/proc", MOUNT_WRITABLE, err) < 0 || mounts_furnish(err) < 0 ||
+        shares_mount_in_image(sources->shares, identity, err) < 0 ||
         make_directories("." IMAGE_SCRATCH_DIR, 0755, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);
@@ -60,13 +62,14 @@ static int build(int parent, const struct image_sources *sources, const struct i
                  struct error *err)
 {
     if (!identity->started_as_root) {
-        if (enter_user_namespace(parent, err) < 0 || assemble_root(sources, err) < 0)
+        if (enter_user_namespace(parent, err) < 0 || assemble_root(sources, identity, err) < 0)
             return error_result(err);
         return send_namespaces(parent, err);
     }
     if (unshare(CLONE_NEWNS) < 0)
-        return error_errno(err, "create a mount namespace");
-    if (identity_assume(identity, err) < 0 || assemble_root(sources, err) < 0 ||
+        return error_errno(err, "create a mount namespace (root needs CAP_SYS_ADMIN; without it, "
+                                "start as another user)");
+    if (identity_assume(identity, err) < 0 || assemble_root(sources, identity, err) < 0 ||
         enter_user_namespace(parent, err) < 0)
         return error_result(err);
     return send_namespaces(parent, err);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "sandbox/identity.h"
+#include "sandbox/share.h"
 
 /* The empty folder of the image on which each sandbox assembles its own root. */
 #define IMAGE_SCRATCH_DIR "/scratch"
@@ -15,6 +16,7 @@
 struct image_sources {
     const char *kernel_dir;
     const char *runtime_dir;
+    const struct share_list *shares;
     const char *scratch_dir; /* any folder that holds none of the sources */
 };
 

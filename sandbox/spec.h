@@ -11,6 +11,9 @@
 #define SANDBOX_RUNTIME_DIR "/opt/hutch/runtime"
 #define SANDBOX_VENV_DIR "/opt/venv"
 
+#define SHARES_MAX 16
+#define SHARE_PATH_BYTES 256
+
 struct sandbox_limits {
     uint32_t memory_mb;
     uint32_t disk_mb;
@@ -32,6 +35,9 @@ struct sandbox_spec {
     struct sandbox_limits limits;
     uint32_t uid; /* and gid, in the template's user namespace */
     enum cgroup_version cgroup_version;
+    bool has_writable_share;
+    uint32_t share_count;
+    char share_paths[SHARES_MAX][SHARE_PATH_BYTES];
 };
 
 /* The order of the descriptors that travel with a spec. Without cgroups there is only the first. */

@@ -10,18 +10,30 @@ static void print_identity(const struct identity *identity)
         printf("sandboxes share it on the host\n");
 }
 
+static void print_limits(const struct sandbox_limits *limits, enum cgroup_version cgroup)
+{
+    printf("  Limits      %u MB memory, %u MB disk, %u processes, %u s a cell, ", limits->memory_mb,
+           limits->disk_mb, limits->max_pids, limits->max_cell_seconds);
+    if (cgroup != CGROUP_NONE)
+        printf("%g CPU (cgroup v%d)\n", limits->millicpus / 1000.0, cgroup == CGROUP_V1 ? 1 : 2);
+    else
+        printf("no CPU limit\n"
+               "              WEAK LIMITS (--allow-weak-limits): with no cgroup, memory is only "
+               "watched\n");
+}
+
 static void print_boundary(const struct options *options, const struct host *host)
 {
-    const struct sandbox_limits *limits = &options->limits;
     printf("  Isolation   user, pid, mount, net, ipc, uts and cgroup namespaces;\n"
            "              no capabilities; seccomp allow-list; the host's kernel is shared\n");
     print_identity(&host->identity);
-    printf(
-        "  Files       a private root; /usr and the runtime are read-only\n"
-        "  Network     none\n"
-        "  Limits      %u MB memory, %u MB disk, %g CPU, %u processes, %u s a cell (cgroup v%d)\n",
-        limits->memory_mb, limits->disk_mb, limits->millicpus / 1000.0, limits->max_pids,
-        limits->max_cell_seconds, host->cgroups.version == CGROUP_V1 ? 1 : 2);
+    printf("  Files       a private root; /usr and the runtime are read-only\n");
+    const struct share_list *shares = &options->shares;
+    for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
+        printf("              %s is the host's %s, %s\n", share->guest_path, share->host_path,
+               share->writable ? "WRITABLE" : "read-only");
+    printf("  Network     none\n");
+    print_limits(&options->limits, host->cgroups.version);
 }
 
 /* As one word for the shell. */

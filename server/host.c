@@ -1,6 +1,8 @@
 #include "server/host.h"
 
 #include "sandbox/privilege.h"
+#include "server/log.h"
+#include "server/scope.h"
 
 #include <libgen.h>
 
@@ -19,6 +21,33 @@ static int find_installed(const char *name, char out[PATH_MAX], struct error *er
     return 0;
 }
 
+/* A sandbox may read none of the server's state, and write to nothing that it or others run. */
+static int check_exposure(const struct image_sources *sources, const char *state_dir,
+                          struct error *err)
+{
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return error_errno(err, "find this program");
+    const char *const code[] = { "/usr", sources->kernel_dir, sources->runtime_dir, program };
+    for (size_t i = 0; i < ARRAY_SIZE(code); i++)
+        if (path_is_within(state_dir, code[i]))
+            return error_set(err, EINVAL, "--state-dir: sandboxes can see all of %s", code[i]);
+
+    const struct share_list *shares = sources->shares;
+    for (const struct share *share = shares->items; share < shares->items + shares->count;
+         share++) {
+        if (paths_overlap(share->host_path, state_dir))
+            return error_set(err, EINVAL, "--mount %s overlaps the state directory %s",
+                             share->host_path, state_dir);
+        for (size_t i = 0; share->writable && i < ARRAY_SIZE(code); i++)
+            if (paths_overlap(share->host_path, code[i]))
+                return error_set(err, EINVAL,
+                                 "--mount %s:rw would let code change %s, which the server runs",
+                                 share->host_path, code[i]);
+    }
+    return 0;
+}
+
 static int build_image(struct host *host, const struct options *options, struct error *err)
 {
     char kernel[PATH_MAX], runtime[PATH_MAX], scratch[2 * PATH_MAX];
@@ -31,7 +60,10 @@ static int build_image(struct host *host, const struct options *options, struct 
 
     struct image_sources sources = { .kernel_dir = kernel,
                                      .runtime_dir = runtime,
+                                     .shares = &options->shares,
                                      .scratch_dir = scratch };
+    if (check_exposure(&sources, host->state.path, err) < 0)
+        return error_result(err);
     return image_init(&host->image, &sources, &host->identity, err);
 }
 
@@ -41,17 +73,42 @@ static int raise_open_file_limit(struct error *err)
     return privilege_lower_limit(RLIMIT_NOFILE, RLIM_INFINITY, err);
 }
 
+static int claim_uids(struct identity *identity, const struct options *options, struct error *err)
+{
+    /* Only root can map ids, so another user's sandboxes reach that user's files by being them. */
+    if (!identity->started_as_root && options->shares.count > 0 && options->uid_range.count == 0)
+        return 0;
+    return identity_claim_range(identity, options->uid_range,
+                                options->max_sandboxes + options->pool_size + SPARE_UIDS, err);
+}
+
+static int set_up_cgroups(struct host *host, const struct options *options, struct error *err)
+{
+    if (cgroup_tree_create(&host->cgroups, &host->identity, err) == 0)
+        return 0;
+    scope_try_reexec();
+    if (options->allow_weak_limits) {
+        log_warning("limits are weak: %s", err->message);
+        return 0;
+    }
+    return error_advise(
+        err,
+        "Limits need a writable cgroup that the server has to itself: start it as root, from a "
+        "systemd login or a unit with Delegate=yes, or in a container whose /sys/fs/cgroup is "
+        "writable. "
+        "Or accept weaker limits with --allow-weak-limits");
+}
+
 int host_init(struct host *host, const struct options *options, struct error *err)
 {
     *host = (struct host){ .identity.claim_fd = -1,
                            .state = STATE_DIR_EMPTY,
                            .janitor = JANITOR_NONE,
-                           .image = IMAGE_EMPTY };
-    uint32_t uid_count = options->max_sandboxes + options->pool_size + SPARE_UIDS;
+                           .image = IMAGE_EMPTY,
+                           .shares = &options->shares };
     if (raise_open_file_limit(err) < 0 || identity_init(&host->identity, options->user, err) < 0 ||
         state_dir_open(&host->state, options->state_dir, &host->identity, err) < 0 ||
-        identity_claim_range(&host->identity, options->uid_range, uid_count, err) < 0 ||
-        cgroup_tree_create(&host->cgroups, &host->identity, err) < 0)
+        claim_uids(&host->identity, options, err) < 0 || set_up_cgroups(host, options, err) < 0)
         return error_result(err);
 
     if (janitor_start(&host->janitor, &host->identity, &host->cgroups, host->state.fd, err) < 0) {

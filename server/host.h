@@ -13,6 +13,7 @@ struct host {
     struct cgroup_tree cgroups;
     struct janitor janitor;
     struct image image;
+    const struct share_list *shares; /* the options' */
 };
 
 /* Blocks. Call host_done after a failure too. */

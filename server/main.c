@@ -1,4 +1,5 @@
 /* hutchd: the Hutch server. */
+#include "server/diagnose.h"
 #include "server/log.h"
 #include "server/serve.h"
 
@@ -42,8 +43,10 @@ int main(UNUSED int argc, char **argv)
     }
 
     int result = tidy_process(&err) < 0 ? -1 : serve(&options, &err);
-    if (result < 0)
+    if (result < 0) {
         log_error("%s", err.message);
+        diagnose_host(&err);
+    }
     if (SANITIZED)
         prctl(PR_SET_DUMPABLE, 1); /* LeakSanitizer traces the process at exit */
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -8,7 +8,7 @@ typedef int parse_fn(const struct option_spec *spec, const char *text, void *fie
 
 struct option_spec {
     const char *name;
-    const char *value_name;
+    const char *value_name; /* NULL for a flag */
     parse_fn *parse;
     size_t offset;
     const char *default_value;
@@ -61,6 +61,21 @@ static int parse_range(UNUSED const struct option_spec *spec, const char *text, 
     return 0;
 }
 
+static int parse_flag(UNUSED const struct option_spec *spec, const char *text, void *field,
+                      struct error *err)
+{
+    if (!streq(text, "true") && !streq(text, "false"))
+        return error_set(err, EINVAL, "expected true or false, not '%s'", text);
+    *(bool *)field = streq(text, "true");
+    return 0;
+}
+
+static int parse_share(UNUSED const struct option_spec *spec, const char *text, void *field,
+                       struct error *err)
+{
+    return share_list_add(field, text, err);
+}
+
 #define FIELD(member) offsetof(struct options, member)
 #define YEAR_SECONDS (366 * 24 * 3600)
 
@@ -83,6 +98,8 @@ static const struct option_spec specs[] = {
       "sandboxes running at once", 1, 7500 },
     { "max-lifetime-seconds", "N", parse_number, FIELD(max_lifetime_seconds), "86400",
       "longest life of a sandbox, however often it is extended", 1, YEAR_SECONDS },
+    { "min-free-mb", "N", parse_number, FIELD(min_free_mb), "256",
+      "refuse new sandboxes when the host has less memory available", 0, 1 << 30 },
 
     { "memory-mb", "N", parse_number, FIELD(limits.memory_mb), "2048",
       "memory of a sandbox's processes", 32, 1 << 24 },
@@ -100,6 +117,11 @@ static const struct option_spec specs[] = {
       "printed output of one cell, and again its results", 1, 1024 },
     { "max-cell-seconds", "N", parse_number, FIELD(limits.max_cell_seconds), "3600",
       "running time of one cell", 1, YEAR_SECONDS },
+    { "allow-weak-limits", NULL, parse_flag, FIELD(allow_weak_limits),
+      .help = "start even with no writable cgroup: no CPU limit, and memory is only watched" },
+
+    { "mount", "HOST:GUEST[:rw]", parse_share, FIELD(shares),
+      .help = "show a host folder in every sandbox, read-only unless :rw; may be repeated" },
 };
 /* clang-format on */
 
@@ -152,7 +174,9 @@ int options_parse(struct options *options, char **arguments, struct error *err)
         const struct option_spec *spec = name ? find_spec(name, length) : NULL;
         if (!spec)
             return error_set(err, EINVAL, "unknown option '%s'; see --help", *arguments);
-        const char *value = name[length] == '=' ? name + length + 1 : *++arguments;
+        const char *value = name[length] == '=' ? name + length + 1
+                            : spec->value_name  ? *++arguments
+                                                : "true";
         if (!value)
             return error_set(err, EINVAL, "--%s needs a value: %s", spec->name, spec->value_name);
         if (apply(options, spec, value, err) < 0)
@@ -166,13 +190,15 @@ void options_done(struct options *options)
     for (size_t i = 0; i < ARRAY_SIZE(specs); i++)
         if (specs[i].parse == parse_text)
             free_pointer((char *)options + specs[i].offset);
+    share_list_done(&options->shares);
     *options = (struct options){ 0 };
 }
 
 void options_print_help(FILE *out)
 {
     for (size_t i = 0; i < ARRAY_SIZE(specs); i++) {
-        fprintf(out, "  --%s %s\n        %s", specs[i].name, specs[i].value_name, specs[i].help);
+        fprintf(out, "  --%s %s\n        %s", specs[i].name,
+                specs[i].value_name ? specs[i].value_name : "", specs[i].help);
         if (specs[i].default_value)
             fprintf(out, " (%s)", specs[i].default_value);
         fputc('\n', out);

@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "sandbox/identity.h"
+#include "sandbox/share.h"
 #include "sandbox/spec.h"
 
 #include <stdio.h>
@@ -18,7 +19,10 @@ struct options {
     uint32_t pool_size;
     uint32_t max_sandboxes;
     uint32_t max_lifetime_seconds;
+    uint32_t min_free_mb;
     struct sandbox_limits limits;
+    bool allow_weak_limits;
+    struct share_list shares;
 
     bool wants_help;
 };

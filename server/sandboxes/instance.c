@@ -127,6 +127,8 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
     struct sandbox_spec spec = { .limits = *limits,
                                  .uid = instance->uid,
                                  .cgroup_version = cgroups->version };
+    if (instance->supply->host->shares)
+        shares_describe(instance->supply->host->shares, &spec);
     int fds[CGROUP_MAX_FDS] = { [SPAWN_FD_CONTROL] = pair[1] };
     size_t fd_count = 1;
     int result = cgroup_create(cgroups, instance->serial, limits, fds, &fd_count, err);

@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "server/log.h"
+#include "server/sandboxes/host_memory.h"
 #include "server/sandboxes/stream.h"
 
 #include <search.h>
@@ -172,6 +173,12 @@ static int check_capacity(const struct registry *registry, struct error *err)
         return error_set(err, EAGAIN,
                          "the server is at its limit of %u sandboxes (--max-sandboxes)",
                          registry->options->max_sandboxes);
+    uint64_t available_mb = host_memory_available_bytes(&registry->supply.host->cgroups) / MIB;
+    if (available_mb < registry->options->min_free_mb)
+        return error_set(err, EAGAIN,
+                         "the host is short of memory: %ju MB are available, and %u MB are kept "
+                         "free (--min-free-mb)",
+                         (uintmax_t)available_mb, registry->options->min_free_mb);
     return 0;
 }
 

@@ -1,0 +1,8 @@
+/* Hutch's own API, under /hutch/v1/. */
+#pragma once
+
+#include "server/router.h"
+
+extern const struct route native_routes[];
+
+handler_fn native_get_policy; /* policy.c */
