@@ -21,5 +21,6 @@ void context_submit(struct context *context, struct cell *cell);
 void context_abandon(struct context *context, struct cell *cell);
 /* Call when the running cell's caller may have caught up. */
 void context_update_flow(struct context *context);
-/* The memory watch has killed this process. */
+/* The memory watch has killed this process, or Linux has killed one at the hard cap. */
+#define MEMORY_VICTIM_UNKNOWN (-1)
 void context_report_memory_kill(struct context *context, pid_t victim);

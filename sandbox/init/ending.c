@@ -26,8 +26,8 @@ void ending_of_interrupt(struct ending *ending, enum stop_reason reason,
     ending->lost_state = false;
     if (reason == STOP_MEMORY)
         describe(ending, ENDING_MEMORY,
-                 "The sandbox went over its memory limit of %u MB (--memory-mb), and its largest "
-                 "child process was killed",
+                 "The sandbox went over its memory limit of %u MB (--memory-mb), and one of its "
+                 "processes was killed",
                  limits->memory_mb);
     else
         describe(ending, ENDING_TIMEOUT,

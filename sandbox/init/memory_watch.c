@@ -18,6 +18,8 @@
 #define GROWTH_BYTES MIB
 /* Without a cgroup a look walks page tables. It may take this share of the time at most. */
 #define MAX_DUTY 0.05
+/* How long after Linux counts a kill its victim may still be exiting. */
+#define OOM_EXIT_SECONDS 5.0
 
 struct memory_watch {
     struct init *init;
@@ -25,6 +27,7 @@ struct memory_watch {
     bool busy;
     uint64_t last_used_bytes;
     uint64_t oom_kills;
+    double last_oom_kill_at;
     int victim_fd; /* a pidfd: its memory is not free until it has exited */
 };
 
@@ -128,8 +131,22 @@ static uint64_t measure_init_bytes(const struct memory_watch *watch)
     return survey.largest_bytes;
 }
 
+static bool notice_oom_kills(struct memory_watch *watch)
+{
+    char text[KIB];
+    uint64_t before = watch->oom_kills;
+    if (watch->init->spec->cgroup_version != CGROUP_NONE &&
+        read_text(INIT_OOM_COUNT_FD, text, sizeof text) == 0)
+        find_counter(text, "oom_kill", &watch->oom_kills);
+    if (watch->oom_kills > before)
+        watch->last_oom_kill_at = ev_time();
+    return watch->oom_kills > before;
+}
+
 void memory_watch_check(struct memory_watch *watch)
 {
+    if (notice_oom_kills(watch))
+        context_report_memory_kill(watch->init->context, MEMORY_VICTIM_UNKNOWN);
     if (victim_is_dying(watch))
         return;
     watch->last_used_bytes = measure_used_bytes(watch);
@@ -176,11 +193,7 @@ void memory_watch_set_busy(struct memory_watch *watch, bool busy)
 
 bool memory_watch_explains(struct memory_watch *watch, int wait_status)
 {
-    char text[KIB];
-    uint64_t before = watch->oom_kills;
-    if (watch->init->spec->cgroup_version != CGROUP_NONE &&
-        read_text(INIT_OOM_COUNT_FD, text, sizeof text) == 0)
-        find_counter(text, "oom_kill", &watch->oom_kills);
-    return watch->oom_kills > before && WIFSIGNALED(wait_status) &&
-           WTERMSIG(wait_status) == SIGKILL;
+    notice_oom_kills(watch);
+    return WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL &&
+           ev_time() - watch->last_oom_kill_at < OOM_EXIT_SECONDS;
 }

@@ -1,12 +1,14 @@
 """Fixtures for tests that drive a real hutchd: build/bin/hutchd, or the one that $HUTCHD names."""
 
 import contextlib
+import functools
 import os
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.boundary import bounded_server  # noqa: E402
 from harness.server import Server  # noqa: E402
 
 
@@ -61,3 +63,25 @@ def create_sandbox(server):
 @pytest.fixture
 def sandbox(create_sandbox):
     return create_sandbox()
+
+
+@pytest.fixture(scope="session")
+def _bounded_servers():
+    with contextlib.ExitStack() as cleanup:
+        yield functools.cache(lambda way: cleanup.enter_context(bounded_server(way)))
+
+
+@pytest.fixture
+def bounded(request, _bounded_servers):
+    """A shared server with small limits, run in the way that harness.boundary.ways() asks for."""
+    server = _bounded_servers(request.param)
+    yield server
+    for sandbox in server.control.get("/v2/sandboxes").json():
+        server.control.request("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
+    server.check_log()
+
+
+@pytest.fixture
+def confined(bounded):
+    """A sandbox on that server."""
+    return bounded.create_sandbox()

@@ -3,14 +3,13 @@
 import os
 import re
 import stat
-import subprocess
 
 import pytest
 
 from harness.client import next_event
-from harness.paths import HUTCHD
 from harness.processes import ProcessSet, descendants
-from harness.waiting import PATIENCE_SECONDS, wait_until
+from harness.server import refused_start
+from harness.waiting import wait_until
 
 BUSY_CELL = """
 import signal, subprocess, time
@@ -19,15 +18,6 @@ subprocess.Popen(['sleep', '3600'], start_new_session=True)
 print('started', flush=True)
 time.sleep(3600)
 """
-
-
-def refused_start(state_dir, *options):
-    """Returns what a server that must not start has to say."""
-    command = [HUTCHD, "--listen", "127.0.0.1:0", "--state-dir", state_dir, *options]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
-    assert result.returncode > 0
-    assert "Sanitizer" not in result.stderr
-    return result.stderr
 
 
 def test_the_env_file_is_private_and_its_key_suits_every_sdk(server):

@@ -35,8 +35,18 @@ def read_env_file(path):
     return env
 
 
+def refused_start(state_dir, *options, launcher=()):
+    """Returns what a server that must not start has to say."""
+    command = [*launcher, HUTCHD, "--listen", "127.0.0.1:0", "--state-dir", state_dir, *options]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    assert result.returncode > 0
+    assert "Sanitizer" not in result.stderr
+    assert not os.path.exists(f"{state_dir}/env") or "another hutchd" in result.stderr
+    return result.stderr
+
+
 class Server:
-    def __init__(self, directory, options=(), *, state_dir=None, program=HUTCHD, environ=None):
+    def __init__(self, directory, options=(), *, state_dir=None, program=HUTCHD, launcher=(), environ=None):
         """Starts the server in `directory`, which also takes its log. Call wait_until_ready() next."""
         self.env_file = directory / (state_dir or "state") / "env"
         self.state_dir = self.env_file.parent
@@ -45,9 +55,18 @@ class Server:
         self._expected_errors = []
         self._killed = False
         assert not self.env_file.exists(), "an earlier server's file would pass for this one being ready"
+        command = [*launcher, program, "--listen", "127.0.0.1:0", "--state-dir", state_dir or self.state_dir]
         with self._log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [program, "--listen", "127.0.0.1:0", "--state-dir", state_dir or self.state_dir, *map(str, options)],
+                [
+                    *launcher,
+                    program,
+                    "--listen",
+                    "127.0.0.1:0",
+                    "--state-dir",
+                    state_dir or self.state_dir,
+                    *map(str, options),
+                ],
                 cwd=directory,
                 env=os.environ | (environ or {}),
                 stdin=subprocess.DEVNULL,

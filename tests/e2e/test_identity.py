@@ -1,0 +1,92 @@
+"""Who the server's processes are on the host, what the policy route says of it, and what is left afterwards."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from harness.accounts import SUBORDINATE_COUNT, SUBORDINATE_FIRST, cgroups_of, needs_root
+from harness.boundary import LIMITS, ways
+from harness.cells import run
+from harness.processes import descendants, status_field
+from harness.waiting import wait_until
+
+pytestmark = pytest.mark.boundary
+
+
+def host_pid_of(server, sandbox):
+    """Finds a sandbox's kernel among the host's processes, by a name that it gives itself."""
+    name = sandbox.sandbox_id[:15]
+    run(sandbox, f"import ctypes; ctypes.CDLL(None).prctl(15, {name.encode()})")
+    for pid in descendants(server.process.pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if status_field(pid, "Name") == name:
+                return pid
+    raise AssertionError("the sandbox has no process")
+
+
+def policy_of(server, sandbox):
+    return server.control.get(f"/hutch/v1/sandboxes/{sandbox.sandbox_id}/policy").json()
+
+
+@ways()
+def test_no_process_is_root_once_the_server_serves(bounded, confined):
+    checked = []
+    for pid in [bounded.process.pid, *descendants(bounded.process.pid)]:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+            assert "0" not in [word for line in lines if line.startswith(("Uid", "Gid")) for word in line.split()]
+            checked.append(pid)
+
+    assert host_pid_of(bounded, confined) in checked
+    assert int(status_field(bounded.process.pid, "CapPrm"), 16) == 0
+    assert status_field(bounded.process.pid, "NoNewPrivs") == "1"
+
+
+@ways()
+def test_each_sandbox_has_a_host_uid_of_its_own_wherever_there_is_a_range(bounded):
+    sandboxes = [bounded.create_sandbox() for _ in range(2)]
+    uids = [int(status_field(host_pid_of(bounded, sandbox), "Uid")) for sandbox in sandboxes]
+    server_uid = int(status_field(bounded.process.pid, "Uid"))
+    has_range = bounded.account.uid == 0 or bounded.way == "subuids"
+
+    assert len({*uids, server_uid}) == (3 if has_range else 1)
+    if bounded.way == "subuids":
+        assert all(0 <= uid - SUBORDINATE_FIRST < SUBORDINATE_COUNT for uid in uids)
+    reported = [(policy["hostUid"], policy["hostUidIsShared"]) for policy in (policy_of(bounded, s) for s in sandboxes)]
+    assert reported == [(uid, not has_range) for uid in uids]
+
+
+@needs_root
+@ways("own")
+def test_two_servers_use_different_uids(server, sandbox, bounded, confined):
+    assert abs(policy_of(server, sandbox)["hostUid"] - policy_of(bounded, confined)["hostUid"]) > 2000
+
+
+@ways("own", "weak")
+def test_the_policy_route_gives_what_is_in_force(bounded, confined):
+    policy = policy_of(bounded, confined)
+
+    assert policy["mounts"] == [{"path": "/data/in", "writable": False}, {"path": "/out", "writable": True}]
+    assert (policy["limits"]["memoryMB"], policy["limits"]["maxPids"]) == (LIMITS["memory-mb"], LIMITS["max-pids"])
+    assert (policy["limits"]["enforcedBy"] == "weak") == (policy["limits"]["cpus"] is None) == (bounded.way == "weak")
+    bounded.anonymous.get(f"/hutch/v1/sandboxes/{confined.sandbox_id}/policy").assert_error(401)
+    bounded.control.get("/hutch/v1/sandboxes/unknown/policy").assert_error(404)
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_cgroups_go_with_their_sandbox_and_their_server(start_server, ending):
+    server = start_server()
+    first, second = server.create_sandbox(), server.create_sandbox()
+    groups = cgroups_of(host_pid_of(server, first))
+    assert groups
+    assert all(group.is_dir() and group.parent.name == f"hutch-{server.process.pid}" for group in groups)
+
+    first.kill()
+    wait_until(lambda: not any(map(os.path.exists, groups)), "the sandbox's cgroups have gone")
+    assert second.run_code("1").text == "1"
+    getattr(server, ending)()
+
+    wait_until(lambda: not any(group.parent.exists() for group in groups), "the server's cgroups have gone")
+    assert not server.env_file.exists()

@@ -1,0 +1,322 @@
+"""Each limit stops a hog, lets a modest twin through, and leaves the sandbox usable. Every hog is bounded."""
+
+import contextlib
+import time
+
+import pytest
+from e2b import NotEnoughSpaceException
+
+from harness.boundary import LIMITS, ways
+from harness.cells import outcomes, run, value_of
+from harness.client import next_event
+from harness.waiting import wait_until
+
+pytestmark = pytest.mark.boundary
+
+MB = 2**20
+MEMORY_MB, DISK_MB = LIMITS["memory-mb"], LIMITS["disk-mb"]
+WITH_CGROUP = ("own", "subuids", "single-uid")
+
+COUNT = """
+def until_refused(action, most):
+    for count in range(most):
+        if (result := outcome(lambda: action(count))) != 'ok':
+            return count, result
+    return most, 'never refused'
+"""
+
+
+def hog(megabytes):
+    return f"import time; held = [b'x' * 2**20 for _ in range({megabytes})]"
+
+
+def assert_names_the_memory_limit(error):
+    assert error.name == "MemoryError"
+    assert f"{MEMORY_MB} MB" in error.value
+
+
+@ways()
+def test_too_much_memory_ends_the_cell(confined):
+    run(confined, hog(MEMORY_MB // 2) + "; del held")
+    confined.files.write("kept", "file")
+
+    assert_names_the_memory_limit(confined.run_code(hog(MEMORY_MB * 3)).error)
+
+    assert value_of(confined, "read('kept')") == "file"
+    run(confined, hog(MEMORY_MB // 2))
+
+
+@ways()
+def test_a_cell_that_ends_just_over_the_limit_is_caught_too(confined):
+    assert_names_the_memory_limit(confined.run_code(f"held = b'x' * {(MEMORY_MB + 30) * MB}").error)
+
+
+@ways()
+def test_children_share_the_memory_limit(confined):
+    def children(count):
+        child = hog(MEMORY_MB // 3) + "; print(flush=True); time.sleep(600)"
+        return f"""
+import subprocess, sys
+children = [subprocess.Popen([sys.executable, '-c', {child!r}], stdout=subprocess.PIPE) for _ in range({count})]
+try:
+    for child in children: child.stdout.readline()
+    if len(children) > 2: children[0].wait()
+finally:
+    for child in children: child.kill(), child.wait()
+"""
+
+    run(confined, "kept = 7" + children(1))
+
+    assert_names_the_memory_limit(confined.run_code(children(4)).error)
+
+    assert confined.run_code("kept").text == "7"
+
+
+@ways()
+def test_memory_taken_between_cells_is_reported_by_the_next(confined):
+    late = hog(MEMORY_MB * 2) + "; time.sleep(600)"
+    pid = value_of(confined, "os.getpid()", f"import threading; threading.Timer(0.5, exec, [{late!r}, {{}}]).start()")
+    reports = []
+
+    def was_replaced():
+        execution = confined.run_code("import os; os.getpid()")
+        reports.extend([*execution.logs.stderr, execution.error.value if execution.error else ""])
+        return execution.text not in (None, str(pid))
+
+    time.sleep(1)
+    wait_until(was_replaced, "the kernel is killed")
+    assert f"{MEMORY_MB} MB" in "".join(reports)
+
+
+@ways(*WITH_CGROUP)
+@pytest.mark.parametrize(
+    "grab",
+    [
+        "fd = os.memfd_create('m')\nfor _ in range(size): os.write(fd, bytes(2**20))",
+        "import mmap; area = mmap.mmap(-1, size << 20)\nfor _ in range(size): area.write(bytes(2**20))",
+        "libc.shmat.restype = ctypes.c_void_p\n"
+        "ctypes.memset(libc.shmat(libc.shmget(0, size << 20, 0o600), None, 0), 1, size << 20)",
+    ],
+    ids=["memfd", "shared-map", "system-v"],
+)
+def test_shared_memory_counts(confined, grab):
+    value_of(confined, "0", f"size = 16\n{grab}")
+
+    assert_names_the_memory_limit(confined.run_code(f"size = {MEMORY_MB * 2}\n{grab}").error)
+
+    run(confined, hog(MEMORY_MB // 2))
+
+
+@ways(*WITH_CGROUP)
+def test_the_hard_cap_stops_what_the_watch_cannot_see(confined):
+    # Data that waits in sockets is the host kernel's memory, and belongs to no process.
+    error = confined.run_code("""
+import os, socket, time
+def fill():
+    for _ in range(60):
+        ends = socket.socketpair()
+        pairs.append(ends)
+        for end in ends:
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 200_000)
+            end.setblocking(False)
+            end.send(bytes(400_000))
+pairs = []
+for _ in range(20):
+    if os.fork() == 0:
+        fill(), time.sleep(600)
+time.sleep(600)
+""").error
+
+    assert_names_the_memory_limit(error)
+    wait_until(lambda: confined.run_code("1").text == "1", "the remaining hogs leave room for a cell")
+
+
+@ways("weak")
+def test_weak_limits_are_announced_and_forbid_what_they_cannot_count(bounded, confined):
+    assert "WEAK LIMITS" in bounded.log()
+    assert outcomes(confined, "os.memfd_create('m')", "checked(libc.shmget(0, 1, 0))") == ["ENOSYS", "ENOSYS"]
+
+
+@ways("own")
+def test_files_and_large_results_do_not_count_as_memory(confined):
+    confined.files.write("large", bytes((DISK_MB - 2) * MB))
+    run(confined, hog((MEMORY_MB - DISK_MB // 2) * 3 // 4))
+
+    execution = run(confined, "from IPython.display import JSON; JSON([{}] * 200_000)")
+
+    assert len(execution.results[0].json) == 200_000
+
+
+@ways()
+def test_a_full_disk_is_enospc_until_a_file_is_deleted(bounded, confined):
+    neighbour = bounded.create_sandbox()
+    fill = f"until_refused(lambda n: write(f'/tmp/{{n}}', 'x' * 2**20), {DISK_MB * 2})"
+
+    count, refusal = value_of(confined, fill, COUNT)
+
+    assert (DISK_MB - 2 <= count <= DISK_MB, refusal) == (True, "ENOSPC")
+    assert outcomes(confined, "write('/dev/shm/a', 'x' * 2**20)") == ["ENOSPC"]
+    with pytest.raises(NotEnoughSpaceException, match=f"{DISK_MB} MB"):
+        confined.files.write("more", bytes(MB))
+    neighbour.files.write("more", bytes(MB))
+    assert outcomes(confined, "os.remove('/tmp/0')", "write('/tmp/again')") == ["ok", "ok"]
+
+
+@ways()
+@pytest.mark.parametrize(
+    ("option", "take", "give_back", "refusal"),
+    [
+        ("max-inodes", "os.mkdir(f'{n}')", "os.rmdir('0')", "ENOSPC"),
+        ("max-open-files", "held.append(os.dup(0))", "os.close(held.pop())", "EMFILE"),
+        (
+            "max-pids",
+            "held.append(os.posix_spawn('/bin/sleep', ['sleep', '600'], {}))",
+            "(os.kill(held[-1], 9), os.waitpid(held.pop(), 0))",
+            "EAGAIN",
+        ),
+    ],
+)
+def test_counted_things_run_out(confined, option, take, give_back, refusal):
+    limit = LIMITS[option]
+
+    count, observed = value_of(confined, f"until_refused(lambda n: {take}, {limit * 2})", COUNT + "held = []")
+
+    assert (limit * 3 // 4 < count < limit, observed) == (True, refusal)
+    assert outcomes(confined, give_back, take, setup="n = 'again'") == ["ok", "ok"]
+
+
+@ways()
+def test_limits_cannot_be_raised(confined):
+    raise_to = "checked(libc.setrlimit(7, (ctypes.c_long * 2)({0}, {0})))".format
+    limit = LIMITS["max-open-files"]
+
+    assert outcomes(confined, raise_to(limit + 1), raise_to(limit - 1)) == ["EPERM", "ok"]
+
+
+@ways("own")
+def test_a_crash_with_every_pid_taken_leaves_room_for_a_new_kernel(confined):
+    spawn = "until_refused(lambda n: os.posix_spawn('/bin/sleep', ['sleep', '600'], {}), 100)"
+    assert value_of(confined, spawn, COUNT)[1] == "EAGAIN"
+
+    assert confined.run_code("os._exit(1)").error.name == "KernelCrash"
+
+    assert confined.run_code("1").text == "1"
+
+
+@ways("own")
+def test_output_past_the_limit_keeps_its_head_and_tail(confined):
+    lines = [f"{n:099}\n" for n in range(50_000)]
+    assert "".join(run(confined, "for n in range(5000): print(f'{n:099}')").logs.stdout) == "".join(lines[:5000])
+
+    head, rest = "".join(run(confined, "for n in range(50_000): print(f'{n:099}')").logs.stdout).split("\n[hutch] ")
+    note, tail = rest.split("\n", 1)
+
+    whole = "".join(lines)
+    assert whole.startswith(head)
+    assert whole.endswith(tail)
+    assert MB // 2 < len(head) < len(head) + len(tail) <= MB
+    assert note.startswith(f"{len(whole) - len(head) - len(tail)} bytes were cut")
+
+
+@ways("own")
+def test_results_past_the_limit_are_left_out_with_a_note(confined):
+    execution = run(confined, "for _ in range(5): display('x' * 300_000)")
+
+    assert len(execution.results) == 3
+    assert "2 results were left out" in "".join(execution.logs.stderr)
+
+
+def test_cpu_time_is_shared_by_all_of_a_sandboxs_processes(start_server):
+    sandbox = start_server("--cpus", 0.2, "--pool-size", 0).create_sandbox()
+    burn = """
+        import time
+        started = time.monotonic()
+        for _ in range(2):
+            if os.fork() == 0:
+                while time.process_time() < 0.4: pass
+                os._exit(0)
+        statuses = [os.wait()[1] for _ in range(2)]
+    """
+
+    statuses, seconds = value_of(sandbox, "statuses, time.monotonic() - started", burn)
+
+    assert statuses == [0, 0]
+    # 0.8 s of work at a fifth of a core. A busy machine can only make it longer.
+    assert seconds > 3.5
+
+
+def test_the_server_ends_a_cell_that_runs_too_long(start_server):
+    sandbox = start_server("--max-cell-seconds", 3).create_sandbox()
+    run(sandbox, "import time; kept = 7; time.sleep(0.2)")
+
+    error = sandbox.run_code("time.sleep(600)").error
+
+    assert (error.name, "3 s" in error.value, "time.sleep(600)" in error.traceback) == ("CellTimeout", True, True)
+    assert sandbox.run_code("kept").text == "7"
+    assert sandbox.run_code("sum(range(10**13))").error.name == "CellTimeout"
+    assert sandbox.run_code("1").text == "1"
+
+
+def test_no_extension_passes_the_ceiling_on_lifetime(start_server):
+    server = start_server("--max-lifetime-seconds", 4)
+    server.control.post("/v2/sandboxes", json={"timeout": 5}).assert_error(400, "--max-lifetime-seconds")
+    sandbox = server.create_sandbox(timeout=4)
+    assert sandbox.is_running()
+
+    extend = f"/sandboxes/{sandbox.sandbox_id}/timeout"
+    wait_until(lambda: server.control.post(extend, json={"timeout": 4}).status == 404, "the sandbox has ended")
+
+
+@ways("own")
+def test_a_full_server_asks_callers_to_retry(bounded):
+    sandboxes = [bounded.create_sandbox() for _ in range(LIMITS["max-sandboxes"])]
+
+    refused = bounded.control.post("/v2/sandboxes", json={})
+
+    refused.assert_error(429, "--max-sandboxes")
+    assert int(refused.headers["Retry-After"]) > 0
+    sandboxes[0].kill()
+    assert bounded.control.post("/v2/sandboxes", json={}).status == 201
+
+
+def test_a_host_short_of_memory_asks_callers_to_retry(start_server):
+    refused = start_server("--min-free-mb", 2**30).control.post("/v2/sandboxes", json={})
+
+    refused.assert_error(429, "short of memory")
+    assert int(refused.headers["Retry-After"]) > 0
+
+
+HOGS = f"""
+import contextlib, os, time
+deadline = time.monotonic() + 120
+def until_the_deadline(action):
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            action()
+    os._exit(0)
+with contextlib.suppress(OSError), open('fill', 'wb', buffering=0) as file:
+    for _ in range({DISK_MB * 2}): file.write(bytes(2**20))
+if os.fork() == 0:
+    until_the_deadline(lambda: None)
+if os.fork() == 0:
+    until_the_deadline(lambda: os.posix_spawn('/bin/sleep', ['sleep', '120'], {{}}))
+until_the_deadline(lambda: print('flood' * 1000))
+"""
+
+
+@ways()
+def test_a_neighbour_is_served_while_one_sandbox_spins_forks_floods_and_fills(bounded, confined):
+    neighbour = bounded.create_sandbox()
+    with contextlib.ExitStack() as streams:
+        # Its output is never read to the end, and more requests queue behind it.
+        next_event(streams.enter_context(bounded.interpreter(confined).execute(HOGS)), "stdout")
+        for _ in range(10):
+            streams.enter_context(bounded.interpreter(confined).execute("1"))
+
+        for round_number in range(10):
+            assert bounded.anonymous.get("/health").status == 200
+            neighbour.files.write("note", str(round_number))
+            assert value_of(neighbour, "subprocess.getoutput('cat note')") == str(round_number)
+        assert bounded.create_sandbox().run_code("1").text == "1"
+        assert len(confined.files.read("fill", format="bytes")) > (DISK_MB - 2) * MB
+        assert confined.kill()

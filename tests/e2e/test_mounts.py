@@ -1,0 +1,139 @@
+"""--mount: what may be read, what may be written, and whose the files are on the host."""
+
+import os
+import socket
+
+import pytest
+
+from harness.accounts import needs_root, ordinary_account
+from harness.boundary import ways
+from harness.cells import outcomes, run, value_of
+from harness.server import refused_start
+
+pytestmark = pytest.mark.boundary
+
+with_shares = ways("own", "single-uid", "weak")
+
+
+@with_shares
+def test_a_read_only_mount_can_be_read_and_not_changed(bounded, confined):
+    source = bounded.inbox / "private.txt"
+    bounded.account.write(source, "from the host")
+    path = "'/data/in/private.txt'"
+    changes = [f"write({path})", f"os.remove({path})", f"os.chmod({path}, 0o777)", "write('/data/in/new')"]
+
+    assert value_of(confined, f"read({path})") == confined.files.read("/data/in/private.txt") == "from the host"
+    assert outcomes(confined, *changes) == ["EROFS"] * len(changes)
+    assert outcomes(confined, f"open({path}, 'a')")[0] in ("EROFS", "EACCES")
+    bounded.envd(confined).post("/files?path=/data/in/private.txt", body=b"x").assert_error(403, "read-only")
+    assert source.read_text() == "from the host"
+
+
+@with_shares
+def test_what_is_written_belongs_to_the_folders_owner(bounded, confined):
+    run(confined, "import os; os.mkdir('/out/report'); open('/out/report/cell', 'w').write('one')")
+    confined.files.write("/out/report/upload", "two")
+
+    assert outcomes(bounded.create_sandbox(), "write('/out/report/cell', 'three')") == ["ok"]
+
+    report = bounded.outbox / "report"
+    assert {path.name: path.read_text() for path in report.iterdir()} == {"cell": "three", "upload": "two"}
+    owners = {(path.stat().st_uid, path.stat().st_gid) for path in [report, *report.iterdir()]}
+    assert owners == {(bounded.account.uid, bounded.account.gid)}
+
+
+@with_shares
+def test_a_mount_leads_nowhere_else(bounded, confined):
+    outside = bounded.account.make_folder() / "outside"
+    bounded.account.write(outside, "secret")
+    (bounded.outbox / "absolute").symlink_to(outside)
+    (bounded.outbox / "relative").symlink_to(os.path.relpath(outside, bounded.outbox))
+    bounded.account.write(bounded.outbox / "inside", "shared")
+    paths = ["absolute", "relative", f"../{outside.parent.name}/outside", "inside"]
+
+    assert outcomes(confined, *(f"read('/out/{path}')" for path in paths)) == ["ENOENT"] * 3 + ["ok"]
+    assert not value_of(confined, "os.path.exists('/shares')")
+
+
+@with_shares
+def test_no_setuid_program_can_be_left_on_the_host(bounded, confined):
+    def attempts(mode):
+        return [
+            f"os.open('/out/made-{mode:o}', os.O_CREAT, {mode})",
+            f"os.open('/out', os.O_TMPFILE | os.O_WRONLY, {mode})",
+            f"os.mknod('/out/node-{mode:o}', {0o100000 | mode})",
+            f"os.chmod('/out/program', {mode})",
+            f"os.fchmod(os.open('/out/program', 0), {mode})",
+            f"os.chmod('program', {mode}, dir_fd=os.open('/out', 0))",
+        ]
+
+    confined.files.write("/out/program", "")
+
+    assert set(outcomes(confined, *attempts(0o4755), *attempts(0o2755))) == {"EPERM"}
+    assert set(outcomes(confined, *attempts(0o755))) == {"ok"}
+    assert not [path for path in bounded.outbox.iterdir() if path.lstat().st_mode & 0o6000]
+
+
+@needs_root
+@ways("own")
+def test_a_socket_or_fifo_is_no_way_through_a_read_only_mount(bounded, confined):
+    for folder, guest, expected in [(bounded.inbox, "/data/in", "EACCES"), (bounded.outbox, "/out", "ok")]:
+        with socket.socket(socket.AF_UNIX) as service:
+            service.bind(str(folder / "service"))
+            service.listen()
+            os.mkfifo(folder / "fifo")
+            for name in ("service", "fifo"):
+                (folder / name).chmod(0o777)
+
+            reach = f"socket.socket(socket.AF_UNIX).connect('{guest}/service')", f"os.open('{guest}/fifo', os.O_RDWR)"
+            assert outcomes(confined, *reach) == [expected, expected]
+
+
+@needs_root
+def test_a_rootless_server_refuses_a_read_only_mount_that_holds_a_socket():
+    with ordinary_account(subordinate_ids=False, cgroup=True) as account, socket.socket(socket.AF_UNIX) as service:
+        folder = account.make_folder()
+        service.bind(str(folder / "service"))
+
+        message = refused_start(account.make_folder(), "--mount", f"{folder}:/data", launcher=account.launcher)
+
+    assert f"{folder}/service" in message
+
+
+@needs_root
+def test_root_can_share_another_users_folder_a_single_file_and_the_home(start_server, tmp_path):
+    home, single = tmp_path / "a:home", tmp_path / "single.csv"
+    home.mkdir(mode=0o700)
+    os.chown(home, 4321, 8765)
+    single.write_text("1,2")
+    server = start_server("--max-sandboxes", 2, "--mount", f"{home}:/home/user:rw", f"--mount={single}:/tmp/one.csv:ro")
+
+    assert outcomes(server.create_sandbox(), "write('copy', read('/tmp/one.csv'))") == ["ok"]
+
+    status = (home / "copy").stat()
+    assert ((home / "copy").read_text(), status.st_uid, status.st_gid) == ("1,2", 4321, 8765)
+
+
+@pytest.mark.parametrize(
+    ("mounts", "cause"),
+    [
+        (["{tmp}:/data"], "state directory"),
+        (["{tmp}/state/data:/data"], "state directory"),
+        (["/:/host"], "/proc"),
+        (["/usr/lib:/data:rw"], "/usr"),
+        (["{tmp}/missing:/data"], "No such file"),
+        (["/dev/null:/data"], "regular file"),
+        (["{tmp}/share"], "HOST:GUEST"),
+        (["{tmp}/share:data"], "absolute"),
+        (["{tmp}/share:/data:wr"], "HOST:GUEST"),
+        (["{tmp}/share:/"], "overlaps"),
+        (["{tmp}/share:/data/../etc/x"], "/etc"),
+        (["{tmp}/share:/home"], "/home/user"),
+        (["{tmp}/share:/data", "{tmp}/share:/data/inner"], "overlaps the mount"),
+    ],
+)
+def test_a_mount_that_would_weaken_the_boundary_is_refused(tmp_path, mounts, cause):
+    (tmp_path / "share").mkdir()
+    (tmp_path / "state/data").mkdir(parents=True)
+
+    assert cause in refused_start(tmp_path / "state", *(f"--mount={mount.format(tmp=tmp_path)}" for mount in mounts))
