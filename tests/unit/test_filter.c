@@ -97,7 +97,8 @@ static int errno_under_filter(const struct filter *filter, const struct probe *p
     pid_t pid = fork();
     if (pid == 0) {
         struct error err;
-        if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || filter_install(filter, &err) < 0)
+        const struct sandbox_spec spec = { .cgroup_version = CGROUP_V2 };
+        if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || filter_install(filter, &spec, &err) < 0)
             _exit(SETUP_FAILED);
         const long *given = probe->arguments;
         long result =

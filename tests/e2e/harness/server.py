@@ -58,15 +58,7 @@ class Server:
         command = [*launcher, program, "--listen", "127.0.0.1:0", "--state-dir", state_dir or self.state_dir]
         with self._log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [
-                    *launcher,
-                    program,
-                    "--listen",
-                    "127.0.0.1:0",
-                    "--state-dir",
-                    state_dir or self.state_dir,
-                    *map(str, options),
-                ],
+                [*command, *map(str, options)],
                 cwd=directory,
                 env=os.environ | (environ or {}),
                 stdin=subprocess.DEVNULL,
