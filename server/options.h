@@ -1,4 +1,4 @@
-/* The server's settings. One table in options.c gives each its name, range, default and help. */
+/* The server's settings. option_table.c gives each its name, range, default and help. */
 #pragma once
 
 #include "common/error.h"
@@ -10,6 +10,7 @@
 
 /* Strings are owned, and NULL where there is neither a value nor a default. */
 struct options {
+    char *config_file;
     char *listen;
     char *state_dir;
     char *runtime_dir;

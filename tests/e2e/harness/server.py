@@ -37,7 +37,8 @@ def read_env_file(path):
 
 def refused_start(state_dir, *options, launcher=()):
     """Returns what a server that must not start has to say."""
-    command = [*launcher, HUTCHD, "--listen", "127.0.0.1:0", "--state-dir", state_dir, *options]
+    listen = [] if "--listen" in options else ["--listen", "127.0.0.1:0"]
+    command = [*launcher, HUTCHD, *listen, "--state-dir", state_dir, *options]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert result.returncode > 0
     assert "Sanitizer" not in result.stderr

@@ -1,0 +1,163 @@
+#include "server/option_table.h"
+
+#include "common/text.h"
+#include "server/spelling.h"
+
+static int parse_text(const struct option_spec *spec, const char *text, void *field,
+                      struct error *err)
+{
+    if (!*text)
+        return error_set(err, EINVAL, "expected %s, but the value is empty", spec->value_name);
+    free(*(char **)field);
+    return (*(char **)field = strdup(text)) ? 0 : error_errno(err, "copy the value");
+}
+
+static int parse_number(const struct option_spec *spec, const char *text, void *field,
+                        struct error *err)
+{
+    uint64_t value;
+    if (!parse_unsigned(text, spec->max, &value) || value < spec->min)
+        return error_set(err, EINVAL, "expected a whole number from %u to %u, not '%s'", spec->min,
+                         spec->max, text);
+    *(uint32_t *)field = (uint32_t)value;
+    return 0;
+}
+
+static int parse_thousandths(const struct option_spec *spec, const char *text, void *field,
+                             struct error *err)
+{
+    char *end;
+    double value = strtod(text, &end) * 1000 + 0.5;
+    if (*end || !(value >= spec->min && value < spec->max + 1.0))
+        return error_set(err, EINVAL, "expected a number from %g to %g, not '%s'",
+                         spec->min / 1000.0, spec->max / 1000.0, text);
+    *(uint32_t *)field = (uint32_t)value;
+    return 0;
+}
+
+static int parse_range(UNUSED const struct option_spec *spec, const char *text, void *field,
+                       struct error *err)
+{
+    const char *colon = strchr(text, ':');
+    AUTO_FREE char *start = colon ? strndup(text, (size_t)(colon - text)) : NULL;
+    uint64_t first, count;
+    if (!start || !parse_unsigned(start, INT32_MAX, &first) ||
+        !parse_unsigned(colon + 1, INT32_MAX - first, &count) || first == 0 || count == 0)
+        return error_set(err, EINVAL, "expected FIRST:COUNT, both above 0, not '%s'", text);
+    *(struct id_range *)field = (struct id_range){ (uint32_t)first, (uint32_t)count };
+    return 0;
+}
+
+static int parse_flag(UNUSED const struct option_spec *spec, const char *text, void *field,
+                      struct error *err)
+{
+    if (!streq(text, "true") && !streq(text, "false"))
+        return error_set(err, EINVAL, "expected true or false, not '%s'", text);
+    *(bool *)field = streq(text, "true");
+    return 0;
+}
+
+static int parse_share(UNUSED const struct option_spec *spec, const char *text, void *field,
+                       struct error *err)
+{
+    return share_list_add(field, text, err);
+}
+
+#define FIELD(member) offsetof(struct options, member)
+#define YEAR_SECONDS (366 * 24 * 3600)
+
+/* clang-format off */
+const struct option_spec option_specs[] = {
+    { "config", "FILE", parse_text, FIELD(config_file),
+      .help = "read options from this file; the command line wins" },
+    { "listen", "HOST:PORT", parse_text, FIELD(listen), "127.0.0.1:7480",
+      .help = "address to serve on; port 0 picks a free one" },
+    { "state-dir", "DIR", parse_text, FIELD(state_dir),
+      .help = "keys and the env file (/var/lib/hutch for root, else ~/.local/state/hutch)",
+      .starts_with_path = true },
+    { "runtime", "DIR", parse_text, FIELD(runtime_dir),
+      .help = "the Python packages (lib/hutch/runtime beside this program's folder)",
+      .starts_with_path = true },
+    { "user", "NAME", parse_text, FIELD(user),
+      .help = "account that root hands over to (hutch if it exists, else an unused uid)" },
+    { "uid-range", "FIRST:COUNT", parse_range, FIELD(uid_range),
+      .help = "host uids that root may give to sandboxes (an unused range)" },
+
+    { "pool-size", "N", parse_number, FIELD(pool_size), "4",
+      "sandboxes kept ready", .min = 0, .max = 256 },
+    { "max-sandboxes", "N", parse_number, FIELD(max_sandboxes), "1024",
+      "sandboxes running at once", .min = 1, .max = 7500 },
+    { "max-lifetime-seconds", "N", parse_number, FIELD(max_lifetime_seconds), "86400",
+      "longest life of a sandbox, however often it is extended", .min = 1, .max = YEAR_SECONDS },
+    { "min-free-mb", "N", parse_number, FIELD(min_free_mb), "256",
+      "refuse new sandboxes when the host has less memory available", .min = 0, .max = 1 << 30 },
+
+    { "memory-mb", "N", parse_number, FIELD(limits.memory_mb), "2048",
+      "memory of a sandbox's processes", .min = 32, .max = 1 << 24 },
+    { "disk-mb", "N", parse_number, FIELD(limits.disk_mb), "2048",
+      "size of a sandbox's files, which are held in memory", .min = 1, .max = 1 << 24 },
+    { "cpus", "N", parse_thousandths, FIELD(limits.millicpus), "1",
+      "CPU time of a sandbox, in cores; may be a fraction", .min = 50, .max = 1024000 },
+    { "max-pids", "N", parse_number, FIELD(limits.max_pids), "256",
+      "processes and threads in a sandbox", .min = 8, .max = 1 << 20 },
+    { "max-inodes", "N", parse_number, FIELD(limits.max_inodes), "100000",
+      "files and folders in a sandbox", .min = 100, .max = 1 << 28 },
+    { "max-open-files", "N", parse_number, FIELD(limits.max_open_files), "1024",
+      "open files of each process in a sandbox", .min = 32, .max = 1 << 20 },
+    { "max-output-mb", "N", parse_number, FIELD(limits.max_output_mb), "32",
+      "printed output of one cell, and again its results", .min = 1, .max = 1024 },
+    { "max-cell-seconds", "N", parse_number, FIELD(limits.max_cell_seconds), "3600",
+      "running time of one cell", .min = 1, .max = YEAR_SECONDS },
+    { "allow-weak-limits", NULL, parse_flag, FIELD(allow_weak_limits),
+      .help = "start even with no writable cgroup: no CPU limit, and memory is only watched" },
+
+    { "mount", "HOST:GUEST[:rw]", parse_share, FIELD(shares),
+      .help = "show a host folder in every sandbox, read-only unless :rw; may be repeated",
+      .starts_with_path = true, .repeats = true },
+};
+/* clang-format on */
+
+const size_t option_spec_count = ARRAY_SIZE(option_specs);
+_Static_assert(ARRAY_SIZE(option_specs) <= OPTION_SPECS_MAX, "raise OPTION_SPECS_MAX");
+
+int option_find(const char *prefix, const char *name, const struct option_spec **out,
+                struct error *err)
+{
+    const char *bare = skip_prefix(name, prefix);
+    struct spelling spelling = { .typed = name + strspn(name, "-") };
+    for (size_t i = 0; i < option_spec_count; i++) {
+        if (bare && streq(option_specs[i].name, bare)) {
+            *out = &option_specs[i];
+            return 0;
+        }
+        spelling_offer(&spelling, option_specs[i].name);
+    }
+    return error_set(err, EINVAL, "unknown option '%.100s'; the nearest is '%s%s'", name, prefix,
+                     spelling.nearest);
+}
+
+int option_set(struct options *options, const struct option_spec *spec, const char *value,
+               struct error *err)
+{
+    return spec->parse(spec, value, (char *)options + spec->offset, err);
+}
+
+void options_done(struct options *options)
+{
+    for (size_t i = 0; i < option_spec_count; i++)
+        if (option_specs[i].parse == parse_text)
+            free_pointer((char *)options + option_specs[i].offset);
+    share_list_done(&options->shares);
+    *options = (struct options){ 0 };
+}
+
+void options_print_help(FILE *out)
+{
+    for (size_t i = 0; i < option_spec_count; i++) {
+        fprintf(out, "  --%s %s\n        %s", option_specs[i].name,
+                option_specs[i].value_name ? option_specs[i].value_name : "", option_specs[i].help);
+        if (option_specs[i].default_value)
+            fprintf(out, " (%s)", option_specs[i].default_value);
+        fputc('\n', out);
+    }
+}

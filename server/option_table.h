@@ -1,0 +1,31 @@
+/* Every option's name, type, range, default and help, for the command line and the file alike. */
+#pragma once
+
+#include "server/options.h"
+
+#define OPTION_SPECS_MAX 64
+
+struct option_spec;
+typedef int option_parse_fn(const struct option_spec *spec, const char *text, void *field,
+                            struct error *err);
+
+struct option_spec {
+    const char *name;
+    const char *value_name; /* NULL for a flag */
+    option_parse_fn *parse;
+    size_t offset;
+    const char *default_value;
+    const char *help;
+    uint32_t min, max;
+    bool starts_with_path; /* which in a file is relative to the file */
+    bool repeats;          /* each value adds to the others */
+};
+
+extern const struct option_spec option_specs[];
+extern const size_t option_spec_count;
+
+/* prefix is how the source spells names, "--" or "". The error gives the nearest name. */
+int option_find(const char *prefix, const char *name, const struct option_spec **out,
+                struct error *err);
+int option_set(struct options *options, const struct option_spec *spec, const char *value,
+               struct error *err);

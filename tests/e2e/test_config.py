@@ -1,0 +1,113 @@
+"""The config file, and how it combines with the command line."""
+
+import re
+import subprocess
+
+import pytest
+
+from harness.paths import HUTCHD, ROOT
+from harness.waiting import PATIENCE_SECONDS
+
+SAMPLE = ROOT / "deploy/hutchd.conf"
+SAMPLE_SETTING = re.compile(r"^#([a-z-]+) = (.*)$", re.MULTILINE)
+
+
+def hutchd(*arguments):
+    return subprocess.run([HUTCHD, *arguments], capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+
+
+def refusal(tmp_path, *arguments):
+    result = hutchd("--listen", "127.0.0.1:0", "--state-dir", tmp_path / "state", *arguments)
+    assert result.returncode == 2, result.stderr
+    return result.stderr
+
+
+def documented_options():
+    """Each option of --help, with its help text."""
+    return dict(re.findall(r"^  --([a-z-]+) .*\n +(.*)", hutchd("--help").stdout, re.MULTILINE))
+
+
+def test_the_file_sets_options_and_the_command_line_wins(start_server, tmp_path):
+    config = tmp_path / "hutchd.conf"
+    config.write_bytes('\ufeff# Limits\r\n[server]\r\n  memory-mb="300"  # each\r\ndisk-mb\t= 40\r\n'.encode())
+
+    server = start_server("--disk-mb", 50, "--config", config)
+
+    assert server.create_sandbox().get_info().memory_mb == 300
+    assert "300 MB memory, 50 MB disk" in server.log()
+
+
+def test_mounts_add_up_and_are_relative_to_the_file(start_server, tmp_path):
+    for name in ("one", "two #2", "three"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "name").write_text(name)
+    (tmp_path / "hutchd.conf").write_text('mount = one:/a\nmount = "./two #2:/b"\n')
+    server = start_server("--config", tmp_path / "hutchd.conf", "--mount", f"{tmp_path}/three:/c", "--max-sandboxes", 2)
+
+    run = server.create_sandbox().run_code("[open(f'/{folder}/name').read() for folder in 'abc']")
+
+    assert run.text == "['one', 'two #2', 'three']"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\nmemory_mb = 64", "line 2: unknown option 'memory_mb'; the nearest is 'memory-mb'"),
+        ("Memory = 64", "the nearest is 'memory-mb'"),
+        ("--cpus = 1", "the nearest is 'cpus'"),
+        ("cpus = 1\n\ncpus = 2", "line 3: cpus is already set on line 1"),
+        ("cpus = 0,5", "line 1: cpus: expected a number"),
+        ("memory-mb = 2 GB", "line 1: memory-mb: expected a whole number"),
+        ("allow-weak-limits = maybe", "expected true or false"),
+        ("state-dir =", "the value is empty"),
+        ("state-dir = ~/hutch", "~ is not expanded"),
+        ("mount = absent:/data", "absent: No such file"),
+        ("[sever]", "line 1: unknown section [sever]; the nearest is [server]"),
+        ("[server]\n[server]", "line 2: [server] is there twice"),
+        ("[template big]\nmemory-mb = 9000", "line 1: Hutch does not offer [template NAME]"),
+        ("config = other.conf", "cannot name another"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_line(tmp_path, text, message):
+    config = tmp_path / "hutchd.conf"
+    config.write_text(text)
+
+    said = refusal(tmp_path, "--config", config)
+
+    assert f"{config}: line " in said
+    assert message in said
+
+
+def test_a_file_that_is_missing_or_open_to_all_is_refused(tmp_path):
+    config = tmp_path / "hutchd.conf"
+    assert f"{config}: No such file" in refusal(tmp_path, "--config", config)
+    assert "not a regular file" in refusal(tmp_path, "--config", tmp_path)
+    config.touch()
+    config.chmod(0o666)
+    assert "anyone may write" in refusal(tmp_path, "--config", config)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--max-sandbox=3"], "unknown option '--max-sandbox'; the nearest is '--max-sandboxes'"),
+        (["-cpus", "1"], "the nearest is '--cpus'"),
+        (["--cpus", "1", "--cpus=2"], "--cpus is given twice"),
+        (["--config"], "--config needs a value"),
+        (["--config="], "the value is empty"),
+    ],
+)
+def test_a_mistake_on_the_command_line_is_named(tmp_path, arguments, message):
+    assert message in refusal(tmp_path, *arguments)
+
+
+def test_the_sample_loads_as_shipped(start_server):
+    assert start_server("--config", SAMPLE).create_sandbox().run_code("1 + 1").text == "2"
+
+
+def test_the_sample_shows_every_option_with_its_real_default():
+    options, settings = documented_options(), dict(SAMPLE_SETTING.findall(SAMPLE.read_text()))
+
+    assert settings.keys() == options.keys() - {"config"}
+    for name, value in settings.items():
+        assert not value.isdigit() or options[name].endswith(f"({value})")
