@@ -51,9 +51,13 @@ static void print_env_path(const struct host *host)
     printf("/" STATE_ENV_FILE "%s", is_plain ? "" : "'");
 }
 
-void banner_print(const struct options *options, const struct host *host, const char *url)
+void banner_print(const struct options *options, const struct host *host,
+                  const struct listener *listener, const char *url)
 {
     printf("Hutch is ready at %s\n\n", url);
+    if (!listener->is_loopback)
+        printf("  Listening   on %s, beyond this machine, %s\n", listener->bound,
+               options->tls_key ? "with TLS" : "WITHOUT TLS: keys travel in the clear");
     print_boundary(options, host);
 
     bool needs_sudo = host->identity.started_as_root && getenv("SUDO_USER");

@@ -2,5 +2,7 @@
 #pragma once
 
 #include "server/host.h"
+#include "server/http/listener.h"
 
-void banner_print(const struct options *options, const struct host *host, const char *url);
+void banner_print(const struct options *options, const struct host *host,
+                  const struct listener *listener, const char *url);

@@ -1,7 +1,15 @@
-/* API keys. data/keys.json holds their names and SHA-256 hashes, never the keys themselves. */
+/*
+ * API keys. data/keys.json holds their names, quotas and SHA-256 hashes, never the keys themselves.
+ * A key is 192 random bits, so a slow hash would add nothing.
+ *
+ * Writers lock data/ and replace the file whole; readers need no lock. Root may be either, in a
+ * folder that the server's account controls, so no link is followed and nothing read is trusted.
+ */
 #pragma once
 
 #include "server/secret.h"
+
+#include <sys/stat.h>
 
 #define KEY_PREFIX "e2b_" /* some SDK releases refuse any other form */
 #define KEY_SECRET_BYTES (sizeof KEY_PREFIX + 48)
@@ -10,20 +18,33 @@
 struct key {
     char name[KEY_NAME_BYTES];
     char hash[SECRET_HASH_BYTES];
+    uint32_t max_sandboxes; /* 0 for no quota */
+    uint32_t created_at;    /* Unix time; 0 if unknown */
 };
 
 struct keys {
     int data_fd; /* borrowed */
     struct key *items;
     size_t count;
+    int file_fd; /* what was read, held open so that its inode number is not reused; else -1 */
+    struct stat file_status;
 };
 
-/* A missing file is an empty list. Call keys_done after a failure too. */
+#define KEYS_EMPTY ((struct keys){ .data_fd = -1, .file_fd = -1 })
+
+/* Replaces what keys held. A missing file is an empty list, and a failure leaves one too. */
 int keys_load(struct keys *keys, int data_fd, struct error *err);
 void keys_done(struct keys *keys);
+/* Whether the file is still the one that was loaded. Costs one system call. */
+bool keys_are_current(const struct keys *keys);
 
-/* NULL if presented is NULL or no key. The result lasts until the keys next change. */
+/* These give NULL if there is none. A result lasts until the keys are next loaded or changed. */
 const struct key *keys_find(const struct keys *keys, const char *presented);
-bool keys_has_name(const struct keys *keys, const char *name);
-/* Makes a key and stores its hash. */
-int keys_add(struct keys *keys, const char *name, char secret[KEY_SECRET_BYTES], struct error *err);
+const struct key *keys_find_name(const struct keys *keys, const char *name);
+const struct key *keys_find_hash(const struct keys *keys, const char *hash);
+
+int keys_check_name(const char *name, struct error *err);
+/* These block: each takes the lock, loads the keys again, changes them and saves them. */
+int keys_add(struct keys *keys, const char *name, uint32_t max_sandboxes,
+             char secret[KEY_SECRET_BYTES], struct error *err);
+int keys_revoke(struct keys *keys, const char *name, struct error *err);

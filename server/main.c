@@ -1,13 +1,12 @@
 /* hutchd: the Hutch server. */
 #include "server/diagnose.h"
+#include "server/keys_command.h"
 #include "server/log.h"
 #include "server/serve.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
-
-#define EXIT_USAGE 2
 
 /* No descriptor is inherited by accident, and none of ours lands where a stray print would go. */
 static int tidy_process(struct error *err)
@@ -25,12 +24,16 @@ static int tidy_process(struct error *err)
 static void print_usage(void)
 {
     printf("Usage: hutchd [OPTION]...\n"
+           "       hutchd keys create|list|revoke ...   (see hutchd keys --help)\n"
            "Serve Python sandboxes to the E2B SDKs. Defaults are in brackets.\n\n");
     options_print_help(stdout);
 }
 
 int main(UNUSED int argc, char **argv)
 {
+    if (argv[1] && streq(argv[1], "keys"))
+        return keys_command(argv + 2);
+
     AUTO(options_done) struct options options;
     struct error err;
     if (options_parse(&options, argv + 1, &err) < 0) {

@@ -63,6 +63,12 @@ static int parse_share(UNUSED const struct option_spec *spec, const char *text, 
     return share_list_add(field, text, err);
 }
 
+static int parse_host(UNUSED const struct option_spec *spec, const char *text, void *field,
+                      struct error *err)
+{
+    return allowed_hosts_add(field, text, err);
+}
+
 #define FIELD(member) offsetof(struct options, member)
 #define YEAR_SECONDS (366 * 24 * 3600)
 
@@ -72,6 +78,14 @@ const struct option_spec option_specs[] = {
       .help = "read options from this file; the command line wins" },
     { "listen", "HOST:PORT", parse_text, FIELD(listen), "127.0.0.1:7480",
       .help = "address to serve on; port 0 picks a free one" },
+    { "tls-cert", "FILE", parse_text, FIELD(tls_certificate),
+      .help = "serve HTTPS with this PEM certificate, followed by its chain",
+      .starts_with_path = true },
+    { "tls-key", "FILE", parse_text, FIELD(tls_key),
+      .help = "the certificate's PEM private key", .starts_with_path = true },
+    { "allow-host", "NAME", parse_host, FIELD(allowed_hosts),
+      .help = "a Host besides loopback names, as a reverse proxy sends; may be repeated",
+      .repeats = true },
     { "state-dir", "DIR", parse_text, FIELD(state_dir),
       .help = "keys and the env file (/var/lib/hutch for root, else ~/.local/state/hutch)",
       .starts_with_path = true },

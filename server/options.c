@@ -85,6 +85,34 @@ static int default_state_dir(struct options *options, struct error *err)
     return 0;
 }
 
+/* The mount that holds path, if any. */
+static const struct share *find_share(const struct share_list *shares, const char *path,
+                                      bool only_writable)
+{
+    char resolved[PATH_MAX];
+    if (!path || !realpath(path, resolved))
+        return NULL;
+    for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
+        if (path_is_within(resolved, share->host_path) && (share->writable || !only_writable))
+            return share;
+    return NULL;
+}
+
+static int check_together(const struct options *options, struct error *err)
+{
+    if (options->tls_certificate && !options->tls_key)
+        return error_set(err, EINVAL, "--tls-cert needs --tls-key");
+    if (options->tls_key && !options->tls_certificate)
+        return error_set(err, EINVAL, "--tls-key needs --tls-cert");
+    const struct share *share = find_share(&options->shares, options->tls_key, false);
+    if (share)
+        return error_set(err, EINVAL, "--mount %s would let code read --tls-key", share->host_path);
+    if ((share = find_share(&options->shares, options->config_file, true)))
+        return error_set(err, EINVAL, "--mount %s:rw would let code change the config file",
+                         share->host_path);
+    return 0;
+}
+
 int options_parse(struct options *options, char **arguments, struct error *err)
 {
     *options = (struct options){ 0 };
@@ -95,7 +123,7 @@ int options_parse(struct options *options, char **arguments, struct error *err)
         return 0;
     if (apply_defaults(options, err) < 0 ||
         (config_file && config_file_apply(options, config_file, err) < 0) ||
-        apply_arguments(options, arguments, err) < 0)
+        apply_arguments(options, arguments, err) < 0 || check_together(options, err) < 0)
         return error_result(err);
     return options->state_dir ? 0 : default_state_dir(options, err);
 }

@@ -5,13 +5,18 @@
 #include "sandbox/identity.h"
 #include "sandbox/share.h"
 #include "sandbox/spec.h"
+#include "server/http/origin.h"
 
 #include <stdio.h>
+
+#define EXIT_USAGE 2
 
 /* Strings are owned, and NULL where there is neither a value nor a default. */
 struct options {
     char *config_file;
     char *listen;
+    char *tls_certificate, *tls_key; /* paths; both or neither */
+    struct allowed_hosts allowed_hosts;
     char *state_dir;
     char *runtime_dir;
     char *user;

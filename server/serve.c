@@ -7,6 +7,7 @@
 #include "server/banner.h"
 #include "server/e2b/routes.h"
 #include "server/env_file.h"
+#include "server/gate.h"
 #include "server/host.h"
 #include "server/http/http.h"
 #include "server/http/listener.h"
@@ -23,6 +24,7 @@ struct server {
     struct host host;
     struct listener listener;
     char url[LISTENER_ADDRESS_BYTES + sizeof "https://"];
+    struct tls tls;
     struct keys keys;
 
     struct ev_loop *loop;
@@ -30,6 +32,7 @@ struct server {
     bool stopping;
     struct registry registry;
     struct router router;
+    struct gate gate;
     struct http_server *http;
 };
 
@@ -38,13 +41,30 @@ struct first_sandbox {
     struct error failure; /* its code is 0 if there was none */
 };
 
+/* After host_init, so that the processes which it forks never hold the private key. */
+static int open_network(struct server *server, struct error *err)
+{
+    const struct options *options = server->options;
+    struct listener *listener = &server->listener;
+    if (listener_open(listener, options->listen, err) < 0)
+        return error_result(err);
+    snprintf(server->url, sizeof server->url, "%s://%s", options->tls_key ? "https" : "http",
+             listener->reachable);
+    if (options->tls_key)
+        return tls_load(&server->tls, options->tls_certificate, options->tls_key,
+                        listener->reachable_host, err);
+    if (!listener->is_loopback)
+        log_warning("listening on %s without TLS: keys, code and data cross the network in the "
+                    "clear. Give --tls-cert and --tls-key",
+                    listener->bound);
+    return 0;
+}
+
 static int prepare(struct server *server, struct error *err)
 {
     struct host *host = &server->host;
-    if (host_init(host, server->options, err) < 0 ||
-        listener_open(&server->listener, server->options->listen, err) < 0)
+    if (host_init(host, server->options, err) < 0 || open_network(server, err) < 0)
         return error_result(err);
-    snprintf(server->url, sizeof server->url, "http://%s", server->listener.reachable);
     if (keys_load(&server->keys, host->state.data_fd, err) < 0 ||
         env_file_prepare(&host->state, &server->keys, server->url, err) < 0)
         return error_wrap(err, "%s", host->state.path);
@@ -108,10 +128,12 @@ static int run(struct server *server, struct error *err)
         return 0;
 
     server->router = (struct router){ &server->registry, &server->keys, route_tables };
-    if (http_server_new(server->loop, take_fd(&server->listener.fd), router_handle, &server->router,
-                        &server->http, err) < 0)
+    gate_init(&server->gate, &server->router, server->listener.is_loopback);
+    const struct tls *tls = server->options->tls_key ? &server->tls : NULL;
+    if (http_server_new(server->loop, take_fd(&server->listener.fd), tls, gate_handle,
+                        &server->gate, &server->http, err) < 0)
         return error_result(err);
-    banner_print(server->options, &server->host, server->url);
+    banner_print(server->options, &server->host, &server->listener, server->url);
     if (janitor_publish_env(&server->host.janitor, err) < 0)
         return error_result(err);
 
@@ -123,10 +145,12 @@ static int run(struct server *server, struct error *err)
 
 int serve(const struct options *options, struct error *err)
 {
-    struct server server = { .options = options, .listener.fd = -1 };
+    struct server server = { .options = options, .listener.fd = -1, .keys = KEYS_EMPTY };
     int result = run(&server, err);
 
     http_server_free(server.http);
+    gate_done(&server.gate);
+    tls_done(&server.tls);
     registry_done(&server.registry);
     keys_done(&server.keys);
     close_fd(&server.listener.fd);

@@ -6,6 +6,8 @@
  */
 #include "server/http/internal.h"
 
+#include "server/http/handshake.h"
+
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -29,6 +31,8 @@ struct http_server {
     ev_timer daemon_timer;
     ev_idle run_soon;
     ev_io hangup_watcher; /* on an epoll set of the sockets, since libev lacks RDHUP */
+    bool uses_tls;
+    struct handshakes handshakes;
 };
 
 struct client {
@@ -36,6 +40,7 @@ struct client {
     int fd;
     struct request *request; /* the current one, if any */
     bool hung_up;
+    struct handshake handshake;
 };
 
 /* Stands in for a request until its headers are in, to say that its target holds a NUL. */
@@ -46,6 +51,7 @@ static void run_daemon(struct http_server *server)
     ev_idle_stop(server->loop, &server->run_soon);
     ev_timer_stop(server->loop, &server->daemon_timer);
     MHD_run(server->daemon);
+    handshakes_park(&server->handshakes);
 
     MHD_UNSIGNED_LONG_LONG timeout_ms;
     if (MHD_get_timeout(server->daemon, &timeout_ms) == MHD_NO)
@@ -122,8 +128,7 @@ static void on_hangup(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int ev
         note_hangup(hangups[i].data.ptr);
 }
 
-static struct client *client_new(const struct http_server *server,
-                                 struct MHD_Connection *connection)
+static struct client *client_new(struct http_server *server, struct MHD_Connection *connection)
 {
     int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     AUTO_FREE struct client *client = malloc(sizeof *client);
@@ -131,21 +136,25 @@ static struct client *client_new(const struct http_server *server,
     if (!client || epoll_ctl(server->hangup_watcher.fd, EPOLL_CTL_ADD, fd, &event) < 0)
         return NULL;
     *client = (struct client){ .connection = connection, .fd = fd };
+    if (server->uses_tls)
+        handshake_begin(&client->handshake, &server->handshakes, connection, fd);
     return take_pointer(&client);
 }
 
 static void on_connection(void *context, struct MHD_Connection *connection, void **state,
                           enum MHD_ConnectionNotificationCode code)
 {
-    const struct http_server *server = context;
+    struct http_server *server = context;
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
         *state = client_new(server, connection);
         return;
     }
     /* Closing would not be enough while a fork of the server still holds the socket. */
     AUTO_FREE struct client *client = take_pointer(state);
-    if (client)
-        epoll_ctl(server->hangup_watcher.fd, EPOLL_CTL_DEL, client->fd, NULL);
+    if (!client)
+        return;
+    epoll_ctl(server->hangup_watcher.fd, EPOLL_CTL_DEL, client->fd, NULL);
+    handshake_end(&client->handshake);
 }
 
 static enum MHD_Result count_length_headers(void *count, UNUSED enum MHD_ValueKind kind,
@@ -286,19 +295,32 @@ static void start_watchers(struct http_server *server, int hangup_fd)
     ev_idle_start(server->loop, &server->run_soon);
 }
 
-int http_server_new(struct ev_loop *loop, int listen_fd, http_handler_fn *handler, void *context,
-                    struct http_server **out, struct error *err)
+int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
+                    http_handler_fn *handler, void *context, struct http_server **out,
+                    struct error *err)
 {
     AUTO_CLOSE int listener = listen_fd;
     AUTO_CLOSE int hangup_fd = epoll_create1(EPOLL_CLOEXEC);
     AUTO_FREE struct http_server *server = malloc(sizeof *server);
     if (hangup_fd < 0 || !server)
         return error_errno(err, "start the HTTP server");
-    *server = (struct http_server){ .loop = loop, .handler = handler, .context = context };
+    *server = (struct http_server){ .loop = loop,
+                                    .handler = handler,
+                                    .context = context,
+                                    .uses_tls = tls != NULL,
+                                    .handshakes = { .loop = loop, .run_soon = &server->run_soon } };
 
+    const struct MHD_OptionItem tls_options[] = {
+        { tls ? MHD_OPTION_HTTPS_PRIORITIES : MHD_OPTION_END, 0, TLS_PRIORITIES },
+        { MHD_OPTION_HTTPS_MEM_CERT, 0, tls ? tls->certificate.text : NULL },
+        { MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? tls->key.text : NULL },
+        { MHD_OPTION_END, 0, NULL },
+    };
     /* clang-format off */
     server->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, server,
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (tls ? MHD_USE_TLS : 0),
+        0, NULL, NULL, on_request, server,
+        MHD_OPTION_ARRAY, tls_options,
         MHD_OPTION_LISTEN_SOCKET, take_fd(&listener),
         MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY_BYTES,
@@ -324,6 +346,7 @@ void http_server_free(struct http_server *server)
     struct request *request;
     LIST_FOREACH (request, &server->requests, link)
         drop(request); /* libmicrohttpd aborts if any is still suspended */
+    handshakes_resume(&server->handshakes);
 
     ev_io_stop(server->loop, &server->daemon_watcher);
     ev_io_stop(server->loop, &server->hangup_watcher);

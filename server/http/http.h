@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/http/request.h"
+#include "server/http/tls.h"
 
 #include <ev.h>
 
@@ -10,8 +11,9 @@ struct http_server;
 /* Called once a request's headers are in. It must reply, or attach an owner that will. */
 typedef void http_handler_fn(void *context, struct request *request);
 
-/* Takes over listen_fd. */
-int http_server_new(struct ev_loop *loop, int listen_fd, http_handler_fn *handler, void *context,
-                    struct http_server **out, struct error *err);
+/* Takes over listen_fd. tls is NULL for plain HTTP, and else must outlive the server. */
+int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
+                    http_handler_fn *handler, void *context, struct http_server **out,
+                    struct error *err);
 /* Closes every connection. Owners of unfinished requests get on_close. */
 void http_server_free(struct http_server *server);

@@ -43,7 +43,13 @@ static void describe(struct listener *listener, const union socket_address *addr
     inet_ntop(address->any.sa_family,
               v6 ? (const void *)&address->v6.sin6_addr : &address->v4.sin_addr, host, sizeof host);
     unsigned port = ntohs(v6 ? address->v6.sin6_port : address->v4.sin_port);
+    /* An IPv4 address in IPv6 form is that IPv4 address. */
+    if (v6 && IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr)) {
+        inet_ntop(AF_INET, &address->v6.sin6_addr.s6_addr32[3], host, sizeof host);
+        v6 = false;
+    }
     const char *local = streq(host, "::") ? "::1" : streq(host, "0.0.0.0") ? "127.0.0.1" : host;
+    snprintf(listener->reachable_host, sizeof listener->reachable_host, "%s", local);
 
     listener->is_loopback = streq(host, "::1") || skip_prefix(host, "127.");
     snprintf(listener->bound, sizeof listener->bound, v6 ? "[%s]:%u" : "%s:%u", host, port);

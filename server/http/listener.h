@@ -12,6 +12,7 @@ struct listener {
     bool is_loopback;
     char bound[LISTENER_ADDRESS_BYTES];     /* HOST:PORT, with the port that was picked */
     char reachable[LISTENER_ADDRESS_BYTES]; /* the same, with loopback for a wildcard */
+    char reachable_host[INET6_ADDRSTRLEN];  /* its HOST alone, with no brackets */
 };
 
 /* address is HOST:PORT or [IPV6]:PORT. May block to look up the name. */

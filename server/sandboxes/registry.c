@@ -167,6 +167,20 @@ static void on_pool_answer(void *owner, struct instance *instance, const struct 
         sandbox_lose(sandbox, &err);
 }
 
+static int check_quota(const struct registry *registry, const struct key *key, struct error *err)
+{
+    if (key->max_sandboxes == 0)
+        return 0;
+    uint32_t owned = 0;
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        owned += streq(sandbox->owner, key->hash);
+    if (owned >= key->max_sandboxes)
+        return error_set(err, EAGAIN, "the API key '%s' is at its quota of %u sandboxes", key->name,
+                         key->max_sandboxes);
+    return 0;
+}
+
 static int check_capacity(const struct registry *registry, struct error *err)
 {
     if (registry->count >= registry->options->max_sandboxes)
@@ -188,7 +202,7 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
 {
     double allowed;
     if (limit_timeout(registry, 0, request->timeout_seconds, &allowed, err) < 0 ||
-        check_capacity(registry, err) < 0)
+        check_quota(registry, request->key, err) < 0 || check_capacity(registry, err) < 0)
         return error_result(err);
 
     AUTO_FREE struct sandbox *sandbox = calloc(1, sizeof *sandbox);
@@ -227,6 +241,20 @@ struct sandbox *registry_find(const struct registry *registry, const char *id)
 {
     struct sandbox **slot = tfind(id, &registry->by_id, compare_ids);
     return slot && sandbox_is_running(*slot) ? *slot : NULL;
+}
+
+void registry_end_revoked(struct registry *registry, const struct keys *keys)
+{
+    struct error revoked;
+    error_format(&revoked, EKEYREJECTED, "the API key was revoked");
+    for (struct sandbox *next = TAILQ_FIRST(&registry->sandboxes), *sandbox; (sandbox = next);) {
+        next = TAILQ_NEXT(sandbox, link);
+        if (keys_find_hash(keys, sandbox->owner))
+            continue;
+        if (!sandbox_is_running(sandbox))
+            sandbox->starting.on_started(sandbox->starting.owner, NULL, &revoked);
+        sandbox_kill(sandbox, "its key was revoked");
+    }
 }
 
 int registry_init(struct registry *registry, struct ev_loop *loop, const struct host *host,

@@ -66,6 +66,9 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
                     sandbox_started_fn *on_started, void *owner, struct sandbox **out,
                     struct error *err);
 
+/* Kills each sandbox whose key is no longer among these. */
+void registry_end_revoked(struct registry *registry, const struct keys *keys);
+
 static inline bool sandbox_is_running(const struct sandbox *sandbox)
 {
     return sandbox->serial != 0;

@@ -111,3 +111,21 @@ def test_the_sample_shows_every_option_with_its_real_default():
     assert settings.keys() == options.keys() - {"config"}
     for name, value in settings.items():
         assert not value.isdigit() or options[name].endswith(f"({value})")
+
+
+def test_the_reference_lists_every_option_with_its_real_default():
+    rows = [line for line in (ROOT / "docs/configuration.md").read_text().splitlines() if line.startswith("| `--")]
+    cells = [row.split("|") for row in rows]
+    defaults = {name: cell[2].strip() for cell in cells for name in re.findall("`--([a-z-]+)", cell[1])}
+    options = documented_options()
+
+    assert defaults.keys() == options.keys()
+    for name, value in defaults.items():
+        assert not value.isdigit() or options[name].endswith(f"({value})")
+
+
+def test_code_may_not_be_given_the_config_file_to_change(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/hutchd.conf").write_text("mount = .:/project:rw")
+
+    assert "would let code change the config file" in refusal(tmp_path, "--config", tmp_path / "project/hutchd.conf")

@@ -92,7 +92,8 @@ void rig_init(struct rig *rig, uint32_t pool_size)
     struct error err;
     if (listener_open(&listener, "127.0.0.1:0", &err) < 0 ||
         registry_init(&rig->registry, rig->loop, &rig->host, &rig->options, &err) < 0 ||
-        http_server_new(rig->loop, listener.fd, router_handle, &rig->router, &rig->http, &err) < 0)
+        http_server_new(rig->loop, listener.fd, NULL, router_handle, &rig->router, &rig->http,
+                        &err) < 0)
         ck_abort_msg("%s", err.message);
     socklen_t size = sizeof rig->address;
     assert_ok(getsockname(listener.fd, (struct sockaddr *)&rig->address, &size));

@@ -47,7 +47,9 @@ def refused_start(state_dir, *options, launcher=()):
 
 
 class Server:
-    def __init__(self, directory, options=(), *, state_dir=None, program=HUTCHD, launcher=(), environ=None):
+    def __init__(
+        self, directory, options=(), *, listen="127.0.0.1:0", state_dir=None, program=HUTCHD, launcher=(), environ=None
+    ):
         """Starts the server in `directory`, which also takes its log. Call wait_until_ready() next."""
         self.env_file = directory / (state_dir or "state") / "env"
         self.state_dir = self.env_file.parent
@@ -56,7 +58,7 @@ class Server:
         self._expected_errors = []
         self._killed = False
         assert not self.env_file.exists(), "an earlier server's file would pass for this one being ready"
-        command = [*launcher, program, "--listen", "127.0.0.1:0", "--state-dir", state_dir or self.state_dir]
+        command = [*launcher, program, "--listen", listen, "--state-dir", state_dir or self.state_dir]
         with self._log_file.open("wb") as log:
             self.process = subprocess.Popen(
                 [*command, *map(str, options)],

@@ -1,0 +1,65 @@
+#include "server/gate.h"
+
+#include "server/log.h"
+
+#define POLL_SECONDS 0.5
+
+static int reload(struct keys *keys, struct error *err)
+{
+    if (keys_load(keys, keys->data_fd, err) < 0)
+        return error_result(err);
+    /* Revoking the last key leaves an empty list, so this is an accident. */
+    return keys->file_fd < 0 ? error_set(err, ENOENT, "data/keys.json is missing") : 0;
+}
+
+static bool refresh_keys(struct gate *gate)
+{
+    struct keys *keys = gate->router->keys;
+    if (keys_are_current(keys))
+        return true;
+
+    struct error err;
+    if (reload(keys, &err) < 0) {
+        if (!streq(err.message, gate->failure.message))
+            log_error("refusing every request until the keys can be read: %s", err.message);
+        gate->failure = err;
+        return false;
+    }
+    if (gate->failure.code)
+        log_info("the keys can be read again");
+    gate->failure = (struct error){ 0 };
+    registry_end_revoked(gate->router->registry, keys);
+    return true;
+}
+
+static void on_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    refresh_keys(timer->data);
+}
+
+void gate_init(struct gate *gate, struct router *router, bool listens_on_loopback)
+{
+    *gate = (struct gate){ .router = router, .listens_on_loopback = listens_on_loopback };
+    ev_timer_init(&gate->poll, on_poll, 0, POLL_SECONDS);
+    gate->poll.data = gate;
+    ev_timer_start(router->registry->supply.loop, &gate->poll);
+}
+
+void gate_done(struct gate *gate)
+{
+    if (gate->router)
+        ev_timer_stop(gate->router->registry->supply.loop, &gate->poll);
+}
+
+void gate_handle(void *owner, struct request *request)
+{
+    struct gate *gate = owner;
+    struct error err;
+    if (origin_check(&gate->router->registry->options->allowed_hosts, gate->listens_on_loopback,
+                     request_header(request, "Host"), request_header(request, "Origin"), &err) < 0)
+        request_fail(request, &err);
+    else if (!refresh_keys(gate))
+        request_reply_error(request, 503, "the server cannot read its keys; its log says why");
+    else
+        router_handle(gate->router, request);
+}

@@ -1,0 +1,24 @@
+/*
+ * What comes before the router, for every request: web pages are turned away, and the keys are
+ * brought up to date with their file. A key that has left the file takes its sandboxes with it.
+ *
+ * While the file cannot be read, nobody knows who has been revoked, so every request is refused.
+ * Sandboxes are kept, since the file may yet be put right.
+ */
+#pragma once
+
+#include "server/router.h"
+
+struct gate {
+    struct router *router;
+    bool listens_on_loopback;
+    ev_timer poll;        /* for when no request comes */
+    struct error failure; /* why the keys cannot be read; its code is 0 if they can */
+};
+
+void gate_init(struct gate *gate, struct router *router, bool listens_on_loopback);
+/* Accepts a zeroed gate. */
+void gate_done(struct gate *gate);
+
+/* An http_handler_fn. */
+void gate_handle(void *owner, struct request *request);
