@@ -6,3 +6,7 @@ target_link_libraries(hutch_server
 
 add_executable(hutchd main.c)
 target_link_libraries(hutchd PRIVATE hutch_server)
+
+# Sandboxes see this folder as /opt/hutch/kernel.
+configure_file(doctor/probes.py ${CMAKE_BINARY_DIR}/lib/hutch/kernel/doctor_probes.py
+  COPYONLY NO_SOURCE_PERMISSIONS)

@@ -8,6 +8,8 @@
 
 /* Uids for sandboxes that have been killed and are still exiting. */
 #define SPARE_UIDS 64
+/* Covered only in a private mount namespace. No mount may come from there. */
+#define STATELESS_SCRATCH_DIR "/sys/fs"
 
 /* Our files lie in lib/hutch, beside the folder of this program, in a build tree and installed. */
 static int find_installed(const char *name, char out[PATH_MAX], struct error *err)
@@ -50,13 +52,14 @@ static int check_exposure(const struct image_sources *sources, const char *state
 
 static int build_image(struct host *host, const struct options *options, struct error *err)
 {
-    char kernel[PATH_MAX], runtime[PATH_MAX], scratch[2 * PATH_MAX];
+    char kernel[PATH_MAX], runtime[PATH_MAX], scratch[2 * PATH_MAX] = STATELESS_SCRATCH_DIR;
     if (options->runtime_dir && !realpath(options->runtime_dir, runtime))
         return error_errno(err, "--runtime %s", options->runtime_dir);
     if ((!options->runtime_dir && find_installed("runtime", runtime, err) < 0) ||
         find_installed("kernel", kernel, err) < 0)
         return error_result(err);
-    snprintf(scratch, sizeof scratch, "%s/" STATE_SCRATCH_DIR, host->state.path);
+    if (host->state.fd >= 0)
+        snprintf(scratch, sizeof scratch, "%s/" STATE_SCRATCH_DIR, host->state.path);
 
     struct image_sources sources = { .kernel_dir = kernel,
                                      .runtime_dir = runtime,
@@ -99,15 +102,14 @@ static int set_up_cgroups(struct host *host, const struct options *options, stru
         "Or accept weaker limits with --allow-weak-limits");
 }
 
-int host_init(struct host *host, const struct options *options, struct error *err)
+static int arrange(struct host *host, const struct options *options, bool owns_state,
+                   struct error *err)
 {
-    *host = (struct host){ .identity.claim_fd = -1,
-                           .state = STATE_DIR_EMPTY,
-                           .janitor = JANITOR_NONE,
-                           .image = IMAGE_EMPTY,
-                           .shares = &options->shares };
+    *host = HOST_EMPTY;
+    host->shares = &options->shares;
     if (raise_open_file_limit(err) < 0 || identity_init(&host->identity, options->user, err) < 0 ||
-        state_dir_open(&host->state, options->state_dir, &host->identity, err) < 0 ||
+        (owns_state ? state_dir_open(&host->state, options->state_dir, &host->identity, err)
+                    : state_dir_locate(&host->state, options->state_dir, err)) < 0 ||
         claim_uids(&host->identity, options, err) < 0 || set_up_cgroups(host, options, err) < 0)
         return error_result(err);
 
@@ -116,6 +118,16 @@ int host_init(struct host *host, const struct options *options, struct error *er
         return error_result(err);
     }
     return build_image(host, options, err);
+}
+
+int host_init(struct host *host, const struct options *options, struct error *err)
+{
+    return arrange(host, options, true, err);
+}
+
+int host_init_stateless(struct host *host, const struct options *options, struct error *err)
+{
+    return arrange(host, options, false, err);
 }
 
 int host_drop_privilege(const struct host *host, struct error *err)

@@ -16,8 +16,16 @@ struct host {
     const struct share_list *shares; /* the options' */
 };
 
+#define HOST_EMPTY                                                                                 \
+    ((struct host){ .identity.claim_fd = -1,                                                       \
+                    .state = STATE_DIR_EMPTY,                                                      \
+                    .janitor = JANITOR_NONE,                                                       \
+                    .image = IMAGE_EMPTY })
+
 /* Blocks. Call host_done after a failure too. */
 int host_init(struct host *host, const struct options *options, struct error *err);
+/* The same, but mounts are only checked against the state directory, which is left untouched. */
+int host_init_stateless(struct host *host, const struct options *options, struct error *err);
 /* From here on the process is the server's account, with no capability. */
 int host_drop_privilege(const struct host *host, struct error *err);
 void host_done(struct host *host);

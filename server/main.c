@@ -1,5 +1,6 @@
 /* hutchd: the Hutch server. */
 #include "server/diagnose.h"
+#include "server/doctor/doctor.h"
 #include "server/keys_command.h"
 #include "server/log.h"
 #include "server/serve.h"
@@ -25,6 +26,7 @@ static void print_usage(void)
 {
     printf("Usage: hutchd [OPTION]...\n"
            "       hutchd keys create|list|revoke ...   (see hutchd keys --help)\n"
+           "       hutchd doctor [--json] [OPTION]...\n"
            "Serve Python sandboxes to the E2B SDKs. Defaults are in brackets.\n\n");
     options_print_help(stdout);
 }
@@ -33,6 +35,8 @@ int main(UNUSED int argc, char **argv)
 {
     if (argv[1] && streq(argv[1], "keys"))
         return keys_command(argv + 2);
+    if (argv[1] && streq(argv[1], "doctor"))
+        return doctor_main(argv + 2, tidy_process);
 
     AUTO(options_done) struct options options;
     struct error err;

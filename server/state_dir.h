@@ -28,6 +28,11 @@ struct state_dir {
 /* Creates what is missing. Call state_dir_done after a failure too. */
 int state_dir_open(struct state_dir *state, const char *path, const struct identity *identity,
                    struct error *err);
+/*
+ * Fills in only the path, as it is or would be once created. Locks, changes and creates nothing, so
+ * a server may be using the folder.
+ */
+int state_dir_locate(struct state_dir *state, const char *path, struct error *err);
 void state_dir_done(struct state_dir *state);
 
 /* Replaces a file atomically and durably. It is private to the owner of its folder. */

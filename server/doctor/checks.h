@@ -1,0 +1,17 @@
+/* The groups of checks. Each adds rows to the report, and fails only if no sandbox would start. */
+#pragma once
+
+#include "server/doctor/canaries.h"
+#include "server/doctor/report.h"
+#include "server/doctor/trial.h"
+
+struct exam {
+    const struct options *options;
+    struct host host;
+    struct canaries canaries;
+    struct trial trial;
+    struct report report;
+};
+
+typedef int check_group_fn(struct exam *exam, struct error *err);
+check_group_fn check_boundary, check_mounts, check_limits;

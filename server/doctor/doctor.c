@@ -1,0 +1,103 @@
+/*
+ * The doctor starts as the server does, but owns no state directory and serves nothing. Probes
+ * (probes.py) run as ordinary cells and only observe; the checks compare and fill the report.
+ */
+#include "server/doctor/doctor.h"
+
+#include "common/io.h"
+#include "common/json.h"
+#include "server/diagnose.h"
+#include "server/doctor/checks.h"
+#include "server/log.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+static check_group_fn *const check_groups[] = { check_boundary, check_mounts, check_limits };
+
+static int examine(struct exam *exam, const struct options *options, struct error *err)
+{
+    /* The variable comes before any fork. The keeper of the files comes after the cgroups, since
+     * under v2 we must be alone to make them. */
+    if (canaries_init(&exam->canaries, err) < 0 ||
+        host_init_stateless(&exam->host, options, err) < 0)
+        return error_result(err);
+    if (canaries_place(&exam->canaries, &exam->host, err) < 0 ||
+        host_drop_privilege(&exam->host, err) < 0 ||
+        trial_init(&exam->trial, &exam->host, options, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < ARRAY_SIZE(check_groups); i++)
+        if (check_groups[i](exam, err) < 0)
+            return error_result(err);
+    return 0;
+}
+
+/* The lines that diagnose_host logs for this error. */
+static json_t *collect_remedies(const struct error *err)
+{
+    json_t *remedies = json_array();
+    char text[8 * KIB] = "", *rest = text;
+    AUTO_CLOSE int log_fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    AUTO_CLOSE int capture_fd = memfd_create("remedies", MFD_CLOEXEC);
+    bool captures = log_fd >= 0 && capture_fd >= 0 && dup2(capture_fd, STDERR_FILENO) >= 0;
+    diagnose_host(err);
+    if (captures) {
+        dup2(log_fd, STDERR_FILENO);
+        read_text(capture_fd, text, sizeof text);
+    }
+    for (const char *line; (line = strsep(&rest, "\n")) && *line;) {
+        const char *message = skip_prefix(line, "hutchd: ");
+        json_array_append_new(remedies, json_from_text(message ? message : line));
+    }
+    return remedies;
+}
+
+static int run(const struct options *options, bool as_json)
+{
+    struct exam exam = { .options = options, .host = HOST_EMPTY };
+    struct error err;
+    report_init(&exam.report);
+    if (examine(&exam, options, &err) < 0)
+        report_fail(&exam.report, &err, collect_remedies(&err));
+    trial_done(&exam.trial);
+    canaries_done(&exam.canaries);
+    host_done(&exam.host);
+
+    bool agrees = report_print(&exam.report, as_json) == 0 && report_agrees(&exam.report);
+    report_done(&exam.report);
+    if (SANITIZED)
+        prctl(PR_SET_DUMPABLE, 1); /* LeakSanitizer traces the process at exit */
+    return agrees ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static bool take_flag(char **arguments, const char *flag)
+{
+    char **kept = arguments;
+    for (; *arguments; arguments++)
+        if (!streq(*arguments, flag))
+            *kept++ = *arguments;
+    *kept = NULL;
+    return kept != arguments;
+}
+
+int doctor_main(char **arguments, int (*tidy_process)(struct error *err))
+{
+    bool as_json = take_flag(arguments, "--json");
+    AUTO(options_done) struct options options;
+    struct error err;
+    if (options_parse(&options, arguments, &err) < 0) {
+        log_error("%s", err.message);
+        return EXIT_USAGE;
+    }
+    if (tidy_process(&err) < 0) {
+        log_error("%s", err.message);
+        return EXIT_FAILURE;
+    }
+    if (!options.wants_help)
+        return run(&options, as_json);
+    printf("Usage: hutchd doctor [--json] [OPTION]...\n"
+           "Try the boundary that these options give, from inside real sandboxes.\n\n");
+    options_print_help(stdout);
+    return EXIT_SUCCESS;
+}

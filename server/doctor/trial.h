@@ -1,0 +1,55 @@
+/*
+ * One sandbox at a time, made by the server's own registry, with blocking calls to run probes in it
+ * as cells. What a probe says is bounded and only ever compared or shown.
+ */
+#pragma once
+
+#include "server/doctor/report.h"
+#include "server/sandboxes/registry.h"
+
+struct trial {
+    /* The configuration, but for trial_start's changes. Its strings are borrowed. */
+    struct options options;
+    struct ev_loop *loop;
+    struct registry registry;
+    char sandbox_id[SANDBOX_ID_BYTES];
+};
+
+struct trial_plan {
+    struct sandbox_limits limits;
+    uint32_t lifetime_seconds;
+};
+
+/* What came back from one cell. */
+struct outcome {
+    json_t *seen; /* the objects that the probe printed, merged; may be NULL */
+    uint64_t stdout_bytes;
+    char error_name[64]; /* empty if the cell ran to its end */
+    char error_text[ROW_TEXT_BYTES];
+};
+
+#define AUTO_OUTCOME AUTO(outcome_done)
+void outcome_done(struct outcome *outcome);
+/* A missing observation gives "nothing" or -1, which no check expects. */
+const char *seen_text(const json_t *seen, const char *key);
+int64_t seen_number(const json_t *seen, const char *key);
+/* Puts a cell's error, if it had one, in the note of a row that differs. */
+void outcome_explain(const struct outcome *outcome, struct row *row);
+
+int trial_init(struct trial *trial, const struct host *host, const struct options *options,
+               struct error *err);
+/* Accepts a zeroed trial. */
+void trial_done(struct trial *trial);
+
+/* The configured limits, but with time enough for any probe. */
+struct trial_plan trial_plan_from(const struct options *options);
+/* Ends the last sandbox, and starts another. */
+int trial_start(struct trial *trial, const struct trial_plan *plan, struct error *err);
+/* Waits until it has gone, and its memory with it. */
+void trial_stop(struct trial *trial);
+/* NULL once it has ended. */
+struct sandbox *trial_sandbox(const struct trial *trial);
+/* Calls a function of probes.py. Takes over arguments, an object. */
+struct outcome trial_probe(struct trial *trial, const char *probe, json_t *arguments);
+/* Lets the registry work for a while. */
+void trial_wait(struct trial *trial, double seconds);

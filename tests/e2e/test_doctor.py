@@ -1,0 +1,251 @@
+"""hutchd doctor agrees with a sound boundary, notices a real difference, and leaves the host as it was."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+
+import pytest
+
+from harness.accounts import cgroups_of, needs_root, ordinary_account, own_account
+from harness.paths import HUTCHD
+from harness.processes import ProcessSet, descendants
+from harness.server import SANITIZER_REPORT
+from harness.waiting import wait_until
+
+pytestmark = pytest.mark.boundary
+
+SMALL = {
+    "memory-mb": 256,
+    "disk-mb": 16,
+    "cpus": 0.25,
+    "max-pids": 32,
+    "max-inodes": 500,
+    "max-open-files": 128,
+    "max-output-mb": 1,
+    "max-cell-seconds": 2,
+    "max-lifetime-seconds": 1,
+    "max-sandboxes": 2,
+}
+LIMIT_ROWS = {"memory", "cpu", "processes", "disk", "inodes", "open files", "output", "cell time", "lifetime"}
+ALL_ROWS = LIMIT_ROWS | {
+    *("read a host file", "read the state directory", "write to /usr", "write to home", "host environment"),
+    *("host loopback", "host processes", "namespaces", "capabilities", "syscall refusals", "syscall allow-list"),
+    *("a child process", "uid on the host"),
+}
+
+
+@dataclass
+class Result:
+    status: int
+    output: str
+
+    @property
+    def report(self):
+        return json.loads(self.output)
+
+    @property
+    def rows(self):
+        return {row["check"]: row for row in self.report["rows"]}
+
+    def with_verdict(self, verdict):
+        return {name for name, row in self.rows.items() if row["verdict"] == verdict}
+
+
+@pytest.fixture
+def account():
+    with own_account() as own:
+        yield own
+
+
+@contextlib.contextmanager
+def running_doctor(account, state_dir, *options, launcher=(), **limits):
+    """Checks afterwards that its canary file and its cgroups have gone."""
+    temporary = account.make_folder()
+    settings = [f"--{name}={value}" for name, value in (SMALL | limits).items()]
+    command = [*launcher, *account.launcher, HUTCHD, "doctor", "--state-dir", state_dir, *settings, *options]
+    environ = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, env=environ, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.temporary = temporary
+        try:
+            yield process
+        finally:
+            process.kill()
+    assert list(temporary.iterdir()) == []
+    assert [tree for tree in own_cgroup_trees(process) if tree.exists()] == []
+
+
+def own_cgroup_trees(process):
+    return [parent / f"hutch-{process.pid}" for parent in cgroups_of("self")]
+
+
+def doctor(*arguments, **settings):
+    with running_doctor(*arguments, **settings) as process:
+        output, log = process.communicate()
+    assert not SANITIZER_REPORT.search(log), log
+    print(output, log)
+    return Result(process.returncode, output)
+
+
+@pytest.mark.parametrize(
+    ("make_account", "mounts"),
+    [
+        pytest.param(own_account, True, id="own"),
+        pytest.param(
+            lambda: ordinary_account(subordinate_ids=True, cgroup=True), False, id="subuids", marks=needs_root
+        ),
+        pytest.param(
+            lambda: ordinary_account(subordinate_ids=False, cgroup=True), True, id="one-uid", marks=needs_root
+        ),
+    ],
+)
+def test_a_sound_boundary_agrees(make_account, mounts):
+    with make_account() as account:
+        state, inbox, outbox = account.make_folder(), account.make_folder(), account.make_folder()
+        options = ["--mount", f"{inbox}:/in", "--mount", f"{outbox}:/out:rw"] if mounts else []
+
+        result = doctor(account, state, "--json", *options)
+
+        assert [*state.iterdir(), *inbox.iterdir(), *outbox.iterdir()] == []
+    assert (result.status, result.report["ok"], result.report["error"]) == (0, True, None)
+    assert result.with_verdict("ok") == ALL_ROWS | ({"mount /in", "mount /out"} if mounts else set())
+    assert result.rows["processes"]["observed"] == "32 processes, then EAGAIN"
+    assert result.rows["disk"]["observed"] == "16 MB, then ENOSPC"
+    assert int(result.rows["uid on the host"]["observed"]) != 0
+    if mounts:
+        assert result.rows["mount /out"]["observed"].endswith(f"host owner {account.uid}")
+
+
+def test_the_table_beside_a_running_server(account, server, sandbox):
+    def snapshot():
+        return {path: path.stat().st_ctime_ns for path in [server.state_dir, *server.state_dir.rglob("*")]}
+
+    before = snapshot()
+
+    result = doctor(account, server.state_dir)
+
+    heading, *lines, summary = result.output.splitlines()
+    assert result.status == 0
+    assert heading.split() == ["verdict", "check", "expected", "observed"]
+    assert {
+        line[heading.index("check") : heading.index("expected")].strip() for line in lines if line[:2] == "ok"
+    } == ALL_ROWS
+    assert summary == f"All {len(ALL_ROWS)} checks agree."
+    assert snapshot() == before
+    assert sandbox.run_code("6 * 7").text == "42"
+
+
+def test_what_was_scaled_down_or_not_tried_is_said(account):
+    state, home, file = account.home / "not/yet", account.make_folder(), account.make_folder() / "file"
+    account.write(file, "kept")
+    huge = {
+        "memory-mb": 1 << 24,
+        "disk-mb": 1 << 24,
+        "cpus": 1,
+        "max-cell-seconds": 3600,
+        "max-lifetime-seconds": 60,
+    }
+    mounts = [f"--mount={home}:/home/user", f"--mount={file}:/ro", f"--mount={file}:/rw:rw"]
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+
+    result = doctor(account, state, "--json", *mounts, launcher=one_core, **huge)
+
+    assert result.status == 0
+    scaled = {name for name, row in result.rows.items() if "tried with a limit of" in row.get("note", "")}
+    assert scaled == {"memory", "disk", "cpu", "cell time", "lifetime"}
+    untried = {item["check"] for item in result.report["notTried"]}
+    assert untried == {"read the state directory", "write to home"}
+    assert set(result.rows) == ALL_ROWS - untried | {"mount /home/user", "mount /ro", "mount /rw"}
+    assert not state.parent.exists()
+    assert file.read_text() == "kept"
+
+
+def test_real_differences_fail_their_own_rows(account):
+    locked = account.make_folder()
+    locked.chmod(0o500)
+    launcher = ["prlimit", "--nofile=100:100"]
+
+    result = doctor(account, account.make_folder(), "--json", f"--mount={locked}:/out:rw", launcher=launcher)
+
+    assert (result.status, result.report["ok"]) == (1, False)
+    assert result.with_verdict("differs") == {"mount /out", "open files"}
+    assert result.rows["mount /out"]["observed"] == "read ok; write EACCES; not on the host"
+    assert result.rows["open files"]["expected"] == "128 open, then EMFILE"
+    assert result.rows["open files"]["observed"] == "100 open, then EMFILE"
+
+
+@needs_root
+def test_a_probe_that_does_nothing_passes_nothing(account):
+    probes = HUTCHD.parents[1] / "lib/hutch/kernel/doctor_probes.py"
+    empty = account.home / "empty.py"
+    empty.touch()
+    empty.chmod(0o644)
+    launcher = ["unshare", "--mount", "sh", "-c", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "sh", empty, probes]
+
+    result = doctor(account, account.make_folder(), f"--mount={account.make_folder()}:/in", launcher=launcher)
+
+    agreeing = [line for line in result.output.splitlines() if line.startswith(("ok", "weak"))]
+    assert result.status == 1
+    assert [line.split()[1] for line in agreeing] == ["uid", "lifetime"], "only the host observes these"
+    assert f"DIFFERENCES in {len(ALL_ROWS) - 1} of {len(ALL_ROWS) + 1} checks." in result.output
+
+
+@needs_root
+def test_weak_limits_are_named_and_need_the_option():
+    with ordinary_account(subordinate_ids=False, cgroup=False) as account:
+        refused = doctor(account, account.make_folder(), "--json")
+        result = doctor(account, account.make_folder(), "--json", "--allow-weak-limits")
+
+    assert (refused.status, refused.rows) == (1, {})
+    assert "--allow-weak-limits" in refused.report["error"]["cause"]
+    assert result.status == 0
+    assert result.with_verdict("weak") == {"cpu", "memory"}
+    assert result.with_verdict("ok") == ALL_ROWS - {"cpu", "memory"}
+    assert result.rows["cpu"]["expected"] == "not enforced"
+
+
+@needs_root
+def test_a_failed_start_comes_with_its_remedy(account):
+    launcher = ["unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /proc/uptime && exec "$@"', "sh"]
+
+    as_json = doctor(account, account.make_folder(), "--json", launcher=launcher)
+    as_text = doctor(account, account.make_folder(), launcher=launcher)
+
+    error = as_json.report["error"]
+    assert (as_json.status, as_text.status, as_json.report["ok"]) == (1, 1, False)
+    assert "mount /proc" in error["cause"]
+    assert any("systempaths=unconfined" in remedy for remedy in error["remedies"])
+    assert all(text in as_text.output for text in [error["cause"], *error["remedies"]])
+
+
+def test_mounts_are_checked_against_a_state_directory_yet_to_be_made(account):
+    shared = account.make_folder()
+    (account.home / "link").symlink_to(shared)
+
+    result = doctor(account, account.home / "missing/../link/new/state", "--json", f"--mount={shared}:/in")
+
+    assert result.status == 1
+    assert f"overlaps the state directory {shared.resolve()}/new/state" in result.report["error"]["cause"]
+    assert list(shared.iterdir()) == []
+
+
+def test_a_bad_option(account):
+    result = doctor(account, account.home, "--json", "--no-such-option")
+
+    assert (result.status, result.output) == (2, "")
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_it(account, ending):
+    with running_doctor(account, account.make_folder()) as process:
+        next(line for line in process.stderr if line.endswith(" started\n"))
+        with ProcessSet(descendants(process.pid)) as started:
+            assert len(started.alive()) >= 3
+            assert len(list(process.temporary.iterdir())) == 1
+            if ending:
+                process.send_signal(ending)
+
+            assert process.wait() == (-ending if ending else 0)
+            wait_until(lambda: not started.alive(), "its processes have gone")
