@@ -51,10 +51,14 @@ static int parse_range(UNUSED const struct option_spec *spec, const char *text, 
 static int parse_flag(UNUSED const struct option_spec *spec, const char *text, void *field,
                       struct error *err)
 {
-    if (!streq(text, "true") && !streq(text, "false"))
-        return error_set(err, EINVAL, "expected true or false, not '%s'", text);
-    *(bool *)field = streq(text, "true");
-    return 0;
+    static const char *const words[] = { "false", "true", "no", "yes", "off", "on", "0", "1" };
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *(bool *)field = i % 2 == 1;
+            return 0;
+        }
+    }
+    return error_set(err, EINVAL, "expected true or false, not '%s'", text);
 }
 
 static int parse_share(UNUSED const struct option_spec *spec, const char *text, void *field,

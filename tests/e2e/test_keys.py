@@ -1,13 +1,15 @@
 """Several API keys: managing them, what each may see, and where secrets may appear."""
 
+import contextlib
 import hashlib
 import http.client
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from e2b_code_interpreter import Sandbox
 
 from harness.client import next_event, read_reply
 from harness.paths import HUTCHD
+from harness.processes import descendants
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 NOBODY = 65534
@@ -126,6 +129,35 @@ def test_revoking_ends_a_running_cell_though_no_request_follows(server, tenant):
 
         wait_until(lambda: f"{sandbox.sandbox_id} ended: its key was revoked" in server.log(), "the sandbox has ended")
         assert "end_of_execution" not in [event["type"] for event in until_cut(events)]
+
+
+def test_revoking_also_ends_sandboxes_that_are_still_starting(start_server):
+    server = start_server("--pool-size", 0)
+    alice = Tenant(server, "alice", "--max-sandboxes", 1)
+
+    with stopped(descendants(server.process.pid)), ThreadPoolExecutor(2) as pool:
+        # With the template held still, one create waits, as the other's refusal shows.
+        replies = as_completed([pool.submit(alice.control.post, "/sandboxes", json={}) for _ in range(2)])
+        next(replies).result().assert_error(429)
+
+        keys(server.state_dir, "revoke", "alice")
+
+        next(replies).result().assert_error(401, "revoked")
+    assert server.create_sandbox().run_code("1 + 1").text == "2"
+
+
+@contextlib.contextmanager
+def stopped(pids):
+    def send(number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
 
 
 def until_cut(events):
