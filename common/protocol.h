@@ -23,6 +23,8 @@ enum message_type {
     MESSAGE_EXECUTE,   /* DATA... END of a JSON cell -> ACCEPTED, DATA... END of event lines */
     MESSAGE_UPLOAD,    /* a path; DATA... END -> ACCEPTED with the full path. May repeat */
     MESSAGE_DOWNLOAD,  /* a path -> ACCEPTED with a uint64_t size, DATA... END */
+    MESSAGE_RPC,       /* a Connect call's method and timers as JSON; DATA... END of its message
+                          -> ACCEPTED, DATA... END. In a streamed answer each DATA is one message */
     MESSAGE_ACCEPTED,
     MESSAGE_DATA,
     MESSAGE_END,
@@ -41,5 +43,6 @@ enum message_type {
 
 #define DATA_FRAME_MAX_BYTES (128 * KIB)
 #define CELL_REQUEST_MAX_BYTES (16 * MIB)
+#define RPC_REQUEST_MAX_BYTES (8 * MIB)
 #define EVENT_MAX_BYTES (32 * MIB)
 #define STREAMS_PER_SANDBOX_MAX 256

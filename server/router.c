@@ -106,6 +106,8 @@ static int resolve(const struct router *router, struct call *call, const struct 
     if (choose_service(call->request, &service, err) < 0)
         return error_result(err);
     struct match match = find_route(router, service, call->request);
+    if (match.route)
+        request_set_failure_form(call->request, match.route->fail);
     if (service != SERVICE_CONTROL && authorize_by_token(call, service, err) < 0)
         return error_result(err);
     if (service == SERVICE_CONTROL && !(match.route && match.route->is_public) &&

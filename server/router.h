@@ -32,6 +32,7 @@ struct route {
     const char *pattern; /* "{id}" is a sandbox's id, and "*" all the rest */
     handler_fn *handler;
     const char *missing_feature; /* in place of a handler: answers 501, naming this */
+    request_failure_fn *fail;    /* for a protocol with errors of its own, the router's included */
     enum service service;
     bool is_public;
     bool streams_body; /* the handler runs at once and reads the body itself */

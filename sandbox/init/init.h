@@ -12,6 +12,7 @@
 #include "sandbox/spec.h"
 
 #include <ev.h>
+#include <sys/queue.h>
 
 /* Read-only files of the sandbox's cgroup, when it has one. */
 #define INIT_MEMORY_STAT_FD 4
@@ -25,6 +26,9 @@ struct init {
     struct memory_watch *memory_watch;
     struct buffer envs;        /* the sandbox's variables as JSON; empty until it is claimed */
     size_t waiting_cell_bytes; /* of the cells that are arriving or queued */
+    size_t arriving_rpc_bytes;
+    size_t waiting_input_bytes;    /* for all commands */
+    LIST_HEAD(, command) commands; /* the newest first */
     ev_io control;
     bool ready;
 };

@@ -2,12 +2,11 @@
 
 #include "common/io.h"
 #include "common/protocol.h"
-#include "sandbox/privilege.h"
+#include "sandbox/init/child.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #define TEXT_READ_BYTES (64 * KIB)
@@ -101,18 +100,6 @@ int kernel_process_init(struct kernel_process *process, struct init *init,
     return 0;
 }
 
-/* An earlier kernel may have made the pipes non-blocking, or removed the home folder. */
-static int undo_earlier_damage(struct error *err)
-{
-    if (fcntl(STDOUT_FILENO, F_SETFL, 0) < 0 || fcntl(STDERR_FILENO, F_SETFL, 0) < 0)
-        return error_errno(err, "reset the interpreter's output");
-    if ((make_directories(SANDBOX_HOME, 0755, err) < 0 || chdir(SANDBOX_HOME) < 0) &&
-        chdir("/") < 0)
-        return error_errno(err, "enter a working directory");
-    return 0;
-}
-
-/* Sheds what belongs to init alone. Until it is dumpable, no other process can look inside. */
 static int leave_init(const struct kernel_process *process, int socket, struct error *err)
 {
     int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
@@ -124,17 +111,13 @@ static int leave_init(const struct kernel_process *process, int socket, struct e
         [STDERR_FILENO] = process->writer_fds[TEXT_STDERR],
         [KERNEL_CHANNEL_FD] = socket,
     };
-    if (keep_only_fds(fds, ARRAY_SIZE(fds), err) < 0 || undo_earlier_damage(err) < 0)
+    if (child_leave_init(process->init, fds, ARRAY_SIZE(fds), err) < 0)
         return error_result(err);
-
-    sigset_t none;
-    sigemptyset(&none);
-    if (fcntl(KERNEL_CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 || setsid() < 0 ||
-        sigprocmask(SIG_SETMASK, &none, NULL) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0)
-        return error_errno(err, "set up the interpreter's process");
-    if (write_setting(AT_FDCWD, "/proc/self/oom_score_adj", err, "1000") < 0)
-        return error_result(err);
-    return privilege_lower_limit(RLIMIT_NOFILE, process->init->spec->limits.max_open_files, err);
+    /* An earlier kernel may have made the pipes non-blocking. */
+    if (fcntl(STDOUT_FILENO, F_SETFL, 0) < 0 || fcntl(STDERR_FILENO, F_SETFL, 0) < 0 ||
+        fcntl(KERNEL_CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0)
+        return error_errno(err, "set up the interpreter's descriptors");
+    return 0;
 }
 
 _Noreturn static void become_kernel(const struct kernel_process *process, int socket)

@@ -2,6 +2,7 @@
 
 #include "common/io.h"
 #include "common/text.h"
+#include "sandbox/init/command.h"
 #include "sandbox/init/context.h"
 
 #include <fcntl.h>
@@ -111,8 +112,10 @@ static void kill_largest(struct memory_watch *watch)
     pid_t victim = survey_processes().largest;
     if (victim == 0 || (watch->victim_fd = pidfd_open(victim, 0)) < 0)
         return;
+    bool is_claimed = commands_claim_memory_victim(watch->init, victim);
     pidfd_send_signal(watch->victim_fd, SIGKILL, NULL, 0);
-    context_report_memory_kill(watch->init->context, victim);
+    if (!is_claimed)
+        context_report_memory_kill(watch->init->context, victim);
 }
 
 static bool victim_is_dying(struct memory_watch *watch)
@@ -145,7 +148,8 @@ static bool notice_oom_kills(struct memory_watch *watch)
 
 void memory_watch_check(struct memory_watch *watch)
 {
-    if (notice_oom_kills(watch))
+    /* Linux does not name its victim. If that may be a command, no cell is blamed for it. */
+    if (notice_oom_kills(watch) && !commands_are_running(watch->init))
         context_report_memory_kill(watch->init->context, MEMORY_VICTIM_UNKNOWN);
     if (victim_is_dying(watch))
         return;
@@ -164,8 +168,8 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     memory_watch_check(watch);
     double shortest = MAX(BUSY_INTERVAL_SECONDS, MIN((ev_time() - started) / MAX_DUTY, 1.0));
 
-    bool active =
-        watch->busy || watch->victim_fd >= 0 || watch->last_used_bytes > before + GROWTH_BYTES;
+    bool active = watch->busy || commands_are_running(watch->init) || watch->victim_fd >= 0 ||
+                  watch->last_used_bytes > before + GROWTH_BYTES;
     timer->repeat = active ? shortest : MIN(2 * timer->repeat, IDLE_MAX_INTERVAL_SECONDS);
     ev_timer_again(loop, timer);
 }
@@ -182,13 +186,19 @@ int memory_watch_new(struct init *init, struct memory_watch **out, struct error 
     return 0;
 }
 
-void memory_watch_set_busy(struct memory_watch *watch, bool busy)
+void memory_watch_wake(struct memory_watch *watch)
 {
-    watch->busy = busy;
-    if (busy && (!ev_is_active(&watch->timer) || watch->timer.repeat > BUSY_INTERVAL_SECONDS)) {
+    if (!ev_is_active(&watch->timer) || watch->timer.repeat > BUSY_INTERVAL_SECONDS) {
         watch->timer.repeat = BUSY_INTERVAL_SECONDS;
         ev_timer_again(watch->init->loop, &watch->timer);
     }
+}
+
+void memory_watch_set_busy(struct memory_watch *watch, bool busy)
+{
+    watch->busy = busy;
+    if (busy)
+        memory_watch_wake(watch);
 }
 
 bool memory_watch_explains(struct memory_watch *watch, int wait_status)

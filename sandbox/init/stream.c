@@ -3,6 +3,7 @@
 #include "sandbox/init/cell.h"
 #include "sandbox/init/context.h"
 #include "sandbox/init/download.h"
+#include "sandbox/init/rpc.h"
 #include "sandbox/init/upload.h"
 
 /* The largest is CONFIGURE, where JSON may spend six bytes on each byte of a variable. */
@@ -31,6 +32,8 @@ static int start_job(struct stream *stream, const struct frame *frame, struct er
         return upload_start(stream, frame, err);
     case MESSAGE_DOWNLOAD:
         return download_start(stream, frame, err);
+    case MESSAGE_RPC:
+        return rpc_start(stream, frame, err);
     default:
         return error_set(err, EPROTO, "unknown request %u", frame->type);
     }

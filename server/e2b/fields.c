@@ -29,7 +29,11 @@ int fields_check_size(const struct call *call, struct error *err)
 
 int fields_check_user(const struct call *call, struct error *err)
 {
-    const char *name = request_query(call->request, "username");
+    return fields_check_user_name(request_query(call->request, "username"), err);
+}
+
+int fields_check_user_name(const char *name, struct error *err)
+{
     if (name && *name && !streq(name, SANDBOX_USER))
         return error_set(err, EKEYREJECTED,
                          "there is no user '%.100s': a sandbox has only '" SANDBOX_USER "'", name);

@@ -9,3 +9,4 @@ int fields_read_timeout(const struct call *call, uint32_t *seconds, struct error
 int fields_check_size(const struct call *call, struct error *err);
 /* File calls may name a user, and there is only one. */
 int fields_check_user(const struct call *call, struct error *err);
+int fields_check_user_name(const char *name, struct error *err);

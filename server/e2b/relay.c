@@ -1,5 +1,8 @@
 #include "server/e2b/relay.h"
 
+#include "server/e2b/connect.h"
+#include "server/e2b/envelope.h"
+
 enum relay_state {
     RELAY_SENDING_BODY,
     RELAY_AWAITING_ANSWER,
@@ -12,6 +15,7 @@ struct relay {
     struct stream *stream;
     enum relay_state state;
     size_t body_bytes;
+    struct envelope_reader envelope;
     uint64_t remaining_bytes; /* if the length was declared */
 };
 
@@ -28,24 +32,35 @@ static int body_too_large(const struct relay_kind *kind, struct error *err)
                      kind->max_body_bytes / MIB);
 }
 
+static int send_body(struct relay *relay, const char *data, size_t size, struct error *err)
+{
+    if ((relay->body_bytes += size) > relay->kind->max_body_bytes)
+        return body_too_large(relay->kind, err);
+    if (relay->kind->has_envelopes && envelope_unwrap(&relay->envelope, &data, &size, err) < 0)
+        return error_result(err);
+    channel_send_data(relay->stream->channel, data, size);
+    return 0;
+}
+
 static size_t on_body(void *owner, const char *data, size_t size)
 {
     struct relay *relay = owner;
     if (channel_is_congested(relay->stream->channel))
         return 0;
-    if ((relay->body_bytes += size) > relay->kind->max_body_bytes) {
-        struct error err;
-        body_too_large(relay->kind, &err);
+    struct error err;
+    if (send_body(relay, data, size, &err) < 0)
         stream_fail(relay->stream, &err);
-    } else {
-        channel_send_data(relay->stream->channel, data, size);
-    }
     return size;
 }
 
 static void on_body_end(void *owner)
 {
     struct relay *relay = owner;
+    struct error err;
+    if (relay->kind->has_envelopes && envelope_finish(&relay->envelope, &err) < 0) {
+        stream_fail(relay->stream, &err);
+        return;
+    }
     channel_send(relay->stream->channel, MESSAGE_END, NULL, 0);
     relay->state = RELAY_AWAITING_ANSWER;
 }
@@ -85,13 +100,19 @@ static bool on_frame(void *owner, const struct frame *frame)
 
     if (frame->type == MESSAGE_DATA && frame->size <= relay->remaining_bytes) {
         relay->remaining_bytes -= frame->size;
-        request_write(relay->request, frame->payload, frame->size);
+        if (!relay->kind->has_envelopes)
+            request_write(relay->request, frame->payload, frame->size);
+        else if (!connect_write_message(relay->request, frame->payload, frame->size))
+            return false;
         channel_set_paused(relay->stream->channel, request_is_congested(relay->request));
         return true;
     }
     if (frame->type != MESSAGE_END || (relay->kind->has_length && relay->remaining_bytes > 0))
         return false;
-    request_end_stream(relay->request);
+    if (relay->kind->has_envelopes)
+        connect_end_stream(relay->request);
+    else
+        request_end_stream(relay->request);
     relay_free(relay);
     return true;
 }

@@ -11,6 +11,7 @@ struct relay_kind {
     const char *content_type;
     bool has_length;       /* ACCEPTED declares it */
     size_t max_body_bytes; /* if not 0, the request's body goes to the sandbox as DATA... END */
+    bool has_envelopes;    /* a Connect stream: one around the body, and one around each DATA */
 };
 
 /* Opens a stream with the given first frame. */

@@ -1,5 +1,9 @@
 #include "server/e2b/routes.h"
 
+#include "server/e2b/connect.h"
+
+#define CONNECT_ROUTE .service = SERVICE_ENVD, .streams_body = true, .fail = connect_fail
+
 static int server_health(const struct call *call, UNUSED struct error *err)
 {
     request_reply_json(call->request, 200, json_pack("{ss}", "status", "ok"));
@@ -31,6 +35,13 @@ const struct route e2b_routes[] = {
     { "GET",    "/files",   e2b_download,   .service = SERVICE_ENVD },
     { "POST",   "/files",   e2b_upload,     .service = SERVICE_ENVD, .streams_body = true },
 
+    { "POST",   "/process.Process/Start",      e2b_streaming_rpc, CONNECT_ROUTE },
+    { "POST",   "/process.Process/Connect",    e2b_streaming_rpc, CONNECT_ROUTE },
+    { "POST",   "/process.Process/List",       e2b_unary_rpc,     CONNECT_ROUTE },
+    { "POST",   "/process.Process/SendInput",  e2b_unary_rpc,     CONNECT_ROUTE },
+    { "POST",   "/process.Process/CloseStdin", e2b_unary_rpc,     CONNECT_ROUTE },
+    { "POST",   "/process.Process/SendSignal", e2b_unary_rpc,     CONNECT_ROUTE },
+
     { "GET",    "/health",  sandbox_health, .service = SERVICE_INTERPRETER },
     { "POST",   "/execute", e2b_execute,    .service = SERVICE_INTERPRETER, .streams_body = true },
 
@@ -50,9 +61,9 @@ const struct route e2b_routes[] = {
     { NULL, "/secrets*",                 .missing_feature = "stored secrets" },
     { NULL, "/teams",                    .missing_feature = "teams" },
     { NULL, "/files",                    .missing_feature = "signed file URLs", .is_public = true },
-    { NULL, "/process.Process/*",        .missing_feature = "commands", .service = SERVICE_ENVD },
+    { NULL, "/process.Process/*",        .missing_feature = "terminals or streamed input", CONNECT_ROUTE },
     { NULL, "/filesystem.Filesystem/*",  .missing_feature = "file calls besides reading and writing",
-      .service = SERVICE_ENVD },
+      CONNECT_ROUTE },
     { NULL, "/contexts*",                .missing_feature = "contexts besides the default one",
       .service = SERVICE_INTERPRETER },
     { 0 },

@@ -9,4 +9,5 @@ handler_fn e2b_create;                                      /* create.c */
 handler_fn e2b_connect, e2b_get, e2b_kill, e2b_set_timeout; /* control.c */
 handler_fn e2b_list;                                        /* list.c */
 handler_fn e2b_execute;                                     /* execute.c */
+handler_fn e2b_unary_rpc, e2b_streaming_rpc;                /* rpc.c */
 handler_fn e2b_download, e2b_upload;                        /* download.c, upload.c */

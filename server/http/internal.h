@@ -22,6 +22,7 @@ struct request {
 
     const struct request_ops *ops; /* NULL when nobody owns it */
     void *owner;
+    request_failure_fn *fail; /* may be NULL */
     bool body_is_read;
     uint64_t discard_budget_bytes; /* how much more of an unwanted body is read */
 

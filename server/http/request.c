@@ -72,6 +72,16 @@ void request_resume_body(struct request *request)
         http_resume(request);
 }
 
+void request_set_failure_form(struct request *request, request_failure_fn *fail)
+{
+    request->fail = fail;
+}
+
+bool request_has_reply(const struct request *request)
+{
+    return request->status != 0;
+}
+
 void request_add_reply_header(struct request *request, const char *name, const char *value)
 {
     if (request->response)
@@ -130,6 +140,8 @@ static void close_stream(struct request *request, enum body_state state)
 
 void request_fail(struct request *request, const struct error *err)
 {
+    if (request->fail && request->fail(request, err))
+        return;
     if (request->status) {
         close_stream(request, BODY_ABORTED);
         return;

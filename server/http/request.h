@@ -22,6 +22,9 @@ struct request_ops {
     void (*on_close)(void *owner);
 };
 
+/* Sends an error in a protocol's own form, or returns false to leave it to the usual one. */
+typedef bool request_failure_fn(struct request *request, const struct error *err);
+
 const char *request_method(const struct request *request);
 const char *request_path(const struct request *request);
 /* These give NULL if it is absent. Strings live as long as the request. */
@@ -33,6 +36,9 @@ uint64_t request_declared_length(const struct request *request);
 
 void request_attach(struct request *request, const struct request_ops *ops, void *owner);
 void request_resume_body(struct request *request);
+/* Gives fail, unless it is NULL, the first say in request_fail. */
+void request_set_failure_form(struct request *request, request_failure_fn *fail);
+bool request_has_reply(const struct request *request);
 
 /* Takes over the reference to json. NULL, as from a failed json_pack, gives a 500. */
 void request_reply_json(struct request *request, unsigned status, json_t *json);

@@ -1,0 +1,10 @@
+/* What every fork of init does before it runs the user's code, as a kernel or as a command. */
+#pragma once
+
+#include "sandbox/init/init.h"
+
+/*
+ * Sheds what belongs to init alone. Afterwards fds[i] is descriptor i and no other is open, and
+ * the process leads a session of its own in the home folder.
+ */
+int child_leave_init(const struct init *init, const int *fds, size_t fd_count, struct error *err);

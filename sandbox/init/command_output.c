@@ -1,0 +1,223 @@
+#include "sandbox/init/command_output.h"
+
+#include "common/base64.h"
+#include "common/json.h"
+
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+
+/* An event must fit one frame, even in base64. */
+#define READ_BYTES (DATA_FRAME_MAX_BYTES / 2)
+#define NOTE_MAX_BYTES 512
+
+struct listener {
+    struct command_output *output;
+    struct stream *stream;
+    ev_timer keepalive, deadline;
+    LIST_ENTRY(listener) link;
+};
+
+static void update_flow(struct command_output *output)
+{
+    bool paused = false;
+    const struct listener *listener;
+    LIST_FOREACH (listener, &output->listeners, link)
+        paused = paused || channel_is_congested(listener->stream->channel);
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        if (paused)
+            ev_io_stop(output->loop, &output->readers[stream]);
+        else if (output->readers[stream].fd >= 0)
+            ev_io_start(output->loop, &output->readers[stream]);
+    }
+}
+
+static void listener_free(void *job)
+{
+    struct listener *listener = job;
+    ev_timer_stop(listener->output->loop, &listener->keepalive);
+    ev_timer_stop(listener->output->loop, &listener->deadline);
+    LIST_REMOVE(listener, link);
+    update_flow(listener->output);
+    free(listener);
+}
+
+static void listener_send(struct listener *listener, const char *event, size_t size)
+{
+    channel_send(listener->stream->channel, MESSAGE_DATA, event, size);
+    ev_timer_again(listener->output->loop, &listener->keepalive);
+}
+
+static void fail_listeners(struct command_output *output)
+{
+    struct error err;
+    error_format(&err, ENOMEM, "no memory for the command's output");
+    for (struct listener *listener; (listener = LIST_FIRST(&output->listeners));) {
+        stream_fail(listener->stream, &err);
+        listener_free(listener);
+    }
+}
+
+static void broadcast(struct command_output *output, const struct buffer *event)
+{
+    struct listener *listener;
+    LIST_FOREACH (listener, &output->listeners, link)
+        listener_send(listener, buffer_data(event), buffer_size(event));
+    update_flow(output);
+}
+
+static void send_data(struct command_output *output, enum text_stream stream, const char *data,
+                      size_t size)
+{
+    static const char *const openings[TEXT_STREAM_COUNT] = {
+        [TEXT_STDOUT] = "{\"event\":{\"data\":{\"stdout\":\"",
+        [TEXT_STDERR] = "{\"event\":{\"data\":{\"stderr\":\"",
+    };
+    static const char closing[] = "\"}}}";
+    if (LIST_EMPTY(&output->listeners))
+        return;
+    AUTO_BUFFER struct buffer event = { 0 };
+    if (buffer_append(&event, openings[stream], strlen(openings[stream])) < 0 ||
+        base64_encode(&event, data, size) < 0 ||
+        buffer_append(&event, closing, strlen(closing)) < 0)
+        fail_listeners(output);
+    else
+        broadcast(output, &event);
+}
+
+static ssize_t read_once(struct command_output *output, enum text_stream stream)
+{
+    char data[READ_BYTES];
+    ssize_t count = read(output->readers[stream].fd, data, sizeof data);
+    if (count > 0)
+        send_data(output, stream, data, (size_t)count);
+    return count;
+}
+
+static void close_reader(struct command_output *output, ev_io *reader)
+{
+    ev_io_stop(output->loop, reader);
+    close_fd(&reader->fd);
+}
+
+static void on_readable(UNUSED struct ev_loop *loop, ev_io *reader, UNUSED int events)
+{
+    struct command_output *output = reader->data;
+    if (read_once(output, (enum text_stream)(reader - output->readers)) != 0)
+        return;
+    close_reader(output, reader);
+    if (command_output_is_closed(output))
+        output->on_closed(output->owner);
+}
+
+void command_output_init(struct command_output *output, struct ev_loop *loop,
+                         const int fds[TEXT_STREAM_COUNT], void (*on_closed)(void *owner),
+                         void *owner)
+{
+    *output = (struct command_output){ .loop = loop, .on_closed = on_closed, .owner = owner };
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        ev_io_init(&output->readers[stream], on_readable, fds[stream], EV_READ);
+        output->readers[stream].data = output;
+    }
+    update_flow(output);
+}
+
+bool command_output_is_closed(const struct command_output *output)
+{
+    return output->readers[TEXT_STDOUT].fd < 0 && output->readers[TEXT_STDERR].fd < 0;
+}
+
+void command_output_close(struct command_output *output)
+{
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        ev_io *reader = &output->readers[stream];
+        int waiting = 0;
+        if (reader->fd >= 0)
+            ioctl(reader->fd, FIONREAD, &waiting);
+        for (ssize_t done = 0, count = 1; done < waiting && count > 0;)
+            done += count = read_once(output, stream);
+        close_reader(output, reader);
+    }
+}
+
+static void on_drain(void *job)
+{
+    const struct listener *listener = job;
+    update_flow(listener->output);
+}
+
+static void on_keepalive(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    static const char event[] = "{\"event\":{\"keepalive\":{}}}";
+    struct listener *listener = timer->data;
+    if (!channel_is_congested(listener->stream->channel))
+        listener_send(listener, event, strlen(event));
+}
+
+static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct listener *listener = timer->data;
+    struct error err;
+    stream_fail(listener->stream,
+                error_format(&err, ETIME, "the timeout of %g s has passed", timer->repeat));
+    listener_free(listener);
+}
+
+int command_output_listen(struct command_output *output, const struct rpc *rpc, pid_t pid,
+                          struct error *err)
+{
+    static const struct stream_ops ops = { .on_drain = on_drain, .on_close = listener_free };
+    struct listener *listener = malloc(sizeof *listener);
+    if (!listener)
+        return error_errno(err, "listen to the command");
+    *listener = (struct listener){ .output = output, .stream = rpc->stream };
+    ev_timer_init(&listener->keepalive, on_keepalive, 0, rpc->keepalive_seconds);
+    ev_timer_init(&listener->deadline, on_deadline, 0, rpc->timeout_seconds);
+    listener->keepalive.data = listener->deadline.data = listener;
+    ev_timer_again(output->loop, &listener->deadline);
+    LIST_INSERT_HEAD(&output->listeners, listener, link);
+    stream_attach(rpc->stream, &ops, listener);
+
+    char event[64];
+    snprintf(event, sizeof event, "{\"event\":{\"start\":{\"pid\":%d}}}", pid);
+    channel_send(rpc->stream->channel, MESSAGE_ACCEPTED, NULL, 0);
+    listener_send(listener, event, strlen(event));
+    return 0;
+}
+
+void command_output_note(struct command_output *output, const char *text)
+{
+    char line[NOTE_MAX_BYTES];
+    snprintf(line, sizeof line, "[hutch] %s\n", text);
+    send_data(output, TEXT_STDERR, line, strlen(line));
+}
+
+/* The status is worded as E2B's is, since callers compare it: "exit status 3", "signal: killed". */
+static json_t *make_end_event(int wait_status, const char *cause)
+{
+    char status[80];
+    bool exited = WIFEXITED(wait_status);
+    int exit_code = exited ? WEXITSTATUS(wait_status) : -1;
+    if (exited) {
+        snprintf(status, sizeof status, "exit status %d", exit_code);
+    } else {
+        snprintf(status, sizeof status, "signal: %s", strsignal(WTERMSIG(wait_status)));
+        status[strlen("signal: ")] |= 'a' - 'A';
+    }
+    const char *error = cause ? cause : status;
+    return json_pack("{s{s{si sb ss ss*}}}", "event", "end", "exitCode", exit_code, "exited",
+                     exited, "status", status, "error", exit_code == 0 ? NULL : error);
+}
+
+void command_output_end(struct command_output *output, int wait_status, const char *cause)
+{
+    AUTO_JSON json_t *json = make_end_event(wait_status, cause);
+    AUTO_BUFFER struct buffer event = { 0 };
+    if (json_append(&event, json) < 0)
+        fail_listeners(output);
+    broadcast(output, &event);
+    for (struct listener *listener; (listener = LIST_FIRST(&output->listeners));) {
+        stream_finish(listener->stream);
+        listener_free(listener);
+    }
+}
