@@ -4,7 +4,6 @@
 #include "sandbox/init/memory_watch.h"
 #include "sandbox/init/process_tree.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -17,11 +16,6 @@
 #define KILL_GRACE_SECONDS 1.0
 /* What a shell reports for a child that was killed. */
 #define SHELL_STATUS_KILLED (128 + SIGKILL)
-
-/* The two ends of each standard stream. */
-struct pipes {
-    int ours[3], theirs[3];
-};
 
 static void command_free(struct command **command)
 {
@@ -117,28 +111,10 @@ void command_signal(struct command *command, int signal_number)
     ev_timer_again(command->init->loop, &command->timer);
 }
 
-static void pipes_done(struct pipes *pipes)
+static int open_fds(struct command_fds *fds, const struct command_config *config, struct error *err)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(pipes->ours); i++) {
-        close_fd(&pipes->ours[i]);
-        close_fd(&pipes->theirs[i]);
-    }
-}
-
-static int pipes_open(struct pipes *pipes, bool has_stdin, struct error *err)
-{
-    if (!has_stdin && (pipes->theirs[STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
-        return error_errno(err, "open /dev/null");
-    for (int fd = has_stdin ? STDIN_FILENO : STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-        int ends[2];
-        if (pipe2(ends, O_CLOEXEC) < 0)
-            return error_errno(err, "create a pipe for the command");
-        pipes->ours[fd] = ends[fd == STDIN_FILENO];
-        pipes->theirs[fd] = ends[fd != STDIN_FILENO];
-        if (fcntl(pipes->ours[fd], F_SETFL, O_NONBLOCK) < 0)
-            return error_errno(err, "set up a pipe for the command");
-    }
-    return 0;
+    return config->has_terminal ? command_fds_open_terminal(fds, &config->terminal_size, err)
+                                : command_fds_open_pipes(fds, config->has_stdin, err);
 }
 
 /* Keeps what a list shows, as text: a tree of JSON can be far larger. */
@@ -169,13 +145,11 @@ static int check_room(const struct command *newcomer, struct error *err)
     return 0;
 }
 
-static void watch(struct command *command, struct pipes *pipes, double lifetime_seconds)
+static void watch(struct command *command, struct command_fds *fds, double lifetime_seconds)
 {
     struct init *init = command->init;
-    const int output_fds[] = { [TEXT_STDOUT] = take_fd(&pipes->ours[STDOUT_FILENO]),
-                               [TEXT_STDERR] = take_fd(&pipes->ours[STDERR_FILENO]) };
-    command_output_init(&command->output, init->loop, output_fds, end_if_over, command);
-    command_input_init(&command->input, init, take_fd(&pipes->ours[STDIN_FILENO]));
+    command_output_init(&command->output, init->loop, fds, end_if_over, command);
+    command_input_init(&command->input, init, take_fd(&fds->ours[STDIN_FILENO]));
     ev_child_init(&command->exit_watcher, on_process_exit, command->pid, 0);
     ev_timer_init(&command->timer, on_timer, 0, lifetime_seconds);
     command->exit_watcher.data = command->timer.data = command;
@@ -189,18 +163,18 @@ int command_start(const struct rpc *rpc, const struct command_config *config, st
 {
     struct init *init = rpc->stream->init;
     forget_old_commands(init);
-    AUTO(pipes_done) struct pipes pipes = { { -1, -1, -1 }, { -1, -1, -1 } };
+    AUTO(command_fds_done) struct command_fds fds = COMMAND_FDS_NONE;
     AUTO(command_free) struct command *owned = calloc(1, sizeof *owned);
     if (!owned)
         return error_errno(err, "start the command");
     owned->init = init;
     if (describe(owned, config, err) < 0 || check_room(owned, err) < 0 ||
-        pipes_open(&pipes, config->has_stdin, err) < 0 ||
-        (owned->pid = command_exec(init, config, pipes.theirs, err)) < 0)
+        open_fds(&fds, config, err) < 0 ||
+        (owned->pid = command_exec(init, config, fds.theirs, err)) < 0)
         return error_result(err);
 
     struct command *command = take_pointer(&owned);
-    watch(command, &pipes, rpc->timeout_seconds);
+    watch(command, &fds, rpc->timeout_seconds);
     int result = command_listen(command, rpc, err);
     if (result < 0)
         command_signal(command, SIGKILL);

@@ -40,6 +40,19 @@ static int resolve_cwd(const char *cwd, char out[PATH_MAX], struct error *err)
     return 0;
 }
 
+int command_parse_terminal_size(const json_t *request, struct winsize *out, struct error *err)
+{
+    const json_t *size = json_get(json_get(request, "pty"), "size");
+    uint32_t rows = 0, columns = 0;
+    if (json_get_unsigned(size, "rows", &rows, err) < 0 ||
+        json_get_unsigned(size, "cols", &columns, err) < 0)
+        return error_result(err);
+    if (rows > UINT16_MAX || columns > UINT16_MAX)
+        return error_set(err, EINVAL, "rows and cols must be at most %d", UINT16_MAX);
+    *out = (struct winsize){ .ws_row = (uint16_t)rows, .ws_col = (uint16_t)columns };
+    return 0;
+}
+
 int command_config_parse(const json_t *request, struct command_config *config, struct error *err)
 {
     json_t *process = json_get(request, "process");
@@ -48,11 +61,13 @@ int command_config_parse(const json_t *request, struct command_config *config, s
                                        .args = json_get(process, "args"),
                                        .envs = json_get(process, "envs"),
                                        .has_stdin = true,
+                                       .has_terminal = json_get(request, "pty") != NULL,
                                        .as_given = process };
     if (json_get_text(process, "cmd", &config->program, err) < 0 ||
         json_get_text(process, "cwd", &cwd, err) < 0 ||
         json_get_text(request, "tag", &config->tag, err) < 0 ||
         json_get_bool(request, "stdin", &config->has_stdin, err) < 0 ||
+        command_parse_terminal_size(request, &config->terminal_size, err) < 0 ||
         check_args(config->args, err) < 0 ||
         (config->envs && envs_check(config->envs, "envs", err) < 0))
         return error_result(err);
@@ -81,6 +96,8 @@ static int execute(const struct init *init, const struct command_config *config,
     if (json_parse_object(buffer_data(envs), buffer_size(envs), &sandbox_envs, err) < 0 ||
         set_variables(sandbox_envs, err) < 0 || set_variables(config->envs, err) < 0)
         return error_result(err);
+    if (config->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
+        return error_errno(err, "take control of the terminal");
     if (*config->cwd && chdir(config->cwd) < 0)
         return error_errno(err, "enter %.500s", config->cwd);
 
@@ -96,20 +113,20 @@ static int execute(const struct init *init, const struct command_config *config,
 }
 
 _Noreturn static void become_command(const struct init *init, const struct command_config *config,
-                                     const int standard_fds[3])
+                                     const int standard_fds[STANDARD_FD_COUNT])
 {
     /* The template's Python ignores SIGPIPE and SIGXFSZ, and that would outlast the exec. */
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
     struct error err;
-    if (child_leave_init(init, standard_fds, 3, &err) == 0)
+    if (child_leave_init(init, standard_fds, STANDARD_FD_COUNT, &err) == 0)
         execute(init, config, &err);
     dprintf(STDERR_FILENO, "[hutch] %s\n", err.message);
     _exit(err.code == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
 }
 
 pid_t command_exec(const struct init *init, const struct command_config *config,
-                   const int standard_fds[3], struct error *err)
+                   const int standard_fds[STANDARD_FD_COUNT], struct error *err)
 {
     /*
      * _Fork skips the preloaded libraries' fork handlers, which an exec has no use for. vfork would

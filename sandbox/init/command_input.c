@@ -2,6 +2,8 @@
 
 #include "sandbox/init/rpc.h"
 
+#include <poll.h>
+
 #define WAITING_INPUT_MAX_BYTES (16 * MIB)
 
 struct input_write {
@@ -28,6 +30,13 @@ static int not_open(struct error *err)
                      "without stdin");
 }
 
+/* A terminal that nobody has open takes input until it is full, and then never fails or drains. */
+static bool has_hung_up(int fd)
+{
+    struct pollfd watched = { .fd = fd };
+    return poll(&watched, 1, 0) > 0;
+}
+
 static void on_writable(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
     struct command_input *input = watcher->data;
@@ -40,7 +49,7 @@ static void on_writable(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
     }
     ssize_t count = write(watcher->fd, buffer_data(&pending->data), buffer_size(&pending->data));
     if (count < 0) {
-        if (errno != EAGAIN)
+        if (errno != EAGAIN || has_hung_up(watcher->fd))
             command_input_done(input);
         return;
     }

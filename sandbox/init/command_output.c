@@ -3,8 +3,8 @@
 #include "common/base64.h"
 #include "common/json.h"
 
+#include <ctype.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/wait.h>
 
 /* An event must fit one frame, even in base64. */
@@ -69,15 +69,15 @@ static void broadcast(struct command_output *output, const struct buffer *event)
 static void send_data(struct command_output *output, enum text_stream stream, const char *data,
                       size_t size)
 {
-    static const char *const openings[TEXT_STREAM_COUNT] = {
-        [TEXT_STDOUT] = "{\"event\":{\"data\":{\"stdout\":\"",
-        [TEXT_STDERR] = "{\"event\":{\"data\":{\"stderr\":\"",
-    };
     static const char closing[] = "\"}}}";
     if (LIST_EMPTY(&output->listeners))
         return;
+    const char *name = stream == TEXT_STDOUT ? "stdout" : "stderr";
+    char opening[48];
+    snprintf(opening, sizeof opening, "{\"event\":{\"data\":{\"%s\":\"",
+             output->is_terminal ? "pty" : name);
     AUTO_BUFFER struct buffer event = { 0 };
-    if (buffer_append(&event, openings[stream], strlen(openings[stream])) < 0 ||
+    if (buffer_append(&event, opening, strlen(opening)) < 0 ||
         base64_encode(&event, data, size) < 0 ||
         buffer_append(&event, closing, strlen(closing)) < 0)
         fail_listeners(output);
@@ -103,7 +103,8 @@ static void close_reader(struct command_output *output, ev_io *reader)
 static void on_readable(UNUSED struct ev_loop *loop, ev_io *reader, UNUSED int events)
 {
     struct command_output *output = reader->data;
-    if (read_once(output, (enum text_stream)(reader - output->readers)) != 0)
+    ssize_t count = read_once(output, (enum text_stream)(reader - output->readers));
+    if (count > 0 || (count < 0 && errno == EAGAIN)) /* a terminal ends with EIO */
         return;
     close_reader(output, reader);
     if (command_output_is_closed(output))
@@ -111,12 +112,15 @@ static void on_readable(UNUSED struct ev_loop *loop, ev_io *reader, UNUSED int e
 }
 
 void command_output_init(struct command_output *output, struct ev_loop *loop,
-                         const int fds[TEXT_STREAM_COUNT], void (*on_closed)(void *owner),
-                         void *owner)
+                         struct command_fds *fds, void (*on_closed)(void *owner), void *owner)
 {
-    *output = (struct command_output){ .loop = loop, .on_closed = on_closed, .owner = owner };
+    *output = (struct command_output){ .loop = loop,
+                                       .is_terminal = isatty(fds->ours[STDOUT_FILENO]),
+                                       .on_closed = on_closed,
+                                       .owner = owner };
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
-        ev_io_init(&output->readers[stream], on_readable, fds[stream], EV_READ);
+        int fd = take_fd(&fds->ours[stream == TEXT_STDOUT ? STDOUT_FILENO : STDERR_FILENO]);
+        ev_io_init(&output->readers[stream], on_readable, fd, EV_READ);
         output->readers[stream].data = output;
     }
     update_flow(output);
@@ -202,7 +206,8 @@ static json_t *make_end_event(int wait_status, const char *cause)
         snprintf(status, sizeof status, "exit status %d", exit_code);
     } else {
         snprintf(status, sizeof status, "signal: %s", strsignal(WTERMSIG(wait_status)));
-        status[strlen("signal: ")] |= 'a' - 'A';
+        char *initial = status + strlen("signal: ");
+        *initial = (char)tolower((unsigned char)*initial);
     }
     const char *error = cause ? cause : status;
     return json_pack("{s{s{si sb ss ss*}}}", "event", "end", "exitCode", exit_code, "exited",

@@ -35,8 +35,6 @@ static struct command *find_command(const struct rpc *rpc, bool must_run, struct
 
 static int process_start(const struct rpc *rpc, struct error *err)
 {
-    if (json_get(rpc->request, "pty"))
-        return error_set(err, ENOSYS, "Hutch does not offer terminals");
     struct command_config config;
     if (command_config_parse(rpc->request, &config, err) < 0)
         return error_result(err);
@@ -87,13 +85,14 @@ static int process_send_input(const struct rpc *rpc, struct error *err)
     struct command *command = find_command(rpc, true, err);
     if (!command)
         return error_result(err);
-    const char *encoded = json_plain_text(json_get(json_get(rpc->request, "input"), "stdin"));
+    const char *field = command->output.is_terminal ? "pty" : "stdin";
+    const char *encoded = json_plain_text(json_get(json_get(rpc->request, "input"), field));
     AUTO_BUFFER struct buffer data = { 0 };
     int result = encoded ? base64_decode(&data, encoded, strlen(encoded)) : -EINVAL;
     if (result == -ENOMEM)
         return error_set(err, ENOMEM, "no memory for the input");
     if (result < 0)
-        return error_set(err, EINVAL, "input.stdin must be a string of base64");
+        return error_set(err, EINVAL, "this command takes input.%s, a string of base64", field);
     return command_input_write(&command->input, rpc->stream, &data, err);
 }
 
@@ -102,7 +101,21 @@ static int process_close_stdin(const struct rpc *rpc, struct error *err)
     struct command *command = find_command(rpc, true, err);
     if (!command)
         return error_result(err);
+    if (command->output.is_terminal)
+        return error_set(err, EINVAL, "a terminal's input cannot be closed: send Ctrl-D (0x04)");
     command_input_close(&command->input);
+    rpc_reply_empty(rpc->stream);
+    return 0;
+}
+
+static int process_update(const struct rpc *rpc, struct error *err)
+{
+    struct winsize size;
+    const struct command *command = find_command(rpc, true, err);
+    if (!command || command_parse_terminal_size(rpc->request, &size, err) < 0)
+        return error_result(err);
+    if (json_get(rpc->request, "pty") && ioctl(command->input.writer.fd, TIOCSWINSZ, &size) < 0)
+        return error_set(err, EINVAL, "the command has no terminal to resize");
     rpc_reply_empty(rpc->stream);
     return 0;
 }
@@ -130,5 +143,6 @@ const struct rpc_method process_service[] = {
     { "/process.Process/SendInput", process_send_input },
     { "/process.Process/CloseStdin", process_close_stdin },
     { "/process.Process/SendSignal", process_send_signal },
+    { "/process.Process/Update", process_update },
     { 0 },
 };

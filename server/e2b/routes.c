@@ -41,6 +41,7 @@ const struct route e2b_routes[] = {
     { "POST",   "/process.Process/SendInput",  e2b_unary_rpc,     CONNECT_ROUTE },
     { "POST",   "/process.Process/CloseStdin", e2b_unary_rpc,     CONNECT_ROUTE },
     { "POST",   "/process.Process/SendSignal", e2b_unary_rpc,     CONNECT_ROUTE },
+    { "POST",   "/process.Process/Update",     e2b_unary_rpc,     CONNECT_ROUTE },
 
     { "GET",    "/health",  sandbox_health, .service = SERVICE_INTERPRETER },
     { "POST",   "/execute", e2b_execute,    .service = SERVICE_INTERPRETER, .streams_body = true },
@@ -61,7 +62,8 @@ const struct route e2b_routes[] = {
     { NULL, "/secrets*",                 .missing_feature = "stored secrets" },
     { NULL, "/teams",                    .missing_feature = "teams" },
     { NULL, "/files",                    .missing_feature = "signed file URLs", .is_public = true },
-    { NULL, "/process.Process/*",        .missing_feature = "terminals or streamed input", CONNECT_ROUTE },
+    { NULL, "/process.Process/*",        .missing_feature = "command calls such as streamed input",
+      CONNECT_ROUTE },
     { NULL, "/filesystem.Filesystem/*",  .missing_feature = "file calls besides reading and writing",
       CONNECT_ROUTE },
     { NULL, "/contexts*",                .missing_feature = "contexts besides the default one",

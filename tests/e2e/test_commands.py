@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import random
+import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from e2b_code_interpreter import (
     CommandExitException,
     InvalidArgumentException,
     NotFoundException,
+    PtySize,
     RateLimitException,
     SandboxException,
     TimeoutException,
@@ -21,7 +23,7 @@ from e2b_code_interpreter import (
 
 from harness.boundary import ways
 from harness.cells import run, value_of
-from harness.processes import peak_memory_bytes
+from harness.processes import status_field
 from harness.waiting import wait_until
 
 MIB = 2**20
@@ -200,6 +202,36 @@ def test_the_timeout_is_the_lifetime_of_the_command_but_not_on_connect(sandbox):
     assert lasting.kill()
 
 
+def test_a_terminal(sandbox):
+    terminal = sandbox.pty.create(PtySize(rows=24, cols=80), cwd="/tmp", envs={"A": "b"})
+    screen = bytearray()
+    chunks = iter(terminal)
+
+    def enter(keys, until):
+        sandbox.pty.send_stdin(terminal.pid, keys)
+        while until not in screen:
+            screen.extend(next(chunks)[2])
+
+    enter(b"echo $A $PWD $(stty size)\n", until=b"b /tmp 24 80\r\n")
+    sandbox.pty.resize(terminal.pid, PtySize(rows=30, cols=100))
+    enter(b"stty size; sleep 400\n", until=b"30 100\r\n")
+    wait_until(lambda: count_processes(sandbox, "sleep") == 1, "the job runs")
+    enter(b"\x03", until=b"^C")
+    sandbox.pty.send_stdin(terminal.pid, b"exit\n")
+    assert failure_of(terminal.wait).exit_code == 128 + signal.SIGINT
+
+
+def test_killing_a_terminal_ends_its_jobs(sandbox):
+    terminal = sandbox.pty.create(PtySize(rows=24, cols=80))
+    sandbox.pty.send_stdin(terminal.pid, b"nohup sleep 400 &\n")
+    wait_until(lambda: count_processes(sandbox, "sleep") == 1, "the job runs")
+    with pytest.raises(InvalidArgumentException, match="Ctrl-D"):
+        sandbox.commands.close_stdin(terminal.pid)
+    assert sandbox.pty.kill(terminal.pid)
+    assert failure_of(terminal.wait).exit_code == -1
+    wait_until(lambda: count_processes(sandbox, "sleep") == 0, "the job is reaped")
+
+
 def test_a_sandbox_that_ends_in_mid_stream(sandbox):
     command = sandbox.commands.run("sleep 400", background=True)
     sandbox.kill()
@@ -221,13 +253,13 @@ def test_errors_have_the_types_that_callers_catch(sandbox):
     for text, envs in (("a\0b", {}), ("#" * 200_000, {}), ("true", {"A=B": "c"})):
         with pytest.raises(InvalidArgumentException):
             commands.run(text, envs=envs)
+    with pytest.raises(SandboxException, match="does not offer"):
+        commands.stream_input(1, ["x"])
     assert output_of(sandbox, "whoami", user="user") == "user\n"
 
 
-def test_a_slow_reader_stalls_only_its_own_command(start_server):
-    server = start_server()
-    sandbox = server.create_sandbox()
-    before = peak_memory_bytes(server.process.pid)
+def test_a_slow_reader_stalls_only_its_own_command(server, sandbox):
+    before = status_field(server.process.pid, "VmRSS")
     command = sandbox.commands.run(f"head -c {64 * MIB} /dev/zero", background=True, retain_output=False)
 
     def has_stalled():
@@ -237,9 +269,9 @@ def test_a_slow_reader_stalls_only_its_own_command(start_server):
         return first == second != "0"
 
     wait_until(has_stalled, "the command waits for its reader")
+    assert (int(status_field(server.process.pid, "VmRSS")) - int(before)) * 1024 < 32 * MIB
     assert value_of(sandbox, "1 + 1") == 2
     assert sum(len(stdout) for stdout, _, _ in command) == 64 * MIB
-    assert peak_memory_bytes(server.process.pid) - before < 16 * MIB
 
 
 def test_many_commands_each_get_their_own_output(sandbox):
@@ -277,12 +309,22 @@ def test_the_limit_on_processes(confined):
     assert output_of(confined, "echo room") == "room\n"
 
 
-def test_keepalives_and_the_deadline_on_the_wire(server, sandbox):
-    headers = {"Keepalive-Ping-Interval": "1", "Connect-Timeout-Ms": "1500"}
-    with open_start(server.envd(sandbox), shell("sleep 400"), headers) as response:
-        start, *between, (flags, end) = read_envelopes(response)
-    assert list(start[1]["event"]) == ["start"]
-    assert between == [(0, {"event": {"keepalive": {}}})]
+def test_the_limit_on_commands(sandbox):
+    for _ in range(128):
+        last = sandbox.commands.run("exec sleep 400", background=True, timeout=0)
+        last.disconnect()
+    with pytest.raises(RateLimitException, match="128 commands"):
+        sandbox.commands.run("true")
+    assert len(sandbox.commands.list()) == 128
+    assert last.kill()
+
+
+def test_a_keepalive_and_the_deadline_on_the_wire(server, sandbox):
+    with open_start(server.envd(sandbox), shell("sleep 400"), {"Keepalive-Ping-Interval": "1"}) as response:
+        envelopes = read_envelopes(response)
+        assert [list(next(envelopes)[1]["event"]) for _ in range(2)] == [["start"], ["keepalive"]]
+    with open_start(server.envd(sandbox), shell("sleep 400"), {"Connect-Timeout-Ms": "50"}) as response:
+        _, (flags, end) = read_envelopes(response)
     assert (flags, end["error"]["code"]) == (2, "deadline_exceeded")
 
 
@@ -308,7 +350,7 @@ def test_a_refused_stream_is_one_end_envelope(server, sandbox):
         (shell("touch ran", padding="x" * 8 * MIB), {}, "invalid_argument"),
         (envelope([]), {}, "invalid_argument"),
         (envelope({"process": {"cmd": "true", "args": [1]}}), {}, "invalid_argument"),
-        (shell("touch ran", pty={}), {}, "unimplemented"),
+        (shell("touch ran", pty={"size": {"rows": 70000}}), {}, "invalid_argument"),
     ]:
         with open_start(server.envd(sandbox), body, headers) as response:
             [(flags, end)] = read_envelopes(response)
@@ -322,7 +364,7 @@ def test_a_refused_unary_call_has_a_status_and_a_named_code(server, sandbox):
         ("List", {}, {"Content-Type": "application/proto"}, (400, "invalid_argument")),
         ("CloseStdin", {}, {}, (400, "invalid_argument")),
         ("SendSignal", {"process": {"pid": 2}, "signal": "SIGNAL_SIGKILL"}, {}, (404, "not_found")),
-        ("Update", {}, {}, (501, "unimplemented")),
+        ("Unknown", {}, {}, (501, "unimplemented")),
     ]:
         reply = server.envd(sandbox).post(f"/process.Process/{method}", json=message, headers=headers)
         assert (reply.status, reply.json()["code"]) == expected

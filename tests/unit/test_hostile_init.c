@@ -280,6 +280,37 @@ TEST_TABLE(a_violation_on_a_stream_ends_that_sandbox_only, violations)
     assert_reply(finish_call(&scene.rig, &other_call), GONE);
 }
 
+static const struct {
+    struct step message;
+    bool is_proper;
+} command_events[] = {
+    { DATA("{\"event\":{}}"), true },    { DATA("{\"event\":"), false }, { DATA("{}{}"), false },
+    { DATA("{\"a\":\"\xFF\"}"), false }, { SAY(MESSAGE_DATA), false },
+};
+
+TEST_TABLE(a_command_event_that_is_not_one_object_ends_the_sandbox, command_events)
+{
+    static const struct bytes body = BYTES("\0\0\0\0\2{}");
+    SCENE(scene);
+    bool is_proper = command_events[row].is_proper;
+    struct played_init init = is_proper ? scene.neighbour : init_create(&scene.rig);
+    char headers[512];
+    snprintf(headers, sizeof headers, "%sContent-Type: application/connect+json\r\n", init.headers);
+    AUTO_CLOSE int client =
+        client_request(&scene.rig, "POST /process.Process/Start", headers, "", body.size);
+    assert_ok(write_all(client, body.data, body.size));
+    AUTO_CLOSE int stream = init_await_stream(&scene.rig, &init, MESSAGE_END);
+
+    play_frames(&stream,
+                (struct step[SCRIPT_MAX_STEPS]){ ACCEPT, command_events[row].message, END });
+    AUTO_BUFFER struct buffer reply = { 0 };
+    RUN_UNTIL(scene.rig.loop, !receive_available(client, &reply));
+    const char *wanted = is_proper ? "{\"event\":{}}" : "\"code\":\"unavailable\"";
+    ck_assert_ptr_nonnull(memmem(reply.memory, buffer_size(&reply), wanted, strlen(wanted)));
+    if (!is_proper)
+        assert_gone(&scene.rig, &init);
+}
+
 static const struct step packets_after_ready[] = {
     SAY(MESSAGE_READY), REFUSE(EIO),  PASS_FD(MESSAGE_OPEN_STREAM),
     SAY(12345),         SAY(HANG_UP), SAY_ZEROS(MESSAGE_SPAWN, PACKET_MAX_BYTES),
