@@ -38,7 +38,7 @@ class _Cell:
         self._reset_leftovers()
         outcome = self._shell.run_cell(self._code, store_history=True)
         self._shell.display_pub.send_updates()
-        imports.note_shadowed_packages()
+        imports.note_installs()
         error = self._choose_error(outcome.error_in_exec, outcome.error_before_exec)
         if os.getpid() != self._pid:
             _exit_forked_child(error)

@@ -2,10 +2,18 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from . import environment
+
+PACKAGES = ("matplotlib", "PIL")
+
+_INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 
 
 def select_inline_backend() -> None:
-    os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+    os.environ["MPLBACKEND"] = _INLINE_BACKEND
 
 
 def finish_setup() -> None:
@@ -14,9 +22,24 @@ def finish_setup() -> None:
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.uninstall_repl_displayhook()  # It draws every figure a second time, for a window.
     if "PIL.Image" in sys.modules:
-        from PIL import ImageShow
+        _show_images_inline()
 
-        ImageShow.register(ImageShow.IPythonViewer(), 0)  # Ahead of any desktop viewer in the host's /usr.
+
+@contextmanager
+def loading(package: str) -> Iterator[None]:
+    """Surrounds a package's first import in a sandbox, which may take the place of the template's copy."""
+    needs_backend = package == "matplotlib" and "MPLBACKEND" not in os.environ
+    with environment.overridden({"MPLBACKEND": _INLINE_BACKEND} if needs_backend else {}):
+        yield
+    if package == "PIL":
+        with suppress(ImportError, AttributeError):  # It may be anything of that name.
+            _show_images_inline()
+
+
+def _show_images_inline() -> None:
+    from PIL import ImageShow
+
+    ImageShow.register(ImageShow.IPythonViewer(), 0)  # Ahead of any desktop viewer in the host's /usr.
 
 
 def discard() -> None:

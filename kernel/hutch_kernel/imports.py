@@ -1,21 +1,27 @@
-"""Keeps `import` honest in an interpreter that loaded its packages before the sandbox existed."""
+"""Keeps `import` honest in an interpreter that loaded its packages before the sandbox existed.
+
+Every absolute import passes through here first. In the template that only records which package needs which.
+"""
 
 import os
 import sys
-import sysconfig
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
-from . import streams
-
-# Where pip installs: the sandbox's own environment, which comes before the runtime on sys.path.
-_SITE_PACKAGES = sysconfig.get_path("purelib")
-
-_seen_entries: set[str] = set()
+from . import figures, importlib_bootstrap, installs, preloaded, streams
 
 
-def add_working_directory() -> None:
-    """As in Jupyter, it comes after the standard library and before the packages."""
-    sys.path.insert(sys.path.index(_SITE_PACKAGES), "")
+def record() -> None:
+    """Call before preloading."""
+    importlib_bootstrap.observe(_record_import)
+
+
+def seal() -> None:
+    """Call after preloading. What is imported from now on counts as in use, and is never replaced."""
+    # As in Jupyter, the working directory comes after the standard library and before the packages.
+    sys.path.insert(sys.path.index(installs.SITE_PACKAGES), "")
+    installs.take_changes()
+    preloaded.take_inventory()
+    importlib_bootstrap.observe(_check_import)
 
 
 def forget_working_directory() -> None:
@@ -24,15 +30,29 @@ def forget_working_directory() -> None:
         sys.path_importer_cache.pop(os.getcwd(), None)
 
 
-def note_shadowed_packages() -> None:
-    """Say so when pip has installed a package of which another copy is loaded already."""
-    with suppress(OSError):
-        entries = set(os.listdir(_SITE_PACKAGES)) - _seen_entries
-        _seen_entries.update(entries)
-        for name in sorted(entry.removesuffix(".py") for entry in entries):
-            loaded_from = getattr(sys.modules.get(name), "__file__", None)
-            if isinstance(loaded_from, str) and not loaded_from.startswith(_SITE_PACKAGES):
-                streams.note(
-                    f"{name} was installed, but this interpreter keeps the copy it loaded from {loaded_from}. "
-                    "Only a new Python process gets the installed one."
-                )
+def note_installs() -> None:
+    """Say so when a package that is in use has been replaced or removed."""
+    changed = {name for name in installs.take_changes() if name in sys.modules} - sys.stdlib_module_names
+    for name in sorted(changed - preloaded.unused):
+        if name in preloaded.KERNEL_PACKAGES:
+            preloaded.note_kept(name, "the kernel itself runs on it")
+        else:
+            streams.note(
+                f"{name} has changed on disk, but this interpreter keeps {preloaded.describe(name)}, which was "
+                "already imported. Restart the context, or start a new Python process, to get what is installed now."
+            )
+
+
+def _record_import(package: str, importer: str) -> None:
+    preloaded.record_need(importer, package)
+
+
+def _check_import(package: str, importer: str) -> AbstractContextManager[None] | None:
+    if package in preloaded.unused:
+        # If no cell uses the importer either, it runs on the kernel's behalf.
+        if importer not in preloaded.unused and importer not in preloaded.KERNEL_PACKAGES:
+            note_installs()
+            preloaded.claim(package)
+    elif package not in sys.modules:
+        note_installs()  # Later, what this import loads could not be told from what was loaded before the install.
+    return figures.loading(package) if package in figures.PACKAGES and package not in sys.modules else None

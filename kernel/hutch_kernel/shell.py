@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, NoReturn
@@ -120,6 +120,8 @@ def create() -> Shell:
     )
     formatters: Any = shell.display_formatter
     formatters.formatters["application/json"] = display.ContainerJSONFormatter(parent=formatters)
+    for installer in ("pip", "uv"):
+        shell.register_magic_function(_installer_magic(installer), magic_name=installer)
     shell.set_hook("show_in_pager", _print_page)
     # Registered first, so that it runs before matplotlib's hook draws the figures.
     shell.events.register("post_execute", _discard_figures_if_interrupted)
@@ -135,6 +137,14 @@ def create() -> Shell:
 def current() -> Shell:
     shell: Shell = Shell.instance()
     return shell
+
+
+def _installer_magic(installer: str) -> Callable[[str], None]:
+    def magic(line: str) -> None:
+        """Run the installer on the sandbox's environment. IPython's own magic would advise a needless restart."""
+        current().system(f"{sys.executable} -m {installer} {line}")
+
+    return magic
 
 
 def _print_page(_shell: Shell, data: str | Mapping[str, str], **_options: object) -> None:

@@ -24,6 +24,7 @@ _PRELOAD_ENVS = {
 
 def prepare(preload: list[str]) -> None:
     descriptors = _open_descriptors()
+    imports.record()
     streams.install()
     eventloop.install()
     processes.install()
@@ -34,7 +35,7 @@ def prepare(preload: list[str]) -> None:
             importlib.import_module(name)
         warmup.run()
     figures.finish_setup()
-    imports.add_working_directory()
+    imports.seal()
 
     eventloop.close()
     figures.close_fonts()

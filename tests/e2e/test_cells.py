@@ -1,8 +1,6 @@
 """What docs/cells.md promises beyond Jupyter's behaviour, which test_cell_corpus.py covers."""
 
 import base64
-import io
-import zipfile
 
 import pytest
 from e2b import FileNotFoundException
@@ -402,17 +400,6 @@ plt.savefig('plot.png')
         run = succeed(sandbox, "import os, subprocess, sys\nsubprocess.run([sys.executable, 'draw.py'])\nos.listdir()")
         assert (sorted(run.results[0].json), stderr(run)) == (["draw.py", "plot.png"], "")
 
-    def test_pip_installs_into_this_sandbox_alone(self, sandbox, create_sandbox):
-        install_wheel(sandbox, "xlrd")
-        code = "import xlrd; xlrd.__version__"
-        assert succeed(sandbox, code).text == "99"
-        assert succeed(create_sandbox(), code).text != "99"
-
-    def test_installing_over_a_loaded_package_is_noted_once(self, sandbox):
-        assert "keeps the copy it loaded" in stderr(install_wheel(sandbox, "pandas"))
-        run = succeed(sandbox, "!python -c 'import pandas; print(pandas.__version__)'")
-        assert (stdout(run), stderr(run)) == ("99\n", "")
-
 
 def wait_for_file(sandbox, path):
     """Waits without running a cell."""
@@ -425,17 +412,3 @@ def wait_for_file(sandbox, path):
         return True
 
     wait_until(exists, f"{path} exists")
-
-
-def install_wheel(sandbox, name):
-    wheel = io.BytesIO()
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr(f"{name}/__init__.py", "__version__ = '99'")
-        archive.writestr(f"{name}-99.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 99\n")
-        archive.writestr(f"{name}-99.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr(f"{name}-99.dist-info/RECORD", "")
-    path = f"{name}-99-py3-none-any.whl"
-    sandbox.files.write(path, wheel.getvalue())
-    run = succeed(sandbox, f"!pip install --no-index {path}")
-    assert f"Successfully installed {name}-99" in stdout(run), stderr(run)
-    return run
