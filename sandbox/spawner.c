@@ -13,14 +13,26 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 struct spawner {
     struct filter filter;
     kernel_main_fn *kernel_main;
 };
 
+/* Libraries such as OpenBLAS stop their thread pools before a fork, and start them again on use. */
+static void run_fork_handlers(void)
+{
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(EXIT_SUCCESS);
+    if (pid > 0)
+        waitpid(pid, NULL, 0);
+}
+
 static int check_single_threaded(struct error *err)
 {
+    run_fork_handlers();
     char status[8 * KIB];
     uint64_t threads = 0;
     if (read_text_at(AT_FDCWD, "/proc/self/status", status, sizeof status, err) < 0)

@@ -1,6 +1,7 @@
 """Each limit stops a hog, lets a modest twin through, and leaves the sandbox usable. Every hog is bounded."""
 
 import contextlib
+import os
 import time
 
 import pytest
@@ -320,3 +321,12 @@ def test_a_neighbour_is_served_while_one_sandbox_spins_forks_floods_and_fills(bo
         assert bounded.create_sandbox().run_code("1").text == "1"
         assert len(confined.files.read("fill", format="bytes")) > (DISK_MB - 2) * MB
         assert confined.kill()
+
+
+def test_more_than_one_cpu_gives_libraries_more_threads(start_server):
+    sandbox = start_server("--cpus", 2).create_sandbox()
+    setup = "import numpy, threadpoolctl; product = numpy.ones((500, 500)) @ numpy.ones((500, 500))"
+
+    threads, corner = value_of(sandbox, "threadpoolctl.threadpool_info()[0]['num_threads'], int(product[0, 0])", setup)
+
+    assert (threads, corner) == (min(2, len(os.sched_getaffinity(0))), 500)
