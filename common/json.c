@@ -87,3 +87,12 @@ int json_get_unsigned(const json_t *object, const char *key, uint32_t *out, stru
     *out = (uint32_t)number;
     return 0;
 }
+
+bool json_is_unset(const json_t *value)
+{
+    if (json_is_array(value))
+        return json_array_size(value) == 0;
+    if (!json_is_object(value))
+        return !value || json_is_null(value) || json_is_false(value);
+    return json_object_size(value) == (json_is_false(json_object_get(value, "enabled")) ? 1 : 0);
+}

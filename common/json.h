@@ -20,3 +20,5 @@ json_t *json_get(const json_t *object, const char *key);
 int json_get_text(const json_t *object, const char *key, const char **out, struct error *err);
 int json_get_bool(const json_t *object, const char *key, bool *out, struct error *err);
 int json_get_unsigned(const json_t *object, const char *key, uint32_t *out, struct error *err);
+/* Whether it is one of the ways in which SDKs say that a feature is not wanted. */
+bool json_is_unset(const json_t *value);

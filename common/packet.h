@@ -9,7 +9,7 @@
 #include "common/error.h"
 
 #define PACKET_MAX_BYTES (8 * KIB)
-#define PACKET_MAX_FDS 8
+#define PACKET_MAX_FDS 32
 
 struct packet {
     uint32_t type;

@@ -36,6 +36,12 @@ enum message_type {
     MESSAGE_CELL_RESULT,  /* a result event, as JSON */
     MESSAGE_CELL_ERROR,   /* an error event, as JSON */
     MESSAGE_CELL_DONE,
+
+    /* For egress. The first two are packets, and the others frames on a sandbox's link. */
+    MESSAGE_SOCKETS,  /* init to hutchd, before READY: the sockets of sandbox/network.h */
+    MESSAGE_ATTACH,   /* hutchd to egress: a new link, then those sockets */
+    MESSAGE_POLICY,   /* the JSON of sandbox/egress/policy.h -> ACCEPTED */
+    MESSAGE_DECISION, /* from egress: a line for the sandbox's log */
 };
 
 /* The socket to its parent, in the template and in init. */
@@ -46,3 +52,4 @@ enum message_type {
 #define RPC_REQUEST_MAX_BYTES (8 * MIB)
 #define EVENT_MAX_BYTES (32 * MIB)
 #define STREAMS_PER_SANDBOX_MAX 256
+#define DECISION_MAX_BYTES 768

@@ -1,5 +1,6 @@
 #include "common/text.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -92,4 +93,18 @@ const char *format_timestamp(double unix_seconds, char text[TIMESTAMP_BYTES])
     snprintf(text + length, TIMESTAMP_BYTES - length, ".%06dZ",
              (int)((unix_seconds - (double)whole) * 1e6));
     return text;
+}
+
+void percent_decode(char *text)
+{
+    char *out = text;
+    for (; *text; text++, out++) {
+        if (*text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2])) {
+            *out = (char)strtol((char[]){ text[1], text[2], '\0' }, NULL, 16);
+            text += 2;
+        } else {
+            *out = *text;
+        }
+    }
+    *out = '\0';
 }

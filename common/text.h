@@ -21,3 +21,6 @@ bool find_counter(const char *text, const char *key, uint64_t *out);
 /* RFC 3339 in UTC, to the microsecond. Returns text. */
 #define TIMESTAMP_BYTES 48
 const char *format_timestamp(double unix_seconds, char text[TIMESTAMP_BYTES]);
+
+/* Undoes %XX escapes in place. */
+void percent_decode(char *text);

@@ -1,3 +1,12 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c init/*.c)
 add_library(hutch_sandbox STATIC ${sources})
 target_link_libraries(hutch_sandbox PUBLIC hutch_common PkgConfig::libseccomp)
+
+file(GLOB sources CONFIGURE_DEPENDS egress/*.c)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/egress/main.c)
+add_library(hutch_egress STATIC ${sources})
+target_link_libraries(hutch_egress PUBLIC hutch_sandbox PkgConfig::libcares)
+
+add_executable(hutch-egress egress/main.c)
+set_target_properties(hutch-egress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch)
+target_link_libraries(hutch-egress PRIVATE hutch_egress)

@@ -9,16 +9,14 @@
 #include "common/text.h"
 #include "sandbox/image.h"
 #include "sandbox/mounts.h"
+#include "sandbox/network.h"
 #include "sandbox/privilege.h"
 #include "sandbox/share.h"
 
 #include <fcntl.h>
-#include <net/if.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 
 /* Init needs a socket and a file for each stream, however few the user's processes may open. */
 #define INIT_MIN_OPEN_FILES 1024
@@ -93,15 +91,6 @@ static int build_root(const struct sandbox_spec *spec, struct error *err)
     return mounts_enter_root(err);
 }
 
-static int raise_loopback(struct error *err)
-{
-    struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
-        return error_errno(err, "bring up the loopback interface");
-    return 0;
-}
-
 /* What can stand in for a cgroup: a backstop for each process behind init's watch, and a low
  * priority. */
 static int apply_weak_limits(const struct sandbox_limits *limits, struct error *err)
@@ -144,7 +133,7 @@ int confine(const struct sandbox_spec *spec, const struct filter *filter, struct
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0)
         return error_errno(err, "start a session tied to the server");
 
-    if (raise_loopback(err) < 0 || build_root(spec, err) < 0 || apply_limits(spec, err) < 0 ||
+    if (network_set_up(err) < 0 || build_root(spec, err) < 0 || apply_limits(spec, err) < 0 ||
         privilege_clear_bounding_set(err) < 0 || privilege_keep_capabilities(0, err) < 0 ||
         privilege_seal(err) < 0)
         return error_result(err);

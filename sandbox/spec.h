@@ -23,6 +23,7 @@ struct sandbox_limits {
     uint32_t max_open_files;
     uint32_t max_output_mb;
     uint32_t max_cell_seconds;
+    uint32_t max_ports; /* TCP ports on which it can reach out; with 0 it has no tie to egress */
 };
 
 enum cgroup_version {

@@ -10,8 +10,8 @@ umask 022
 readonly system_python=/usr/bin/python3
 readonly runtime=build/lib/hutch/runtime
 readonly build_packages=(
-    build-essential ca-certificates cmake libev-dev libexpat1-dev libgnutls28-dev libjansson-dev libmicrohttpd-dev
-    libseccomp-dev libssl-dev ninja-build pkg-config python3-dev python3-venv uidmap zlib1g-dev
+    build-essential ca-certificates cmake libc-ares-dev libev-dev libexpat1-dev libgnutls28-dev libjansson-dev
+    libmicrohttpd-dev libseccomp-dev libssl-dev ninja-build pkg-config python3-dev python3-venv uidmap zlib1g-dev
 )
 
 say() {
@@ -73,7 +73,7 @@ compile() {
     fi
     cmake --build "$directory" >&2
     # Copied files keep the modes that they had in the checkout.
-    chmod -R a+rX "$directory/lib/hutch/kernel"
+    chmod -R a+rX "$directory/lib/hutch/"{kernel,hutch-egress}
 }
 
 background_jobs=()

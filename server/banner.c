@@ -22,6 +22,23 @@ static void print_limits(const struct sandbox_limits *limits, enum cgroup_versio
                "watched\n");
 }
 
+static void print_network(const struct network_settings *network)
+{
+    printf("  Network     %s", network->is_off ? "none"
+                               : network->allow_domains
+                                   ? "only"
+                                   : "the public internet, on ports 80 and 443");
+    size_t index;
+    json_t *item;
+    json_array_foreach (network->is_off ? NULL : network->allow_domains, index, item)
+        printf(" %s", json_string_value(item));
+    printf("%s\n", network->proxy && !network->is_off ? ", through the upstream proxy" : "");
+    json_array_foreach (network->services, index, item)
+        printf("              the service %s:%lld\n",
+               json_string_value(json_object_get(item, "name")),
+               json_integer_value(json_object_get(item, "port")));
+}
+
 static void print_boundary(const struct options *options, const struct host *host)
 {
     printf("  Isolation   user, pid, mount, net, ipc, uts and cgroup namespaces;\n"
@@ -32,7 +49,7 @@ static void print_boundary(const struct options *options, const struct host *hos
     for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
         printf("              %s is the host's %s, %s\n", share->guest_path, share->host_path,
                share->writable ? "WRITABLE" : "read-only");
-    printf("  Network     none\n");
+    print_network(&options->network);
     print_limits(&options->limits, host->cgroups.version);
 }
 

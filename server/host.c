@@ -4,6 +4,7 @@
 #include "server/log.h"
 #include "server/scope.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 
 /* Uids for sandboxes that have been killed and are still exiting. */
@@ -70,6 +71,17 @@ static int build_image(struct host *host, const struct options *options, struct 
     return image_init(&host->image, &sources, &host->identity, err);
 }
 
+static int open_egress_program(struct host *host, const struct options *options, struct error *err)
+{
+    char path[PATH_MAX];
+    if (find_installed("hutch-egress", path, err) < 0)
+        return error_result(err);
+    if ((host->egress_program_fd = open(path, O_PATH | O_CLOEXEC)) < 0)
+        return error_errno(err, "open %s", path);
+    network_settings_warn(&options->network);
+    return 0;
+}
+
 /* Each sandbox and each request takes descriptors, far more than the usual soft limit. */
 static int raise_open_file_limit(struct error *err)
 {
@@ -117,7 +129,8 @@ static int arrange(struct host *host, const struct options *options, bool owns_s
         cgroup_tree_remove(&host->cgroups);
         return error_result(err);
     }
-    return build_image(host, options, err);
+    return open_egress_program(host, options, err) < 0 ? error_result(err)
+                                                       : build_image(host, options, err);
 }
 
 int host_init(struct host *host, const struct options *options, struct error *err)
@@ -143,6 +156,7 @@ int host_drop_privilege(const struct host *host, struct error *err)
 void host_done(struct host *host)
 {
     image_done(&host->image);
+    close_fd(&host->egress_program_fd);
     janitor_finish(&host->janitor);
     cgroup_tree_done(&host->cgroups);
     state_dir_done(&host->state);

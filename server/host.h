@@ -13,6 +13,7 @@ struct host {
     struct cgroup_tree cgroups;
     struct janitor janitor;
     struct image image;
+    int egress_program_fd;           /* opened while its folder can still be reached */
     const struct share_list *shares; /* the options' */
 };
 
@@ -20,6 +21,7 @@ struct host {
     ((struct host){ .identity.claim_fd = -1,                                                       \
                     .state = STATE_DIR_EMPTY,                                                      \
                     .janitor = JANITOR_NONE,                                                       \
+                    .egress_program_fd = -1,                                                       \
                     .image = IMAGE_EMPTY })
 
 /* Blocks. Call host_done after a failure too. */

@@ -73,6 +73,19 @@ static int parse_host(UNUSED const struct option_spec *spec, const char *text, v
     return allowed_hosts_add(field, text, err);
 }
 
+#define DEFINE_NETWORK_PARSER(name, function)                                                      \
+    static int name(UNUSED const struct option_spec *spec, const char *text, void *field,          \
+                    struct error *err)                                                             \
+    {                                                                                              \
+        return function(field, text, err);                                                         \
+    }
+
+DEFINE_NETWORK_PARSER(parse_network_mode, network_settings_set_mode)
+DEFINE_NETWORK_PARSER(parse_domain, network_settings_add_domain)
+DEFINE_NETWORK_PARSER(parse_service, network_settings_add_service)
+DEFINE_NETWORK_PARSER(parse_proxy, network_settings_set_proxy)
+DEFINE_NETWORK_PARSER(parse_pip_index, network_settings_set_pip_index)
+
 #define FIELD(member) offsetof(struct options, member)
 #define YEAR_SECONDS (366 * 24 * 3600)
 
@@ -132,6 +145,20 @@ const struct option_spec option_specs[] = {
     { "mount", "HOST:GUEST[:rw]", parse_share, FIELD(shares),
       .help = "show a host folder in every sandbox, read-only unless :rw; may be repeated",
       .starts_with_path = true, .repeats = true },
+
+    { "network", "public|none", parse_network_mode, FIELD(network), "public",
+      .help = "whether sandboxes may reach the public internet" },
+    { "allow-domain", "PATTERN", parse_domain, FIELD(network),
+      .help = "allow only these: NAME, *.NAME or a range, with an optional :PORT; may be repeated",
+      .repeats = true },
+    { "service", "NAME:PORT=ADDRESS:PORT", parse_service, FIELD(network),
+      .help = "offer an internal server under a name; may be repeated", .repeats = true },
+    { "upstream-proxy", "URL", parse_proxy, FIELD(network),
+      .help = "reach the internet through this HTTP proxy, with CONNECT" },
+    { "dns-server", "ADDRESS[:PORT],...", parse_text, FIELD(network.dns_servers),
+      .help = "where to look up allowed names (the servers of /etc/resolv.conf)" },
+    { "pip-index", "URL", parse_pip_index, FIELD(network),
+      .help = "the package index for pip in sandboxes (pip's own)" },
 };
 /* clang-format on */
 
@@ -162,6 +189,7 @@ int option_set(struct options *options, const struct option_spec *spec, const ch
 
 void options_done(struct options *options)
 {
+    network_settings_done(&options->network);
     for (size_t i = 0; i < option_spec_count; i++)
         if (option_specs[i].parse == parse_text)
             free_pointer((char *)options + option_specs[i].offset);

@@ -123,7 +123,8 @@ int options_parse(struct options *options, char **arguments, struct error *err)
         return 0;
     if (apply_defaults(options, err) < 0 ||
         (config_file && config_file_apply(options, config_file, err) < 0) ||
-        apply_arguments(options, arguments, err) < 0 || check_together(options, err) < 0)
+        apply_arguments(options, arguments, err) < 0 || check_together(options, err) < 0 ||
+        network_settings_count_sockets(&options->network, &options->limits.max_ports, err) < 0)
         return error_result(err);
     return options->state_dir ? 0 : default_state_dir(options, err);
 }

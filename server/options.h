@@ -6,6 +6,7 @@
 #include "sandbox/share.h"
 #include "sandbox/spec.h"
 #include "server/http/origin.h"
+#include "server/network/settings.h"
 
 #include <stdio.h>
 
@@ -29,6 +30,7 @@ struct options {
     struct sandbox_limits limits;
     bool allow_weak_limits;
     struct share_list shares;
+    struct network_settings network;
 
     bool wants_help;
 };

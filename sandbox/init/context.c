@@ -5,6 +5,7 @@
 #include "sandbox/init/ending.h"
 #include "sandbox/init/kernel_process.h"
 #include "sandbox/init/memory_watch.h"
+#include "sandbox/init/notices.h"
 
 #include <signal.h>
 
@@ -47,6 +48,7 @@ void context_update_flow(struct context *context)
 /* Reports to the caller if there is one, and otherwise keeps the news for the next. */
 static void end_cell(struct context *context, const struct ending *ending)
 {
+    notices_drain(context->init->notices);
     struct cell *cell = take_pointer(&context->running);
     AUTO_JSON json_t *error = take_pointer(&context->error);
     if (cell && cell->stream)
@@ -236,6 +238,7 @@ static void run_next(struct context *context)
             cell_finish(cell, error);
             continue;
         }
+        notices_begin_cell(context->init->notices);
         context->running = cell;
         context->has_started = false;
         context->stop_reason = STOP_NONE;
@@ -289,4 +292,10 @@ void context_report_memory_kill(struct context *context, pid_t victim)
         ending_of_interrupt(&ending, STOP_MEMORY, &context->init->spec->limits);
         end_cell(context, &ending);
     }
+}
+
+void context_add_note(struct context *context, const char *line)
+{
+    if (context->running)
+        events_add_note(&context->running->events, "%s.", line);
 }

@@ -24,3 +24,5 @@ void context_update_flow(struct context *context);
 /* The memory watch has killed this process, or Linux has killed one at the hard cap. */
 #define MEMORY_VICTIM_UNKNOWN (-1)
 void context_report_memory_kill(struct context *context, pid_t victim);
+/* To the running cell's stderr, if there is one. */
+void context_add_note(struct context *context, const char *line);

@@ -4,7 +4,9 @@
 #include "common/protocol.h"
 #include "sandbox/init/context.h"
 #include "sandbox/init/memory_watch.h"
+#include "sandbox/init/notices.h"
 #include "sandbox/init/stream.h"
+#include "sandbox/network.h"
 
 void init_report_ready(struct init *init)
 {
@@ -40,7 +42,11 @@ int init_run(const struct sandbox_spec *spec, kernel_main_fn *kernel_main, struc
     };
     if (!init.loop)
         return error_set(err, ENOMEM, "cannot create init's event loop");
-    if (memory_watch_new(&init, &init.memory_watch, err) < 0 ||
+    /* Before the first kernel: no user code has run when the sockets leave. */
+    if ((spec->limits.max_ports > 0 &&
+         network_hand_over_sockets(CONTROL_FD, spec->limits.max_ports, err) < 0) ||
+        notices_new(&init, &init.notices, err) < 0 ||
+        memory_watch_new(&init, &init.memory_watch, err) < 0 ||
         context_new(&init, &init.context, err) < 0)
         return error_result(err);
 

@@ -24,6 +24,7 @@ struct init {
     kernel_main_fn *kernel_main;
     struct context *context;
     struct memory_watch *memory_watch;
+    struct notices *notices;
     struct buffer envs;        /* the sandbox's variables as JSON; empty until it is claimed */
     size_t waiting_cell_bytes; /* of the cells that are arriving or queued */
     size_t arriving_rpc_bytes;

@@ -5,6 +5,7 @@
 #include "common/json.h"
 #include "server/e2b/describe.h"
 #include "server/e2b/fields.h"
+#include "server/network/rules.h"
 
 #define METADATA_MAX_BYTES (16 * KIB)
 #define METADATA_ENTRY_OVERHEAD_BYTES 16
@@ -18,7 +19,6 @@ static const struct {
     { "autoPause", "pausing" },
     { "autoResume", "pausing" },
     { "pausedRetentionSeconds", "pausing" },
-    { "network", "network rules" },
     { "mcp", "the MCP gateway" },
     { "iam", "workload identity" },
     { "volumeMounts", "volumes" },
@@ -29,26 +29,14 @@ struct creation {
     struct sandbox *sandbox;
 };
 
-static bool is_off(const json_t *value)
-{
-    if (json_is_array(value))
-        return json_array_size(value) == 0;
-    if (!json_is_object(value))
-        return !value || json_is_false(value);
-    return json_object_size(value) == (json_is_false(json_object_get(value, "enabled")) ? 1 : 0);
-}
-
 static int check_features(const json_t *body, struct error *err)
 {
     for (size_t i = 0; i < ARRAY_SIZE(unsupported); i++)
-        if (!is_off(json_get(body, unsupported[i].field)))
+        if (!json_is_unset(json_get(body, unsupported[i].field)))
             return error_set(err, ENOSYS, "%s: Hutch does not offer %s", unsupported[i].field,
                              unsupported[i].feature);
-    /* Older SDKs send both as true unasked. Tokens are always required, and there is no network. */
-    bool unused;
-    if (json_get_bool(body, "secure", &unused, err) < 0)
-        return error_result(err);
-    return json_get_bool(body, "allow_internet_access", &unused, err);
+    bool unused; /* older SDKs send it; tokens are always required */
+    return json_get_bool(body, "secure", &unused, err);
 }
 
 static int read_template(const json_t *body, const char **out, struct error *err)
@@ -117,8 +105,11 @@ int e2b_create(const struct call *call, struct error *err)
 {
     static const struct request_ops ops = { .on_close = on_client_left };
     struct sandbox_request request;
-    if (read_request(call, &request, err) < 0)
+    AUTO_JSON json_t *rules = NULL;
+    if (read_request(call, &request, err) < 0 ||
+        network_rules_read(call->body, json_get(call->body, "network"), &rules, err) < 0)
         return error_result(err);
+    request.network_rules = rules;
 
     AUTO_FREE struct creation *creation = malloc(sizeof *creation);
     if (!creation)

@@ -55,9 +55,17 @@ json_t *describe_listed(const struct sandbox *sandbox)
     /* clang-format on */
 }
 
+static json_t *describe_network(const json_t *rules)
+{
+    return json_pack("{sO* s{sb sO* sO*}}", "allowInternetAccess",
+                     json_object_get(rules, "allowInternetAccess"), "network", "allowPublicTraffic",
+                     false, "allowOut", json_object_get(rules, "allowOut"), "denyOut",
+                     json_object_get(rules, "denyOut"));
+}
+
 json_t *describe_detail(const struct sandbox *sandbox)
 {
-    return merge(describe_listed(sandbox),
+    return merge(merge(describe_listed(sandbox), describe_network(sandbox->network_rules)),
                  json_pack("{ss ss s{ss sb}}", "envdAccessToken", sandbox->envd_token, "domain",
                            ENV_FILE_DOMAIN, "lifecycle", "onTimeout", "kill", "autoResume", false));
 }

@@ -5,7 +5,6 @@
 #include "common/text.h"
 #include "server/e2b/describe.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <time.h>
 
@@ -22,20 +21,11 @@ struct query {
     uint64_t cursor; /* 0 on the first page */
 };
 
-static void percent_decode(char *text)
+static void query_decode(char *text)
 {
-    char *out = text;
-    for (; *text; text++, out++) {
-        *out = *text;
-        if (*text == '+') {
-            *out = ' ';
-        } else if (*text == '%' && isxdigit((unsigned char)text[1]) &&
-                   isxdigit((unsigned char)text[2])) {
-            *out = (char)strtol((char[]){ text[1], text[2], '\0' }, NULL, 16);
-            text += 2;
-        }
-    }
-    *out = '\0';
+    for (char *plus = text; (plus = strchr(plus, '+'));)
+        *plus = ' ';
+    percent_decode(text);
 }
 
 /* The SDKs encode each key and value three times. The HTTP layer has undone one. */
@@ -47,8 +37,8 @@ static int read_metadata(const char *text, json_t *out, struct error *err)
     for (char *rest = copy, *value; *text && (value = strsep(&rest, "&"));) {
         char *key = strsep(&value, "=");
         for (int pass = 0; value && pass < 2; pass++) {
-            percent_decode(key);
-            percent_decode(value);
+            query_decode(key);
+            query_decode(value);
         }
         if (!value || json_object_set_new(out, key, json_string(value)) < 0)
             return error_set(err, EINVAL, "metadata must be URL-encoded key=value pairs");

@@ -7,33 +7,24 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-union socket_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-};
-
-static int resolve(const char *address, union socket_address *out, socklen_t *size,
-                   struct error *err)
+int listener_resolve(const char *text, struct endpoint *out, struct error *err)
 {
-    const char *colon = strrchr(address, ':');
+    const char *colon = strrchr(text, ':');
     uint64_t port;
-    if (!colon || colon == address || !parse_unsigned(colon + 1, UINT16_MAX, &port))
-        return error_set(err, EINVAL, "--listen: '%s' is not HOST:PORT", address);
-    size_t brackets = address[0] == '[' && colon[-1] == ']';
-    AUTO_FREE char *host = strndup(address + brackets, (size_t)(colon - address) - 2 * brackets);
+    if (!colon || colon == text || !parse_unsigned(colon + 1, UINT16_MAX, &port))
+        return error_set(err, EINVAL, "'%s' is not HOST:PORT", text);
+    size_t brackets = text[0] == '[' && colon[-1] == ']';
+    AUTO_FREE char *host = strndup(text + brackets, (size_t)(colon - text) - 2 * brackets);
     if (!host)
-        return error_errno(err, "--listen");
+        return error_errno(err, "copy the value");
 
     struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV }, *found;
     int failure = getaddrinfo(host, colon + 1, &hints, &found);
     if (failure)
-        return error_set(err, EINVAL, "--listen: cannot resolve '%s': %s", host,
-                         gai_strerror(failure));
-    *size = MIN(found->ai_addrlen, (socklen_t)sizeof *out);
-    memcpy(out, found->ai_addr, *size);
+        return error_set(err, EINVAL, "cannot resolve '%s': %s", host, gai_strerror(failure));
+    bool is_ip = endpoint_from_socket(found->ai_addr, out);
     freeaddrinfo(found);
-    return 0;
+    return is_ip ? 0 : error_set(err, EINVAL, "'%s' has no IP address", host);
 }
 
 static void describe(struct listener *listener, const union socket_address *address)
@@ -59,10 +50,11 @@ static void describe(struct listener *listener, const union socket_address *addr
 
 int listener_open(struct listener *listener, const char *address, struct error *err)
 {
+    struct endpoint endpoint;
+    if (listener_resolve(address, &endpoint, err) < 0)
+        return error_wrap(err, "--listen");
     union socket_address resolved = { 0 };
-    socklen_t size = 0;
-    if (resolve(address, &resolved, &size, err) < 0)
-        return error_result(err);
+    socklen_t size = endpoint_to_socket(&endpoint, &resolved);
 
     const int on = 1;
     AUTO_CLOSE int fd =

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "common/error.h"
-
-#include <netinet/in.h>
+#include "sandbox/egress/address.h"
 
 #define LISTENER_ADDRESS_BYTES (INET6_ADDRSTRLEN + 8)
 
@@ -15,5 +14,6 @@ struct listener {
     char reachable_host[INET6_ADDRSTRLEN];  /* its HOST alone, with no brackets */
 };
 
-/* address is HOST:PORT or [IPV6]:PORT. May block to look up the name. */
+/* Both take HOST:PORT or [IPV6]:PORT, and may block to look up the name. */
+int listener_resolve(const char *text, struct endpoint *out, struct error *err);
 int listener_open(struct listener *listener, const char *address, struct error *err);

@@ -3,6 +3,7 @@
 
 #include "common/json.h"
 #include "common/text.h"
+#include "server/network/rules.h"
 
 static json_t *describe_limits(const struct sandbox_limits *limits, const struct options *options,
                                enum cgroup_version cgroup)
@@ -37,6 +38,21 @@ static json_t *describe_mounts(const struct share_list *shares)
     return take_pointer(&mounts);
 }
 
+static json_t *describe_network(const struct network_settings *settings, const json_t *rules)
+{
+    AUTO_JSON json_t *services = json_array();
+    size_t index;
+    json_t *service;
+    json_array_foreach (settings->services, index, service)
+        if (json_array_append_new(services,
+                                  json_pack("{sO sO}", "name", json_object_get(service, "name"),
+                                            "port", json_object_get(service, "port"))) < 0)
+            return NULL;
+    return json_pack("{ss sO? sO so}", "mode", settings->is_off ? "none" : "public", "allowDomains",
+                     settings->allow_domains, "services", services, "rules",
+                     network_rules_in_effect(rules));
+}
+
 int native_get_policy(const struct call *call, UNUSED struct error *err)
 {
     const struct instance *instance = call->sandbox->instance;
@@ -47,7 +63,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
     char ends[TIMESTAMP_BYTES];
     /* clang-format off */
     request_reply_json(call->request, 200, json_pack(
-        "{ss ss s[sssssss] s[] ss sI sb so s{ss} so}",
+        "{ss ss s[sssssss] s[] ss sI sb so so so}",
         "sandboxID", call->sandbox->id,
         "endAt", format_timestamp(call->sandbox->ends_at, ends),
         "namespaces", "user", "pid", "mnt", "net", "ipc", "uts", "cgroup",
@@ -56,7 +72,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
         "hostUid", (json_int_t)host_uid,
         "hostUidIsShared", instance->uid == 0,
         "mounts", describe_mounts(&options->shares),
-        "network", "mode", "none",
+        "network", describe_network(&options->network, call->sandbox->network_rules),
         "limits", describe_limits(&options->limits, options, host->cgroups.version)));
     /* clang-format on */
     return 0;

@@ -2,6 +2,7 @@
 
 #include "common/packet.h"
 #include "common/protocol.h"
+#include "sandbox/network.h"
 #include "server/log.h"
 
 #include <inttypes.h>
@@ -48,20 +49,34 @@ void instance_release(struct instance *instance)
     ev_timer_stop(instance->supply->loop, &instance->start_deadline);
     ev_io_stop(instance->supply->loop, &instance->control);
     close_fd(&instance->control.fd);
+    while (instance->socket_count > 0)
+        close_fd(&instance->sockets[--instance->socket_count]);
     /* The pid cannot have been reused: it is our child, and not yet reaped. */
     if (ev_is_active(&instance->process))
         kill(instance->process.pid, SIGKILL);
     free_if_gone(instance);
 }
 
+static bool take_sockets(struct instance *instance, struct packet *packet)
+{
+    if (packet->type != MESSAGE_SOCKETS || packet->fd_count != instance->expected_socket_count ||
+        packet->fd_count == 0 || !network_sockets_are_sound(packet->fds, packet->fd_count))
+        return false;
+    for (; instance->socket_count < packet->fd_count; instance->socket_count++)
+        instance->sockets[instance->socket_count] = take_fd(&packet->fds[instance->socket_count]);
+    instance->expected_socket_count = 0;
+    return true;
+}
+
 static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
     struct instance *instance = watcher->data;
     AUTO_PACKET struct packet packet = { 0 };
-    int result = packet_receive(watcher->fd, 0, &packet);
-    if (result == -EAGAIN)
+    int result = packet_receive(watcher->fd, instance->expected_socket_count, &packet);
+    if (result == -EAGAIN || (result == 0 && take_sockets(instance, &packet)))
         return;
-    if (result == 0 && !instance->ready && packet.type == MESSAGE_READY && packet.size == 0) {
+    if (result == 0 && !instance->ready && instance->expected_socket_count == 0 &&
+        packet.type == MESSAGE_READY && packet.size == 0) {
         instance->ready = true;
         ev_timer_stop(loop, &instance->start_deadline);
         instance->ops->on_ready(instance->owner, instance);
@@ -146,9 +161,11 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
     struct instance *instance = malloc(sizeof *instance);
     if (!instance)
         return error_errno(err, "create a sandbox");
-    *instance = (struct instance){ .supply = supply,
-                                   .serial = ++supply->last_serial,
-                                   .spawn = { .on_answer = on_spawn_answer, .owner = instance } };
+    *instance =
+        (struct instance){ .supply = supply,
+                           .serial = ++supply->last_serial,
+                           .expected_socket_count = limits->max_ports ? 1 + limits->max_ports : 0,
+                           .spawn = { .on_answer = on_spawn_answer, .owner = instance } };
     ev_io_init(&instance->control, on_control, -1, EV_READ);
     ev_init(&instance->process, on_process_exit);
     ev_timer_init(&instance->start_deadline, on_start_deadline, START_TIMEOUT_SECONDS, 0);

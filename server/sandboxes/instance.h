@@ -1,11 +1,12 @@
 /*
  * The host's side of one sandbox: its init process, its cgroup and its uid. It has no tenant yet.
  *
- * Init may be compromised. It gets to say one thing on its control socket, that it is ready, and
- * never to pass a descriptor. Ending it needs none of its help.
+ * Init may be compromised. It gets to say two things on its control socket, both before any user
+ * code runs: here are the sockets for egress, and I am ready. Ending it needs none of its help.
  */
 #pragma once
 
+#include "common/packet.h"
 #include "server/host.h"
 #include "server/sandboxes/template.h"
 
@@ -35,6 +36,8 @@ struct instance {
     uint32_t uid; /* in the template's user namespace */
     bool ready;
     bool awaits_pid;
+    int sockets[PACKET_MAX_FDS]; /* for egress; they belong to its network namespace */
+    size_t socket_count, expected_socket_count;
     struct spawn_request spawn;
     ev_io control;
     ev_child process; /* active until init is reaped */

@@ -37,7 +37,10 @@ static void sandbox_free(struct sandbox *sandbox)
         stream_fail(LIST_FIRST(&sandbox->streams), &gone);
 
     ev_timer_stop(registry->supply.loop, &sandbox->deadline);
+    network_link_free(sandbox->network);
     instance_release(sandbox->instance);
+    sandbox_log_done(&sandbox->log);
+    json_decref(sandbox->network_rules);
     json_decref(sandbox->metadata);
     json_decref(sandbox->starting.envs);
     free(sandbox);
@@ -117,7 +120,7 @@ static bool on_configured(void *owner, const struct frame *frame)
     TAILQ_INSERT_TAIL(&registry->sandboxes, sandbox, link);
     sandbox->started_at = ev_now(registry->supply.loop);
     set_deadline(sandbox, sandbox->starting.timeout_seconds);
-    log_info("sandbox %s started", sandbox->id);
+    sandbox_log_add(&sandbox->log, "started");
     sandbox->starting.on_started(sandbox->starting.owner, sandbox, NULL);
     return true;
 }
@@ -138,13 +141,40 @@ static int configure(struct sandbox *sandbox, struct error *err)
     AUTO_JSON json_t *envs = json_pack("{ss ss}", "E2B_SANDBOX_ID", sandbox->id, "E2B_TEMPLATE_ID",
                                        sandbox->template_id);
     AUTO_BUFFER struct buffer text = { 0 };
-    if ((given && json_object_update(envs, given) < 0) || json_append(&text, envs) < 0)
+    if (network_settings_add_envs(&sandbox->registry->options->network, envs) < 0 ||
+        (given && json_object_update(envs, given) < 0) || json_append(&text, envs) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's variables");
     if (stream_open(sandbox, &ops, sandbox, &sandbox->starting.stream, err) < 0)
         return error_result(err);
     channel_send(sandbox->starting.stream->channel, MESSAGE_CONFIGURE, buffer_data(&text),
                  buffer_size(&text));
     return 0;
+}
+
+int sandbox_set_network_rules(struct sandbox *sandbox, json_t *rules, policy_applied_fn *on_applied,
+                              void *owner, struct error *err)
+{
+    AUTO_JSON json_t *policy =
+        network_settings_make_policy(&sandbox->registry->options->network, rules);
+    if (network_link_set_policy(sandbox->network, policy, on_applied, owner, err) < 0)
+        return error_result(err);
+    AUTO_JSON json_t *old = sandbox->network_rules;
+    sandbox->network_rules = json_incref(rules);
+    return 0;
+}
+
+/* Nobody waits for egress: until it has the policy, what the sandbox sends waits in its sockets. */
+static int connect_network(struct sandbox *sandbox, struct error *err)
+{
+    const struct registry *registry = sandbox->registry;
+    const struct instance *instance = sandbox->instance;
+    if (instance->socket_count == 0)
+        return 0;
+    sandbox->network = network_link_new(registry->supply.loop, registry->egress, instance->sockets,
+                                        instance->socket_count, &sandbox->log);
+    if (!sandbox->network)
+        return error_set(err, ENOMEM, "no memory for the sandbox's network");
+    return sandbox_set_network_rules(sandbox, sandbox->network_rules, NULL, NULL, err);
 }
 
 static void on_instance_lost(void *owner, UNUSED struct instance *instance, const struct error *err)
@@ -163,7 +193,7 @@ static void on_pool_answer(void *owner, struct instance *instance, const struct 
     sandbox->instance = instance;
     instance_set_owner(instance, &ops, sandbox);
     struct error err;
-    if (configure(sandbox, &err) < 0)
+    if (configure(sandbox, &err) < 0 || connect_network(sandbox, &err) < 0)
         sandbox_lose(sandbox, &err);
 }
 
@@ -202,6 +232,8 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
 {
     double allowed;
     if (limit_timeout(registry, 0, request->timeout_seconds, &allowed, err) < 0 ||
+        network_settings_check_ports(&registry->options->network, request->network_rules,
+                                     registry->options->limits.max_ports, err) < 0 ||
         check_quota(registry, request->key, err) < 0 || check_capacity(registry, err) < 0)
         return error_result(err);
 
@@ -220,6 +252,8 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
     sandbox->registry = registry;
     sandbox->template_id = request->template_id;
     sandbox->metadata = json_incref(request->metadata);
+    sandbox->network_rules = json_incref(request->network_rules);
+    sandbox_log_init(&sandbox->log, sandbox->id);
     sandbox->starting.envs = json_incref(request->envs);
     sandbox->starting.timeout_seconds = request->timeout_seconds;
     sandbox->starting.on_started = on_started;
@@ -262,6 +296,10 @@ int registry_init(struct registry *registry, struct ev_loop *loop, const struct 
 {
     *registry = (struct registry){ .options = options, .supply = { .loop = loop, .host = host } };
     TAILQ_INIT(&registry->sandboxes);
+    if (options->limits.max_ports > 0 &&
+        egress_new(loop, host->egress_program_fd, options->network.dns_servers, &registry->egress,
+                   err) < 0)
+        return error_result(err);
     registry->pool = pool_new(&registry->supply, &options->limits, options->pool_size);
     return registry->pool ? 0 : error_set(err, ENOMEM, "no memory for the pool");
 }
@@ -273,11 +311,12 @@ static void on_stop_timeout(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer,
 
 void registry_done(struct registry *registry)
 {
-    if (!registry->pool)
+    if (!registry->options)
         return;
     while (!TAILQ_EMPTY(&registry->sandboxes))
         sandbox_kill(TAILQ_FIRST(&registry->sandboxes), "the server is stopping");
     pool_free(take_pointer(&registry->pool));
+    egress_free(take_pointer(&registry->egress));
 
     ev_timer patience;
     ev_timer_init(&patience, on_stop_timeout, STOP_TIMEOUT_SECONDS, 0);

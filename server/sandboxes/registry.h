@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/keys.h"
+#include "server/network/link.h"
 #include "server/sandboxes/pool.h"
 
 #define SANDBOX_ID_BYTES (20 + 1)
@@ -10,6 +11,7 @@
 struct registry {
     const struct options *options;
     struct instance_supply supply;
+    struct egress_process *egress;
     struct pool *pool;
     TAILQ_HEAD(sandbox_list, sandbox) sandboxes; /* the running ones are in order of starting */
     void *by_id;                                 /* a tsearch tree */
@@ -27,12 +29,15 @@ struct sandbox {
     char owner[SECRET_HASH_BYTES]; /* the hash of the key that made it */
     const char *template_id;
     json_t *metadata;
+    json_t *network_rules; /* from network_rules_read, or NULL */
+    struct sandbox_log log;
 
     struct registry *registry;
     uint64_t serial;            /* 0 until it runs, which is when clients can see it */
     double started_at, ends_at; /* Unix time */
     ev_timer deadline;
     struct instance *instance;
+    struct network_link *network;
     LIST_HEAD(, stream) streams;
     size_t stream_count;
     TAILQ_ENTRY(sandbox) link;
@@ -51,6 +56,7 @@ struct sandbox_request {
     const struct key *key;
     const char *template_id; /* a static string */
     json_t *metadata, *envs; /* checked objects of strings, or NULL */
+    json_t *network_rules;
     uint32_t timeout_seconds;
 };
 
@@ -76,6 +82,9 @@ static inline bool sandbox_is_running(const struct sandbox *sandbox)
 
 /* Fails if that would pass the ceiling on a sandbox's life. */
 int sandbox_set_timeout(struct sandbox *sandbox, uint32_t seconds, struct error *err);
+/* on_applied is as for network_link_set_policy. */
+int sandbox_set_network_rules(struct sandbox *sandbox, json_t *rules, policy_applied_fn *on_applied,
+                              void *owner, struct error *err);
 /* Each frees the sandbox and fails its streams. The second is for one that broke. */
 void sandbox_kill(struct sandbox *sandbox, const char *reason);
 void sandbox_lose(struct sandbox *sandbox, const struct error *cause);

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness.accounts import needs_root
+from harness.certificates import make_certificate, openssl
 from harness.paths import ROOT
 from harness.server import Server, refused_start
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -19,20 +20,6 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 HALF_A_HELLO = b"\x16\x03\x01\x02\x00\x01"
 # Only loopback exists there, so nothing can reach a wildcard listener.
 IN_OWN_NETWORK = ["unshare", "--net"]
-
-
-def openssl(*arguments):
-    subprocess.run(["openssl", *arguments], check=True, capture_output=True, timeout=PATIENCE_SECONDS)
-
-
-def make_certificate(folder, name, *extensions, issuer=None, algorithm="ec"):
-    certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
-    openssl(
-        *("req", "-x509", "-noenc", "-days", "2", "-subj", f"/CN={name}", "-out", certificate, "-keyout", key),
-        *("-newkey", algorithm, *(("-pkeyopt", "ec_paramgen_curve:P-256") if algorithm == "ec" else ())),
-        *(("-CA", folder / f"{issuer}.crt", "-CAkey", folder / f"{issuer}.key") if issuer else ()),
-        *(word for extension in extensions for word in ("-addext", extension)),
-    )
 
 
 @pytest.fixture(scope="module")

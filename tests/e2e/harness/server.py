@@ -15,6 +15,8 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 
 ENVD_PORT = "49983"
 INTERPRETER_PORT = "49999"
+# Nothing answers there, so no name that a test mentions can lead off this machine.
+NO_DNS_SERVER = "127.0.0.1:9"
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 
@@ -59,6 +61,8 @@ class Server:
         self._killed = False
         assert not self.env_file.exists(), "an earlier server's file would pass for this one being ready"
         command = [*launcher, program, "--listen", listen, "--state-dir", state_dir or self.state_dir]
+        if "--dns-server" not in options:
+            command += ["--dns-server", NO_DNS_SERVER]
         with self._log_file.open("wb") as log:
             self.process = subprocess.Popen(
                 [*command, *map(str, options)],

@@ -1,0 +1,226 @@
+#include "sandbox/egress/connection.h"
+
+#include "sandbox/egress/dial.h"
+#include "sandbox/egress/names.h"
+#include "sandbox/egress/pump.h"
+
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#define KEEPALIVE_IDLE_SECONDS 60
+
+struct connection {
+    struct tenant *tenant;
+    int sandbox_fd, remote_fd;
+    char name[HOST_NAME_BYTES]; /* empty if code dialled an address */
+    uint16_t port;
+    char authority[HOST_NAME_BYTES + sizeof ":65535"];
+    struct resolved allowed; /* the addresses that passed; none for a service */
+    struct dial dial;
+    struct pump pump;
+    LIST_ENTRY(connection) link;
+};
+
+/* A reset, so that neither side takes a cut stream for a complete one. */
+static void reset_on_close(int fd)
+{
+    if (fd >= 0)
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+                   sizeof(struct linger));
+}
+
+static void connection_free(struct connection *connection, bool finished)
+{
+    struct tenant *tenant = connection->tenant;
+    dial_done(&connection->dial);
+    pump_done(&connection->pump);
+    if (!finished) {
+        reset_on_close(connection->sandbox_fd);
+        reset_on_close(connection->remote_fd);
+    }
+    close_fd(&connection->sandbox_fd);
+    close_fd(&connection->remote_fd);
+    LIST_REMOVE(connection, link);
+    tenant->connection_count--;
+    tenant->egress->connection_count--;
+    free(connection);
+}
+
+static void refuse(struct connection *connection, const char *reason)
+{
+    tenant_report_block(connection->tenant, connection->authority, reason);
+    connection_free(connection, false);
+}
+
+static void on_pump_end(void *owner, enum pump_ending ending, const struct error *err)
+{
+    if (ending == PUMP_REFUSED)
+        refuse(owner, err->message);
+    else
+        connection_free(owner, ending == PUMP_FINISHED);
+}
+
+static void tune_socket(int fd)
+{
+    const int on = 1, idle_seconds = KEEPALIVE_IDLE_SECONDS;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
+
+static void on_dialled(void *owner, int fd, const struct error *err)
+{
+    struct connection *connection = owner;
+    if (fd < 0) {
+        tenant_alert(connection->tenant, "%s was allowed, but could not be reached: %s",
+                     connection->authority, err->message);
+        connection_free(connection, false);
+        return;
+    }
+    tenant_log(connection->tenant, "%s was allowed, and connected", connection->authority);
+    connection->remote_fd = fd;
+    tune_socket(fd);
+    tune_socket(connection->sandbox_fd);
+    pump_start(&connection->pump, connection->sandbox_fd, fd);
+}
+
+static struct target target_of(const struct connection *connection, const struct address *address)
+{
+    return (struct target){ *connection->name ? connection->name : NULL, address,
+                            connection->port };
+}
+
+/* Keeps the candidates that pass. Returns why none does, or NULL. */
+static const char *decide(struct connection *connection, struct resolved candidates)
+{
+    struct target target = target_of(connection, NULL);
+    const char *reason = target.name ? tenant_refusal(connection->tenant, &target) : NULL;
+    if (reason)
+        return reason;
+    connection->allowed.count = 0;
+    for (size_t i = 0; i < candidates.count; i++) {
+        target.address = &candidates.addresses[i];
+        if (!(reason = tenant_refusal(connection->tenant, &target)))
+            connection->allowed.addresses[connection->allowed.count++] = candidates.addresses[i];
+    }
+    return connection->allowed.count > 0 ? NULL : reason;
+}
+
+static int plan_dial(struct connection *connection)
+{
+    const struct policy *policy = &connection->tenant->policy;
+    const struct service *service = policy_find_service(policy, connection->name, connection->port);
+    struct dial *dial = &connection->dial;
+    if (service)
+        dial->endpoints[dial->count++] = service->endpoint;
+    else if (policy->has_proxy)
+        return dial_use_proxy(dial, &policy->proxy, connection->authority,
+                              policy->proxy_authorization);
+    for (size_t i = 0; !service && i < connection->allowed.count; i++)
+        dial->endpoints[dial->count++] =
+            (struct endpoint){ connection->allowed.addresses[i], connection->port };
+    return 0;
+}
+
+/* The address at which the sandbox reached us says where it wants to go. False for its own
+ * loopback. */
+static bool find_destination(struct connection *connection, struct resolved *candidates)
+{
+    union socket_address local = { 0 };
+    socklen_t size = sizeof local;
+    struct endpoint dialled;
+    if (getsockname(connection->sandbox_fd, &local.any, &size) < 0 ||
+        !endpoint_from_socket(&local.any, &dialled))
+        return false;
+    uint32_t v4 = ntohl(local.v4.sin_addr.s_addr);
+    const struct name *name = names_find(connection->tenant, v4);
+    if (!name && v4 >> 24 == IN_LOOPBACKNET)
+        return false;
+
+    char address[ADDRESS_TEXT_BYTES];
+    *candidates =
+        name ? name->resolved : (struct resolved){ .addresses = { dialled.address }, .count = 1 };
+    connection->port = dialled.port;
+    snprintf(connection->name, sizeof connection->name, "%s", name ? name->text : "");
+    snprintf(connection->authority, sizeof connection->authority, "%s:%u",
+             name ? name->text : address_format(&dialled.address, address), dialled.port);
+    return true;
+}
+
+static void begin(struct connection *connection)
+{
+    struct tenant *tenant = connection->tenant;
+    struct resolved candidates;
+    if (!find_destination(connection, &candidates)) {
+        connection_free(connection, false);
+        return;
+    }
+    const char *reason = decide(connection, candidates);
+    if (!reason && tenant->connection_count > CONNECTIONS_PER_SANDBOX_MAX)
+        reason = "the sandbox has too many connections open";
+    if (!reason && (tenant->egress->connection_count > tenant->egress->max_connections ||
+                    plan_dial(connection) < 0))
+        reason = "the server has too many connections open";
+    if (reason) {
+        refuse(connection, reason);
+        return;
+    }
+    if (*connection->name && policy_restricts_names(&tenant->policy))
+        name_check_init(&connection->pump.check, connection->name, port_is_web(connection->port));
+    dial_start(&connection->dial, tenant->egress->loop, on_dialled, connection);
+}
+
+void connection_open(struct tenant *tenant, int fd)
+{
+    struct egress *egress = tenant->egress;
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection) {
+        reset_on_close(fd);
+        close_fd(&fd);
+        return;
+    }
+    *connection = (struct connection){
+        .tenant = tenant,
+        .sandbox_fd = fd,
+        .remote_fd = -1,
+        .pump = { .loop = egress->loop,
+                  .pipe_fds = egress->relay_pipe,
+                  .on_end = on_pump_end,
+                  .owner = connection },
+    };
+    LIST_INSERT_HEAD(&tenant->connections, connection, link);
+    tenant->connection_count++;
+    egress->connection_count++;
+    begin(connection);
+}
+
+static const char *refusal_under_new_policy(struct connection *connection)
+{
+    size_t count = connection->allowed.count;
+    const char *reason = decide(connection, connection->allowed);
+    if (!reason && connection->allowed.count < count)
+        return "one of its addresses is now denied";
+    /* What it has asked for so far went unseen, so it has to start afresh. */
+    if (!reason && *connection->name && !connection->pump.check.name &&
+        policy_restricts_names(&connection->tenant->policy))
+        return "it was opened before names were restricted; a new connection will work";
+    return reason;
+}
+
+void connections_apply_policy(struct tenant *tenant)
+{
+    for (struct connection *connection = LIST_FIRST(&tenant->connections), *next; connection;
+         connection = next) {
+        next = LIST_NEXT(connection, link);
+        const char *reason = refusal_under_new_policy(connection);
+        if (reason)
+            refuse(connection, reason);
+    }
+}
+
+void connections_close_all(struct tenant *tenant)
+{
+    while (!LIST_EMPTY(&tenant->connections))
+        connection_free(LIST_FIRST(&tenant->connections), false);
+}

@@ -1,0 +1,84 @@
+#include "sandbox/egress/jail.h"
+
+#include "common/io.h"
+#include "sandbox/mounts.h"
+#include "sandbox/privilege.h"
+#include "sandbox/spec.h"
+
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/socket.h>
+
+#define HOSTS_FILE "/etc/hosts"
+
+/* clang-format off */
+static const char *const allowed_calls[] = {
+    "accept4", "bind", "connect", "getpeername", "getsockname", "getsockopt", "recvfrom", "recvmsg",
+    "sendmsg", "sendto", "setsockopt", "shutdown", "splice",
+    "close", "fcntl", "fstat", "lseek", "newfstatat", "openat", "read", "write", "writev",
+    "epoll_create1", "epoll_ctl", "epoll_pwait", "epoll_wait", "restart_syscall",
+    "brk", "madvise", "mmap", "mprotect", "mremap", "munmap",
+    "clock_gettime", "exit_group", "futex", "getpid", "getrandom", "gettid", "gettimeofday",
+    "rt_sigprocmask", "rt_sigreturn", "sigaltstack", "time",
+};
+/* clang-format on */
+
+static int enter_empty_root(struct error *err)
+{
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWIPC) < 0)
+        return error_errno(err, "create a user namespace");
+    if (write_setting(AT_FDCWD, "/proc/self/setgroups", err, "deny") < 0 ||
+        write_setting(AT_FDCWD, "/proc/self/uid_map", err, "1 %u 1\n", uid) < 0 ||
+        write_setting(AT_FDCWD, "/proc/self/gid_map", err, "1 %u 1\n", gid) < 0 ||
+        mounts_begin_root("/proc", "mode=0755,size=4k,nr_inodes=16", err) < 0 ||
+        (access(HOSTS_FILE, R_OK) == 0 &&
+         mounts_bind(HOSTS_FILE, HOSTS_FILE, MOUNT_READ_ONLY, err) < 0) ||
+        make_directories("." SANDBOX_HOME, 0755, err) < 0)
+        return error_result(err);
+    return mounts_enter_root(err);
+}
+
+static int add_rules(scmp_filter_ctx filter)
+{
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < ARRAY_SIZE(allowed_calls); i++)
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW,
+                                  seccomp_syscall_resolve_name(allowed_calls[i]), 0);
+    /* No Unix sockets: the host's abstract ones come with its network. Netlink lists its addresses.
+     */
+    if (result == 0)
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
+                                  SCMP_A0(SCMP_CMP_EQ, AF_INET, 0));
+    if (result == 0)
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
+                                  SCMP_A0(SCMP_CMP_EQ, AF_INET6, 0));
+    if (result == 0)
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
+                                  SCMP_A0(SCMP_CMP_EQ, AF_NETLINK, 0),
+                                  SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE, 0));
+    return result;
+}
+
+static int install_filter(struct error *err)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    int result = filter ? add_rules(filter) : -ENOMEM;
+    if (result == 0)
+        result = seccomp_load(filter);
+    if (filter)
+        seccomp_release(filter);
+    errno = -result;
+    return result < 0 ? error_errno(err, "install the system call filter") : 0;
+}
+
+int jail_enter(struct error *err)
+{
+    if (enter_empty_root(err) < 0 || privilege_clear_bounding_set(err) < 0 ||
+        privilege_keep_capabilities(0, err) < 0 || privilege_seal(err) < 0)
+        return error_result(err);
+    return install_filter(err);
+}

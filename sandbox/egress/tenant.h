@@ -1,0 +1,52 @@
+/*
+ * One sandbox as egress sees it: sockets that live in its network namespace, its policy, and a
+ * link to hutchd that carries the policy in and decisions out. It ends when the link closes.
+ */
+#pragma once
+
+#include "common/channel.h"
+#include "common/packet.h"
+#include "sandbox/egress/policy.h"
+#include "sandbox/egress/resolver.h"
+
+#include <sys/queue.h>
+
+struct egress {
+    struct ev_loop *loop;
+    struct resolver *resolver;
+    int relay_pipe[2]; /* shared by all connections, and empty between callbacks */
+    size_t connection_count, max_connections;
+};
+
+struct tenant {
+    struct egress *egress;
+    struct channel *link;
+    struct policy policy;
+
+    ev_io dns;
+    TAILQ_HEAD(name_list, name) names; /* the most recently used first */
+    size_t name_count;
+    LIST_HEAD(, question) questions;
+    size_t question_count;
+
+    ev_io listeners[POLICY_PORTS_MAX];
+    size_t listener_count;
+    ev_timer accept_pause;
+    LIST_HEAD(, connection) connections;
+    size_t connection_count;
+
+    double log_credit, log_credited_at;
+    uint64_t unlogged;
+};
+
+/* Takes the descriptors of an ATTACH packet: the link, the DNS socket, then the TCP sockets. */
+int tenant_attach(struct egress *egress, struct packet *packet);
+
+/* To the sandbox's log. */
+PRINTF_LIKE(2) void tenant_log(struct tenant *tenant, const char *format, ...);
+/* Also to the running cell's stderr. Call it before the client can see the failure. */
+PRINTF_LIKE(2) void tenant_alert(struct tenant *tenant, const char *format, ...);
+void tenant_report_block(struct tenant *tenant, const char *what, const char *reason);
+
+/* policy_refusal, and for an address also its class. */
+const char *tenant_refusal(const struct tenant *tenant, const struct target *target);

@@ -1,0 +1,27 @@
+/*
+ * A sandbox's network namespace. It has only a loopback interface, on which every IPv4 address is
+ * local. So whatever code dials, with no proxy setting, arrives at a socket that egress holds.
+ *
+ * Init makes those sockets and hands them over once, before any user code runs. The TCP ones are
+ * not yet bound: that waits until a rule names a port.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#include <netinet/in.h>
+
+#define NETWORK_DNS_PORT 53
+/* Where init takes the lines that egress has for the running cell's stderr. */
+#define NETWORK_NOTICE_PORT 9
+
+struct sockaddr_in network_loopback_address(uint16_t port);
+
+/* Needs CAP_NET_ADMIN in the namespace. */
+int network_set_up(struct error *err);
+/* Sends the DNS socket and tcp_count TCP sockets as one packet, and keeps none of them. */
+int network_hand_over_sockets(int control_fd, size_t tcp_count, struct error *err);
+/* Whether descriptors are what that packet should hold: of the right types, and non-blocking. */
+bool network_sockets_are_sound(const int *fds, size_t count);
+/* Returns init's socket for notices. */
+int network_open_notice_socket(struct error *err);

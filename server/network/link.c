@@ -1,0 +1,214 @@
+#include "server/network/link.h"
+
+#include "common/channel.h"
+#include "common/json.h"
+#include "common/packet.h"
+#include "common/protocol.h"
+#include "sandbox/egress/policy.h"
+#include "server/network/rules.h"
+
+#include <sys/socket.h>
+
+#define LISTEN_BACKLOG 128
+#define APPLY_TIMEOUT_SECONDS 20.0
+#define REATTACH_SECONDS 0.25
+
+struct network_link {
+    struct ev_loop *loop;
+    struct egress_process *egress;
+    struct sandbox_log *log;
+    const int *sockets;
+    size_t socket_count;
+    uint16_t open_ports[POLICY_PORTS_MAX]; /* of the TCP sockets, in their order */
+    size_t open_port_count;
+    struct buffer policy;
+
+    struct egress_ticket ticket;
+    struct channel *channel; /* NULL while not attached */
+    size_t unconfirmed_policies;
+    ev_timer reattach;
+
+    policy_applied_fn *on_applied;
+    void *owner;
+    ev_timer apply_timeout;
+};
+
+void network_link_stop_waiting(struct network_link *link)
+{
+    link->on_applied = NULL;
+    ev_timer_stop(link->loop, &link->apply_timeout);
+}
+
+static void answer_waiter(struct network_link *link, const struct error *err)
+{
+    policy_applied_fn *on_applied = link->on_applied;
+    network_link_stop_waiting(link);
+    if (on_applied)
+        on_applied(link->owner, err);
+}
+
+static void on_apply_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct error err;
+    answer_waiter(timer->data,
+                  error_format(&err, ETIMEDOUT, "egress has not yet confirmed the new rules"));
+}
+
+static void on_close(void *owner, UNUSED int code)
+{
+    struct network_link *link = owner;
+    channel_free(take_pointer(&link->channel));
+    ev_timer_again(link->loop, &link->reattach);
+}
+
+static void on_frame(void *owner, const struct frame *frame)
+{
+    struct network_link *link = owner;
+    if (frame->type == MESSAGE_DECISION)
+        sandbox_log_add(link->log, "network: %.*s", (int)frame->size, frame->payload);
+    else if (frame->type != MESSAGE_ACCEPTED || link->unconfirmed_policies == 0)
+        on_close(link, EPROTO);
+    else if (--link->unconfirmed_policies == 0)
+        answer_waiter(link, NULL);
+}
+
+static void send_policy(struct network_link *link)
+{
+    channel_send(link->channel, MESSAGE_POLICY, buffer_data(&link->policy),
+                 buffer_size(&link->policy));
+    link->unconfirmed_policies++;
+}
+
+static int attach(struct network_link *link, int control_fd)
+{
+    static const struct channel_ops ops = { .on_frame = on_frame, .on_close = on_close };
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return -errno;
+    AUTO_CLOSE int ours = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+    int fds[PACKET_MAX_FDS] = { theirs };
+    memcpy(fds + 1, link->sockets, link->socket_count * sizeof *fds);
+    int result = packet_send(control_fd, MESSAGE_ATTACH, NULL, 0, fds, 1 + link->socket_count);
+    if (result < 0)
+        return result;
+    if (!(link->channel = channel_new(link->loop, take_fd(&ours), DECISION_MAX_BYTES, &ops, link)))
+        return -ENOMEM;
+    link->unconfirmed_policies = 0;
+    send_policy(link);
+    return 0;
+}
+
+static int on_turn(void *owner, int control_fd)
+{
+    struct network_link *link = owner;
+    int result = attach(link, control_fd);
+    if (result < 0 && result != -EAGAIN)
+        ev_timer_again(link->loop, &link->reattach);
+    return result;
+}
+
+static void on_reattach(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct network_link *link = timer->data;
+    ev_timer_stop(loop, timer);
+    egress_queue(link->egress, &link->ticket);
+}
+
+struct network_link *network_link_new(struct ev_loop *loop, struct egress_process *egress,
+                                      const int *sockets, size_t socket_count,
+                                      struct sandbox_log *log)
+{
+    struct network_link *link = malloc(sizeof *link);
+    if (!link)
+        return NULL;
+    *link = (struct network_link){ .loop = loop,
+                                   .egress = egress,
+                                   .log = log,
+                                   .sockets = sockets,
+                                   .socket_count = socket_count,
+                                   .ticket = { .send = on_turn, .owner = link } };
+    ev_timer_init(&link->reattach, on_reattach, 0, REATTACH_SECONDS);
+    ev_timer_init(&link->apply_timeout, on_apply_timeout, 0, APPLY_TIMEOUT_SECONDS);
+    link->reattach.data = link->apply_timeout.data = link;
+    return link;
+}
+
+void network_link_free(struct network_link *link)
+{
+    if (!link)
+        return;
+    answer_waiter(link, error_format(&(struct error){ 0 }, ENOENT, "The sandbox was not found"));
+    egress_unqueue(&link->ticket);
+    ev_timer_stop(link->loop, &link->reattach);
+    channel_free(link->channel);
+    buffer_done(&link->policy);
+    free(link);
+}
+
+static bool is_open(const struct network_link *link, uint16_t port)
+{
+    for (size_t i = 0; i < link->open_port_count; i++)
+        if (link->open_ports[i] == port)
+            return true;
+    return false;
+}
+
+/* A socket cannot be unbound, so a port stays open; egress refuses what no rule allows on it. */
+static int open_port(struct network_link *link, uint16_t port, struct error *err)
+{
+    int fd = link->sockets[1 + link->open_port_count];
+    struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = htons(port) };
+    if (bind(fd, (struct sockaddr *)&any, sizeof any) < 0 || listen(fd, LISTEN_BACKLOG) < 0)
+        return errno == EADDRINUSE
+                   ? error_set(err, EINVAL,
+                               "the rules need port %u, which a program in the sandbox is using",
+                               port)
+                   : error_errno(err, "open port %u in the sandbox", port);
+    link->open_ports[link->open_port_count++] = port;
+    return 0;
+}
+
+static int open_ports(struct network_link *link, const json_t *json, struct error *err)
+{
+    AUTO_POLICY struct policy policy = { 0 };
+    uint16_t ports[POLICY_PORTS_MAX];
+    if (policy_parse(json, &policy, err) < 0)
+        return error_result(err);
+    int count = policy_list_ports(&policy, ports);
+    size_t needed = link->open_port_count;
+    for (int i = 0; i < count; i++)
+        needed += !is_open(link, ports[i]);
+    if (count < 0 || needed >= link->socket_count)
+        return network_rules_too_many_ports(err);
+    for (int i = 0; i < count; i++)
+        if (!is_open(link, ports[i]) && open_port(link, ports[i], err) < 0)
+            return error_result(err);
+    return 0;
+}
+
+int network_link_set_policy(struct network_link *link, const json_t *policy,
+                            policy_applied_fn *on_applied, void *owner, struct error *err)
+{
+    if (link->on_applied || (link->channel && channel_is_congested(link->channel)))
+        return error_set(err, EAGAIN, "another change of the network rules is under way");
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (json_append(&text, policy) < 0)
+        return error_set(err, ENOMEM, "no memory for the network policy");
+    if (open_ports(link, policy, err) < 0)
+        return error_result(err);
+
+    struct buffer old = link->policy;
+    link->policy = text;
+    text = old;
+    if (link->channel)
+        send_policy(link);
+    else if (!link->ticket.queued_at && !ev_is_active(&link->reattach))
+        egress_queue(link->egress, &link->ticket);
+
+    link->on_applied = on_applied;
+    link->owner = owner;
+    if (on_applied)
+        ev_timer_again(link->loop, &link->apply_timeout);
+    return 0;
+}

@@ -1,0 +1,27 @@
+/*
+ * One sandbox's tie to egress: its policy goes down, and decisions come up for its log.
+ *
+ * hutchd keeps the sandbox's sockets too. So it can open a port at once when a rule names one, and
+ * attach the sandbox again to a new egress process, with only its connections lost.
+ */
+#pragma once
+
+#include "server/network/egress.h"
+#include "server/sandboxes/sandbox_log.h"
+
+struct network_link;
+
+/* err is NULL once egress has applied the policy. */
+typedef void policy_applied_fn(void *owner, const struct error *err);
+
+/* The sockets, DNS first, and the log are borrowed. NULL if out of memory. */
+struct network_link *network_link_new(struct ev_loop *loop, struct egress_process *egress,
+                                      const int *sockets, size_t socket_count,
+                                      struct sandbox_log *log);
+/* A waiter gets -ENOENT. */
+void network_link_free(struct network_link *link);
+
+/* On failure the old policy stands. on_applied may be NULL; only one caller can wait at a time. */
+int network_link_set_policy(struct network_link *link, const json_t *policy,
+                            policy_applied_fn *on_applied, void *owner, struct error *err);
+void network_link_stop_waiting(struct network_link *link);
