@@ -1,12 +1,32 @@
 """What docs/packages.md promises."""
 
+import contextlib
+import io
+import os
+from types import SimpleNamespace
+
+import openpyxl
 import pytest
 
+from harness.accounts import needs_root
 from harness.cells import run, value_of
-from harness.packages import wheel
+from harness.network import Authority
+from harness.packages import compiled_wheel, package_index, wheel
+from harness.server import Server
 
 VENV = "/opt/venv/"
 RUNTIME = "/opt/hutch/runtime/"
+HOST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+
+LEDGER = """
+import sys, native, openpyxl
+
+def doubled_total(path):
+    return native.twice(sum(cell.value for cell in openpyxl.load_workbook(path).active['B'][1:]))
+
+def main():
+    print(doubled_total(sys.argv[1]))
+"""
 
 # To the interpreter, a link to the runtime's package is another copy, compiled modules and all.
 LINK = """
@@ -58,6 +78,97 @@ def version(sandbox, package):
 def crash(sandbox):
     assert sandbox.run_code("import os; os._exit(1)").error.name == "KernelCrash"
     run(sandbox, "pass")
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    authority = Authority(tmp_path_factory.mktemp("pki"))
+    wheels = [
+        compiled_wheel(tmp_path_factory.mktemp("native")),
+        wheel("ledger", "1", {"ledger.py": LEDGER}, requires=["native", "openpyxl"], scripts=["ledger = ledger:main"]),
+        wheel("pandas", "99"),
+    ]
+    with package_index(tmp_path_factory.mktemp("index"), wheels, authority.server_context("index.test")) as origin:
+        options = ["--service", f"index.test:443={origin.address}", "--pip-index", "https://index.test/simple"]
+        yield SimpleNamespace(authority=authority, requests=origin.requests, options=options)
+
+
+@pytest.fixture(scope="module")
+def online(index, tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("server"), index.options)
+    try:
+        server.wait_until_ready()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def connect(index, online):
+    """Makes sandboxes whose pip trusts the index."""
+    with contextlib.ExitStack() as cleanup:
+
+        def create():
+            sandbox = cleanup.enter_context(online.create_sandbox(envs={"PIP_CERT": "/tmp/ca.pem"}))
+            sandbox.files.write("/tmp/ca.pem", index.authority.pem)
+            return sandbox
+
+        yield create
+    online.check_log()
+
+
+class TestInstalling:
+    @pytest.mark.parametrize("way", ["!pip", "%pip", "command"])
+    def test_the_next_import_finds_a_compiled_wheel_and_a_new_version(self, connect, way):
+        sandbox = connect()
+        assert sandbox.run_code("import native").error.name == "ModuleNotFoundError"
+        if way == "command":
+            done = sandbox.commands.run("pip install native pandas==99")
+            output, complaints = done.stdout, done.stderr
+        else:
+            execution = run(sandbox, f"{way} install native pandas==99")
+            output, complaints = stdout(execution), stderr(execution)
+        assert output.splitlines()[-1] == "Successfully installed native-1 pandas-99"
+        assert complaints == ""
+        assert value_of(sandbox, "native.twice(21)", "import native") == 42
+        assert version(sandbox, "pandas") == "99"
+
+    def test_a_spreadsheet_is_analysed_with_a_library_that_only_this_sandbox_has(self, connect, index):
+        sandbox, neighbour = connect(), connect()
+        workbook, content = openpyxl.Workbook(), io.BytesIO()
+        for row in [("region", "amount"), ("north", 120), ("south", 75)]:
+            workbook.active.append(row)
+        workbook.save(content)
+        sandbox.files.write("sales.xlsx", content.getvalue())
+        index.requests.clear()
+
+        analysis = run(sandbox, "%pip install --quiet ledger\nimport ledger\nledger.doubled_total('sales.xlsx')")
+
+        assert (analysis.text, stdout(analysis), stderr(analysis)) == ("390", "", "")
+        assert sandbox.commands.run("ledger sales.xlsx").stdout == "390\n"
+        # Neither openpyxl, which the runtime has, nor pip's own newest version was asked for.
+        assert {path.split("/")[2] for _, path in index.requests} == {"ledger", "native"}
+        assert value_of(sandbox, "os.listdir()") == ["sales.xlsx"], "pip left a cache"
+        assert not os.path.exists(value_of(sandbox, "ledger.__file__")), "the host has it"
+        for other in (neighbour, connect()):
+            assert other.run_code("import ledger").error.name == "ModuleNotFoundError"
+
+    def test_an_index_with_an_unknown_authority_is_refused(self, online):
+        with online.create_sandbox() as sandbox:
+            execution = run(sandbox, "!pip install --retries 0 native")
+            assert "CERTIFICATE_VERIFY_FAILED" in stdout(execution) + stderr(execution)
+            assert sandbox.run_code("import native").error.name == "ModuleNotFoundError"
+
+    @needs_root
+    def test_the_hosts_authorities_are_trusted(self, index, start_server, tmp_path):
+        bundle = tmp_path / "bundle.crt"
+        bundle.write_text(index.authority.pem)
+        bundle.chmod(0o644)
+        # Only the server's own mount namespace has this bundle.
+        launcher = ["unshare", "--mount", "sh", "-c", f'mount --bind "$0" {HOST_BUNDLE} && exec "$@"', bundle]
+        sandbox = start_server(*index.options, launcher=launcher).create_sandbox()
+        assert value_of(sandbox, "requests.get('https://index.test/simple/').status_code", "import requests") == 200
+        assert run(sandbox, "!pip install --quiet native\nimport native\nnative.twice(2)").text == "4"
 
 
 class TestPreloadedPackages:
@@ -126,6 +237,13 @@ class TestPreloadedPackages:
         assert "the kernel itself runs on it" in stderr(run(sandbox, "!pip " + upload(sandbox, wheel("IPython", "99"))))
         assert version(sandbox, "IPython") != "99"
         assert stdout(run(sandbox, "!python -c 'import IPython; print(IPython.__version__)'")) == "99\n"
+
+    def test_compiled_code_that_is_not_known_to_load_twice_is_kept(self, sandbox):
+        # The default template preloads no such package.
+        run(sandbox, "import sys; sys.modules['hutch_kernel.extensions'].RELOADABLE -= {'pyarrow'}")
+        execution = run(sandbox, LINK.format("dateutil") + "import dateutil, pandas; dateutil.__file__")
+        assert execution.text.startswith(RUNTIME)
+        assert stderr(execution).count("the compiled code of pyarrow cannot safely be loaded twice") == 1
 
     def test_a_file_of_the_same_name_comes_first(self, sandbox):
         sandbox.files.write("packaging.py", "__version__ = 'mine'")

@@ -1,10 +1,12 @@
-"""Tiny wheels, built on the spot."""
+"""Tiny wheels, built on the spot, and a package index that serves them."""
 
 import io
 import subprocess
 import sysconfig
 import zipfile
 from typing import NamedTuple
+
+from harness.network import web_server
 
 EXTENSION_SOURCE = """
 #include <Python.h>
@@ -47,3 +49,12 @@ def compiled_wheel(scratch):
     python = "cp" + sysconfig.get_config_var("py_version_nodot")
     platform = sysconfig.get_platform().replace("-", "_")
     return wheel("native", "1", {"native.so": library.read_bytes()}, tag=f"{python}-{python}-{platform}")
+
+
+def package_index(folder, wheels, tls):
+    """A web_server() with an index at /simple. Its listings of folders are pages as pip wants them."""
+    for each in wheels:
+        project = folder / "simple" / each.project
+        project.mkdir(parents=True, exist_ok=True)
+        (project / each.filename).write_bytes(each.content)
+    return web_server(folder, tls)
