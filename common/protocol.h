@@ -35,13 +35,34 @@ enum message_type {
     MESSAGE_CELL_STARTED, /* the uint32_t execution count; SIGINT now interrupts */
     MESSAGE_CELL_RESULT,  /* a result event, as JSON */
     MESSAGE_CELL_ERROR,   /* an error event, as JSON */
-    MESSAGE_CELL_DONE,
+    MESSAGE_CELL_DONE,    /* struct cell_usage */
+    MESSAGE_OPEN_CONTEXT, /* to a new kernel, after CONFIGURE: {"language", "cwd"} */
+    /*
+     * To an idle kernel, with one socket: fork a copy that waits on it, as a child of init and in
+     * a session of its own. On that socket comes READY with the copy's pid_t, or FAILED.
+     */
+    MESSAGE_CHECKPOINT,
+    /*
+     * To such a copy, with the pipes for stdout and stderr and a uint32_t enum resume_kind: become
+     * a kernel. It answers READY with a sentence or two on what did not survive, or with nothing.
+     */
+    MESSAGE_RESUME,
 
     /* For egress. The first two are packets, and the others frames on a sandbox's link. */
     MESSAGE_SOCKETS,  /* init to hutchd, before READY: the sockets of sandbox/network.h */
     MESSAGE_ATTACH,   /* hutchd to egress: a new link, then those sockets */
     MESSAGE_POLICY,   /* the JSON of sandbox/egress/policy.h -> ACCEPTED */
     MESSAGE_DECISION, /* from egress: a line for the sandbox's log */
+};
+
+enum resume_kind {
+    RESUME_RECOVERY, /* the original is dead */
+    RESUME_BRANCH,   /* the original lives on, with its locks and children */
+};
+
+struct cell_usage {
+    uint64_t cpu_us; /* of the kernel and the children that it waited for */
+    uint64_t peak_resident_bytes;
 };
 
 /* The socket to its parent, in the template and in init. */

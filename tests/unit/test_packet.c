@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #define TYPE_BYTES sizeof(uint32_t)
-#define SENT_FDS_MAX 32
+#define SENT_FDS_MAX (2 * (size_t)PACKET_MAX_FDS)
 
 /* Unlike packet_send, this keeps to no limit. Each descriptor is a copy of stderr. */
 static void send_raw(int socket, size_t size, size_t fd_count)
