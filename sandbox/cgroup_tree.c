@@ -105,14 +105,27 @@ static int find_hierarchies(struct cgroup_tree *tree, struct error *err)
     return 0;
 }
 
-/* Removes a subtree's groups and then itself; true once it is gone. */
-static bool try_remove_subtree(int own_fd, const char *name)
+/* False while a process is still in it. */
+static bool try_remove_group(int parent_fd, const char *name)
 {
+    return unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno != EBUSY;
+}
+
+/* Removes a subtree's groups; true once no sandbox's is left. */
+static bool try_remove_groups(int own_fd, const char *name)
+{
+    bool done = true;
     AUTO_CLOSEDIR DIR *subtree = open_directory_at(own_fd, name);
     for (const struct dirent *entry; subtree && (entry = readdir(subtree));)
-        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
-            unlinkat(dirfd(subtree), entry->d_name, AT_REMOVEDIR);
-    return unlinkat(own_fd, name, AT_REMOVEDIR) == 0 || errno != EBUSY;
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.' &&
+            !try_remove_group(dirfd(subtree), entry->d_name) && !streq(entry->d_name, SERVER_LEAF))
+            done = false;
+    return done;
+}
+
+static bool try_remove_subtree(int own_fd, const char *name)
+{
+    return try_remove_groups(own_fd, name) && try_remove_group(own_fd, name);
 }
 
 /* Subtrees are named by pid. One outlives its server only if the janitor was killed as well. */
@@ -212,18 +225,27 @@ static void leave_subtree(const struct cgroup_tree *tree)
         write_setting(v2->own_fd, "cgroup.procs", &ignored, "%.16s", pid);
 }
 
+static bool keep_trying(bool (*step)(int own_fd, const char *name), int own_fd, const char *name)
+{
+    for (int attempt = 0; attempt < REMOVE_ATTEMPTS; attempt++) {
+        if (step(own_fd, name))
+            return true;
+        usleep(REMOVE_PAUSE_US);
+    }
+    return false;
+}
+
 void cgroup_tree_remove(const struct cgroup_tree *tree)
 {
     for (size_t i = 0; i < tree->hierarchy_count; i++) {
-        if (tree->hierarchies[i].tree_fd < 0)
+        const struct cgroup_hierarchy *hierarchy = &tree->hierarchies[i];
+        /* Sandboxes first: leaving turns the controllers off, which would lift their limits. */
+        if (hierarchy->tree_fd < 0 ||
+            !keep_trying(try_remove_groups, hierarchy->own_fd, tree->name))
             continue;
         if (tree->version == CGROUP_V2)
             leave_subtree(tree);
-        for (int attempt = 0; attempt < REMOVE_ATTEMPTS; attempt++) {
-            if (try_remove_subtree(tree->hierarchies[i].own_fd, tree->name))
-                break;
-            usleep(REMOVE_PAUSE_US);
-        }
+        keep_trying(try_remove_subtree, hierarchy->own_fd, tree->name);
     }
 }
 

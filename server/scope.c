@@ -49,10 +49,16 @@ void scope_try_reexec(void)
         return;
 
     char *arguments[ARGUMENTS_MAX] = {
-        SYSTEMD_RUN, geteuid() == 0 ? "--system" : "--user",
-        "--scope",   "--quiet",
-        "--collect", "--property=Delegate=yes",
-        "--",        "/bin/true",
+        SYSTEMD_RUN,
+        geteuid() == 0 ? "--system" : "--user",
+        "--scope",
+        "--quiet",
+        "--collect",
+        "--property=Delegate=yes",
+        /* A few sandboxes at --max-pids would use up systemd's default, and starve the rest. */
+        "--property=TasksMax=infinity",
+        "--",
+        "/bin/true",
     };
     /* A trial first: after the exec, a failure could no longer be explained or worked around. */
     if (!succeeds(arguments))
