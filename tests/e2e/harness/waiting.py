@@ -1,7 +1,8 @@
+import os
 import time
 
 # Far longer than anything should take, so that a busy machine fails no test.
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = int(os.environ.get("HUTCH_TEST_PATIENCE_SECONDS", "60"))
 
 
 def wait_until(condition, what):
