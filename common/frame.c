@@ -2,6 +2,8 @@
 
 #include "common/io.h"
 
+#include <sys/socket.h>
+
 int frame_write(int fd, uint32_t type, const void *payload, size_t size)
 {
     /* One write, so that the peer wakes once. */
@@ -13,10 +15,46 @@ int frame_write(int fd, uint32_t type, const void *payload, size_t size)
     return write_all(fd, buffer_data(&whole), buffer_size(&whole));
 }
 
+void frame_fds_done(struct frame_fds *fds)
+{
+    while (fds->count > 0)
+        close_fd(&fds->fds[--fds->count]);
+}
+
+static int read_header(int fd, struct frame_header *header, struct frame_fds *fds)
+{
+    union {
+        struct cmsghdr alignment;
+        char bytes[CMSG_SPACE(sizeof fds->fds)];
+    } space = { .bytes = { 0 } };
+    struct iovec part = { header, sizeof *header };
+    struct msghdr message = { .msg_iov = &part,
+                              .msg_iovlen = 1,
+                              .msg_control = &space,
+                              .msg_controllen = CMSG_LEN(sizeof fds->fds) };
+    ssize_t size = TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
+    if (size < 0)
+        return -errno;
+
+    const struct cmsghdr *control = CMSG_FIRSTHDR(&message);
+    if (control && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS) {
+        fds->count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(fds->fds, space.bytes + CMSG_LEN(0), fds->count * sizeof(int));
+    }
+    return read_all(fd, (char *)header + size, sizeof *header - (size_t)size);
+}
+
 int frame_read(int fd, size_t max_bytes, struct buffer *storage, struct frame *out)
 {
-    struct frame_header header;
-    int result = read_all(fd, &header, sizeof header);
+    AUTO_FRAME_FDS struct frame_fds unwanted = { 0 };
+    return frame_read_with_fds(fd, max_bytes, storage, out, &unwanted);
+}
+
+int frame_read_with_fds(int fd, size_t max_bytes, struct buffer *storage, struct frame *out,
+                        struct frame_fds *fds)
+{
+    struct frame_header header = { 0 };
+    int result = read_header(fd, &header, fds);
     if (result < 0)
         return result;
     if (header.size > max_bytes)

@@ -1,13 +1,18 @@
 #include "kernel/host_module.h"
 
 #include "common/frame.h"
+#include "common/io.h"
 #include "common/protocol.h"
 #include "sandbox/spawner.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
 
 /* Init ends a kernel whose frames are out of order, so the order is kept here. */
 static struct {
     pid_t pid; /* of the kernel while a cell runs, else 0 */
     bool started, failed;
+    struct cell_usage usage_before;
 } cell;
 
 static bool in_cell(void)
@@ -78,8 +83,29 @@ PyObject *host_module_create(void)
     return take_pointer(&module);
 }
 
+static uint64_t microseconds(struct timeval time)
+{
+    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
+}
+
+static struct cell_usage usage_so_far(void)
+{
+    struct rusage own = { 0 }, children = { 0 };
+    getrusage(RUSAGE_SELF, &own);
+    getrusage(RUSAGE_CHILDREN, &children);
+    return (struct cell_usage){
+        .cpu_us = microseconds(own.ru_utime) + microseconds(own.ru_stime) +
+                  microseconds(children.ru_utime) + microseconds(children.ru_stime),
+        .peak_resident_bytes = (uint64_t)own.ru_maxrss * KIB,
+    };
+}
+
 void host_module_begin_cell(void)
 {
+    /* Resets the peak. Should that fail, an earlier cell's peak is still an upper bound. */
+    struct error ignored;
+    write_setting(AT_FDCWD, "/proc/self/clear_refs", &ignored, "5");
+    cell.usage_before = usage_so_far();
     cell.pid = getpid();
     cell.started = cell.failed = false;
 }
@@ -87,5 +113,7 @@ void host_module_begin_cell(void)
 int host_module_end_cell(void)
 {
     cell.pid = 0;
-    return frame_write(KERNEL_CHANNEL_FD, MESSAGE_CELL_DONE, NULL, 0);
+    struct cell_usage usage = usage_so_far();
+    usage.cpu_us -= cell.usage_before.cpu_us;
+    return frame_write(KERNEL_CHANNEL_FD, MESSAGE_CELL_DONE, &usage, sizeof usage);
 }

@@ -1,5 +1,6 @@
 #include "kernel/interpreter.h"
 
+#include "kernel/checkpoint.h"
 #include "kernel/host_module.h"
 #include "kernel/kernel.h"
 
@@ -40,6 +41,24 @@ static int configure(const struct frame *frame, struct error *err)
     return interpreter_call("configure", err, "(O)", envs);
 }
 
+static int open_context(const struct frame *frame, struct error *err)
+{
+    AUTO_JSON json_t *json = NULL;
+    if (json_parse_object(frame->payload, frame->size, &json, err) < 0)
+        return error_result(err);
+    return interpreter_call("open_context", err, "(zz)",
+                            json_string_value(json_object_get(json, "language")),
+                            json_string_value(json_object_get(json, "cwd")));
+}
+
+static void checkpoint(struct kernel *kernel, struct frame_fds *fds)
+{
+    /* A kernel that is out of descriptors gets no socket, and init sees its own end close. */
+    if (fds->count == 1)
+        checkpoint_take(take_fd(&fds->fds[0]));
+    kernel->pid = getpid();
+}
+
 /* Code that forks and lets the child run on must not leave two kernels on one socket. */
 static void exit_if_forked(const struct kernel *kernel)
 {
@@ -72,7 +91,9 @@ static int serve_request(struct kernel *kernel, struct error *err)
     exit_if_forked(kernel);
 
     struct frame frame;
-    errno = -frame_read(KERNEL_CHANNEL_FD, CELL_REQUEST_MAX_BYTES, &kernel->storage, &frame);
+    AUTO_FRAME_FDS struct frame_fds fds = { 0 };
+    errno = -frame_read_with_fds(KERNEL_CHANNEL_FD, CELL_REQUEST_MAX_BYTES, &kernel->storage,
+                                 &frame, &fds);
     if (errno)
         return error_errno(err, "read a request");
     switch (frame.type) {
@@ -82,6 +103,11 @@ static int serve_request(struct kernel *kernel, struct error *err)
         return decode_envs(&frame, &kernel->cell_envs, err);
     case MESSAGE_CELL_CODE:
         return run_cell(kernel, &frame, err);
+    case MESSAGE_OPEN_CONTEXT:
+        return open_context(&frame, err);
+    case MESSAGE_CHECKPOINT:
+        checkpoint(kernel, &fds);
+        return 0;
     default:
         return error_set(err, EPROTO, "unknown request %u", frame.type);
     }

@@ -7,6 +7,8 @@ marked as the running one: create_task() then works as in Jupyter, and run_until
 import asyncio
 import contextvars
 import functools
+import selectors
+import signal
 import sysconfig
 from collections.abc import Callable, Coroutine
 from types import FrameType
@@ -52,6 +54,22 @@ def activate() -> KernelLoop:
 def close() -> None:
     activate().close()
     asyncio._set_running_loop(None)
+
+
+def repair(loop: Any) -> None:
+    """Give a selector loop new descriptors for those that a standby shed. Its tasks and timers carry on."""
+    loop._selector, dead_selector = selectors.DefaultSelector(), loop._selector
+    for key in dead_selector.get_map().values():
+        # One last call lets each transport find its descriptor dead, and tell whoever awaits it.
+        for handle in key.data:
+            if handle and not handle.cancelled() and handle._callback != loop._accept_connection:
+                loop._ready.append(handle)
+    dead_selector.close()
+    loop._ssock.close()
+    loop._csock.close()
+    loop._make_self_pipe()
+    if loop._signal_handlers:
+        signal.set_wakeup_fd(loop._csock.fileno())
 
 
 def wait_for_request(fd: int) -> None:
