@@ -118,8 +118,7 @@ socklen_t endpoint_to_socket(const struct endpoint *endpoint, union socket_addre
     return sizeof out->v6;
 }
 
-/* A NAT64 gateway passes these on to the IPv4 address in their last four bytes. */
-static struct address without_nat64(const struct address *address)
+struct address address_without_nat64(const struct address *address)
 {
     static const struct address prefix = { { 0x00, 0x64, 0xFF, 0x9B } };
     return address_in_range(address, &prefix, ADDRESS_V4_PREFIX_BITS)
@@ -129,7 +128,7 @@ static struct address without_nat64(const struct address *address)
 
 const char *address_class(const struct address *address)
 {
-    struct address plain = without_nat64(address);
+    struct address plain = address_without_nat64(address);
     for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
         if (address_in_range(&plain, &ranges[i].base, ranges[i].prefix_bits))
             return ranges[i].class;
@@ -138,7 +137,7 @@ const char *address_class(const struct address *address)
 
 bool address_is_own(const struct address *address)
 {
-    struct address plain = without_nat64(address);
+    struct address plain = address_without_nat64(address);
     struct ifaddrs *interfaces;
     if (getifaddrs(&interfaces) < 0)
         return true;

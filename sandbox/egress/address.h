@@ -31,6 +31,8 @@ struct address address_from_v4(uint32_t host_order);
 bool address_is_v4(const struct address *address);
 bool address_in_range(const struct address *address, const struct address *base,
                       unsigned prefix_bits);
+/* The IPv4 address to which a NAT64 gateway would pass it on, or else itself. */
+struct address address_without_nat64(const struct address *address);
 
 bool endpoint_from_socket(const struct sockaddr *socket_address, struct endpoint *out);
 socklen_t endpoint_to_socket(const struct endpoint *endpoint, union socket_address *out);

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #define KEEPALIVE_IDLE_SECONDS 60
+#define FEW_CONNECTIONS 8
 
 struct connection {
     struct tenant *tenant;
@@ -85,26 +86,19 @@ static void on_dialled(void *owner, int fd, const struct error *err)
     pump_start(&connection->pump, connection->sandbox_fd, fd);
 }
 
-static struct target target_of(const struct connection *connection, const struct address *address)
+static const char *decide(struct connection *connection)
 {
-    return (struct target){ *connection->name ? connection->name : NULL, address,
-                            connection->port };
+    return tenant_sift(connection->tenant, *connection->name ? connection->name : NULL,
+                       connection->port, &connection->allowed);
 }
 
-/* Keeps the candidates that pass. Returns why none does, or NULL. */
-static const char *decide(struct connection *connection, struct resolved candidates)
+/* The last half of the room is for sandboxes with few connections, so busy ones cannot shut them
+ * out. */
+static bool server_has_room(const struct tenant *tenant)
 {
-    struct target target = target_of(connection, NULL);
-    const char *reason = target.name ? tenant_refusal(connection->tenant, &target) : NULL;
-    if (reason)
-        return reason;
-    connection->allowed.count = 0;
-    for (size_t i = 0; i < candidates.count; i++) {
-        target.address = &candidates.addresses[i];
-        if (!(reason = tenant_refusal(connection->tenant, &target)))
-            connection->allowed.addresses[connection->allowed.count++] = candidates.addresses[i];
-    }
-    return connection->allowed.count > 0 ? NULL : reason;
+    size_t room = tenant->egress->max_connections;
+    return tenant->egress->connection_count <=
+           (tenant->connection_count > FEW_CONNECTIONS ? room / 2 : room);
 }
 
 static int plan_dial(struct connection *connection)
@@ -125,7 +119,7 @@ static int plan_dial(struct connection *connection)
 
 /* The address at which the sandbox reached us says where it wants to go. False for its own
  * loopback. */
-static bool find_destination(struct connection *connection, struct resolved *candidates)
+static bool find_destination(struct connection *connection)
 {
     union socket_address local = { 0 };
     socklen_t size = sizeof local;
@@ -139,7 +133,7 @@ static bool find_destination(struct connection *connection, struct resolved *can
         return false;
 
     char address[ADDRESS_TEXT_BYTES];
-    *candidates =
+    connection->allowed =
         name ? name->resolved : (struct resolved){ .addresses = { dialled.address }, .count = 1 };
     connection->port = dialled.port;
     snprintf(connection->name, sizeof connection->name, "%s", name ? name->text : "");
@@ -151,16 +145,14 @@ static bool find_destination(struct connection *connection, struct resolved *can
 static void begin(struct connection *connection)
 {
     struct tenant *tenant = connection->tenant;
-    struct resolved candidates;
-    if (!find_destination(connection, &candidates)) {
+    if (!find_destination(connection)) {
         connection_free(connection, false);
         return;
     }
-    const char *reason = decide(connection, candidates);
+    const char *reason = decide(connection);
     if (!reason && tenant->connection_count > CONNECTIONS_PER_SANDBOX_MAX)
         reason = "the sandbox has too many connections open";
-    if (!reason && (tenant->egress->connection_count > tenant->egress->max_connections ||
-                    plan_dial(connection) < 0))
+    if (!reason && (!server_has_room(tenant) || plan_dial(connection) < 0))
         reason = "the server has too many connections open";
     if (reason) {
         refuse(connection, reason);
@@ -198,7 +190,7 @@ void connection_open(struct tenant *tenant, int fd)
 static const char *refusal_under_new_policy(struct connection *connection)
 {
     size_t count = connection->allowed.count;
-    const char *reason = decide(connection, connection->allowed);
+    const char *reason = decide(connection);
     if (!reason && connection->allowed.count < count)
         return "one of its addresses is now denied";
     /* What it has asked for so far went unseen, so it has to start afresh. */

@@ -7,8 +7,13 @@
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
 
 struct counts {
-    unsigned hosts, lengths;
+    unsigned hosts, lengths, upgrades;
 };
+
+bool http_is_token_character(char c)
+{
+    return c != '\0' && strchr(TOKEN_CHARACTERS, c);
+}
 
 static int malformed(struct error *err)
 {
@@ -74,7 +79,7 @@ static int check_field(char *line, const char *name, struct counts *counts, stru
     else if (strcasecmp(line, "Transfer-Encoding") == 0)
         is_valid = head->is_chunked = ++counts->lengths == 1 && strcasecmp(value, "chunked") == 0;
     else if (strcasecmp(line, "Upgrade") == 0)
-        head->wants_websocket = strcasecmp(value, "websocket") == 0;
+        head->wants_websocket = ++counts->upgrades == 1 && strcasecmp(value, "websocket") == 0;
     return is_valid ? 0 : malformed(err);
 }
 

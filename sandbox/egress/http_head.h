@@ -9,8 +9,11 @@
 struct http_head {
     uint64_t body_bytes;
     bool is_chunked;
-    bool wants_websocket;
+    bool wants_websocket; /* and no other protocol */
 };
+
+/* Whether it may be part of a method. */
+bool http_is_token_character(char c);
 
 /* text is the whole head with its empty last line, and is overwritten. Every host in it must be
  * name. */

@@ -23,19 +23,18 @@ static ssize_t check_tls(struct name_check *check, const char *data, size_t size
     return 0;
 }
 
-/* 1 or 0, or -1 if it cannot be told yet. Redis also says "GET ", so the line must name HTTP. */
+/* 1 or 0, or -1 if it cannot be told yet. Redis also says "GET ", so the method is not enough. */
 static int looks_like_http(const char *data, size_t size)
 {
-    static const char *const methods[] = { "GET ",     "HEAD ",    "POST ",  "PUT ",   "DELETE ",
-                                           "CONNECT ", "OPTIONS ", "TRACE ", "PATCH ", "PRI " };
-    while (size > 0 && (*data == '\r' || *data == '\n')) {
-        data++;
-        size--;
-    }
+    static const char *const methods[] = { "GET ",   "HEAD ",   "POST ",    "PUT ",
+                                           "PATCH ", "DELETE ", "OPTIONS ", "CONNECT " };
     const char *line_end = memchr(data, '\n', size);
+    size_t line_size = line_end ? (size_t)(line_end - data) : 0;
     for (size_t i = 0; i < ARRAY_SIZE(methods); i++)
-        if (strncasecmp(data, methods[i], MIN(size, strlen(methods[i]))) == 0)
-            return line_end ? memmem(data, (size_t)(line_end - data), "HTTP/", 5) != NULL : -1;
+        if (memcmp(data, methods[i], MIN(size, strlen(methods[i]))) == 0)
+            return line_end
+                       ? memmem(data, line_size, "HTTP/", 5) || memmem(data, line_size, "://", 3)
+                       : -1;
     return 0;
 }
 
@@ -46,8 +45,32 @@ static ssize_t check_start(struct name_check *check, const char *data, size_t si
         return check_tls(check, data, size, err);
     int is_http = check->web_only ? 1 : looks_like_http(data, size);
     if (is_http >= 0)
-        check->state = is_http ? NAME_CHECK_HEAD : NAME_CHECK_OFF;
+        check->state = is_http ? NAME_CHECK_HEAD : NAME_CHECK_BEFORE_FIRST_LINE;
     return 0;
+}
+
+static ssize_t check_before_first_line(struct name_check *check, char c)
+{
+    if (isspace((unsigned char)c))
+        return 1;
+    check->state = http_is_token_character(c) ? NAME_CHECK_FIRST_LINE : NAME_CHECK_OFF;
+    return 0;
+}
+
+/*
+ * A server may take any word for a method. Holding the line back would hang a protocol that ends
+ * none, so it passes as it comes, and is cut if it turns out to be a request.
+ */
+static ssize_t check_first_line(struct name_check *check, char c, struct error *err)
+{
+    char *recent = check->recent;
+    memmove(recent, recent + 1, sizeof check->recent - 1);
+    recent[sizeof check->recent - 1] = c;
+    if (strncasecmp(recent, "HTTP/", sizeof check->recent) == 0)
+        return error_set(err, EACCES, "on this port, HTTP must start with a usual request");
+    if (c == '\n' || c == '\0')
+        check->state = NAME_CHECK_OFF;
+    return 1;
 }
 
 static ssize_t check_head(struct name_check *check, const char *data, size_t size,
@@ -55,7 +78,7 @@ static ssize_t check_head(struct name_check *check, const char *data, size_t siz
 {
     /* Waiting for the end of a head that is none would hang a client, where a refusal tells it. */
     const char *end = memmem(data, size, "\r\n\r\n", 4);
-    if (!end && isalpha((unsigned char)data[0]) && !memmem(data, size, "\n\n", 2))
+    if (!end && http_is_token_character(data[0]) && !memmem(data, size, "\n\n", 2))
         return 0;
     size_t head_size = end ? (size_t)(end - data) + 4 : size;
     AUTO_FREE char *text = strndup(data, head_size);
@@ -115,6 +138,10 @@ static ssize_t step(struct name_check *check, const char *data, size_t size, str
     switch (check->state) {
     case NAME_CHECK_START:
         return check_start(check, data, MIN(size, NAME_CHECK_MAX_BYTES), err);
+    case NAME_CHECK_BEFORE_FIRST_LINE:
+        return check_before_first_line(check, data[0]);
+    case NAME_CHECK_FIRST_LINE:
+        return check_first_line(check, data[0], err);
     case NAME_CHECK_HEAD:
         return check_head(check, data, MIN(size, NAME_CHECK_MAX_BYTES), err);
     case NAME_CHECK_CHUNK_SIZE:
@@ -149,6 +176,17 @@ ssize_t name_check_feed(struct name_check *check, const char *data, size_t size,
         return error_set(err, EMSGSIZE, "it sent %zu KiB without naming a host",
                          NAME_CHECK_MAX_BYTES / KIB);
     return (ssize_t)approved;
+}
+
+ssize_t name_check_finish(struct name_check *check, const char *data, size_t size,
+                          struct error *err)
+{
+    if (size == 0)
+        return 0;
+    if (check->state != NAME_CHECK_START || data[0] == TLS_HANDSHAKE_RECORD)
+        return error_set(err, EINVAL, "it stopped in the middle of a request");
+    check->state = NAME_CHECK_BEFORE_FIRST_LINE;
+    return name_check_feed(check, data, size, err);
 }
 
 void name_check_see_answer(struct name_check *check, const char *data, size_t size)

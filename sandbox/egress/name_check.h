@@ -15,6 +15,8 @@
 enum name_check_state {
     NAME_CHECK_OFF, /* everything passes from here on */
     NAME_CHECK_START,
+    NAME_CHECK_BEFORE_FIRST_LINE, /* these two are for what seems to be another protocol */
+    NAME_CHECK_FIRST_LINE,
     NAME_CHECK_HEAD,
     NAME_CHECK_CHUNK_SIZE,
     NAME_CHECK_CHUNK_END,
@@ -27,6 +29,7 @@ struct name_check {
     enum name_check_state state;
     uint64_t opaque_bytes; /* of a body or a chunk, before the state applies again */
     uint64_t requests;
+    char recent[5];     /* the last bytes of the first line */
     bool awaits_switch; /* the first request asked for a WebSocket */
 };
 
@@ -34,5 +37,8 @@ struct name_check {
 void name_check_init(struct name_check *check, const char *name, bool web_only);
 /* Given what is not yet approved, returns how much of it may now be sent. */
 ssize_t name_check_feed(struct name_check *check, const char *data, size_t size, struct error *err);
+/* The same for what feeding left over, once no more will come: all of it, or an error. */
+ssize_t name_check_finish(struct name_check *check, const char *data, size_t size,
+                          struct error *err);
 /* While awaits_switch is set, give it the start of the server's answer. */
 void name_check_see_answer(struct name_check *check, const char *data, size_t size);

@@ -92,18 +92,6 @@ static void answer_with_stand_in(const struct question *question, const struct r
     answer(question, name ? DNS_NO_ERROR : DNS_SERVER_FAILURE, name ? name->stand_in : 0);
 }
 
-/* NULL if there is an address that the sandbox may dial. Each is checked again when it does. */
-static const char *refusal_of_all(const struct question *question, const struct resolved *resolved)
-{
-    const char *reason = NULL;
-    for (size_t i = 0; i < resolved->count; i++)
-        if (!(reason = tenant_refusal(
-                  question->tenant,
-                  &(struct target){ question->query.name, &resolved->addresses[i], PORT_ANY })))
-            break;
-    return reason;
-}
-
 /* Many company networks resolve outside names only at the proxy. It must not be sent its own. */
 static bool is_left_to_proxy(const struct question *question)
 {
@@ -120,7 +108,9 @@ static void on_resolved(void *owner, const struct resolved *resolved)
     LIST_REMOVE(question, link);
     tenant->question_count--;
 
-    const char *name = question->query.name, *reason = refusal_of_all(question, resolved);
+    /* The name keeps them all: each is checked again, with its port, when it is dialled. */
+    struct resolved usable = *resolved;
+    const char *name = question->query.name, *reason = tenant_sift(tenant, name, PORT_ANY, &usable);
     if (reason) {
         tenant_alert(tenant, "%s was blocked by the network policy after being resolved: %s", name,
                      reason);
@@ -173,7 +163,7 @@ void names_serve_query(struct tenant *tenant)
         return;
     }
     /* Clients ask for A and AAAA together. One report will do, and stand-ins are IPv4 only. */
-    const char *reason = tenant_refusal(tenant, &(struct target){ .name = name });
+    const char *reason = policy_refusal(&tenant->policy, &(struct target){ .name = name });
     bool wants_address = question.query.type == DNS_TYPE_A;
     if (reason && wants_address)
         tenant_report_block(tenant, name, reason);

@@ -107,6 +107,16 @@ static bool list_matches(const struct rule_list *list, const struct target *targ
     return false;
 }
 
+static bool denies_a_name(const struct policy *policy, uint16_t port)
+{
+    for (size_t i = 0; i < policy->deny.count; i++) {
+        const struct rule *rule = &policy->deny.items[i];
+        if (rule_is_about_names(rule) && (rule->port == PORT_ANY || rule->port == port))
+            return true;
+    }
+    return false;
+}
+
 const char *policy_refusal(const struct policy *policy, const struct target *target)
 {
     bool is_service = policy_find_service(policy, target->name, target->port);
@@ -127,6 +137,8 @@ const char *policy_refusal(const struct policy *policy, const struct target *tar
         return NULL;
     if (list_matches(&policy->deny, target, true, false))
         return "the sandbox's network rules do not allow it";
+    if (!target->name && denies_a_name(policy, target->port))
+        return "some names are denied, and a bare address could be one of theirs";
     return port_is_open ? NULL : "no rule names that port";
 }
 

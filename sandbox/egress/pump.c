@@ -21,34 +21,44 @@ static void stop_flow(struct pump_flow *flow)
     *flow = (struct pump_flow){ .source_ended = true, .ended = true };
 }
 
+static void note_write_error(struct pump *pump, enum pump_side from, int code)
+{
+    stop_flow(&pump->flows[from]);
+    /* EPIPE means that the receiver had already ended its own half properly. */
+    pump->flows[other(from)].source_was_reset = code != EPIPE;
+}
+
 static int note_read(struct pump_flow *flow, ssize_t count, struct error *err)
 {
+    if (count == 0 && flow->source_was_reset)
+        return error_set(err, ECONNRESET, "the peer reset the connection");
     flow->source_ended = count == 0;
     return count < 0 && errno != EAGAIN ? error_errno(err, "read") : 0;
 }
 
 /* Without a copy, through the shared pipe. What the receiver does not take at once is held. */
-static int splice_through(struct pump *pump, enum pump_side from, struct error *err)
+static ssize_t splice_through(struct pump *pump, enum pump_side from, size_t max_bytes,
+                              struct error *err)
 {
     static char overflow[PUMP_READ_BYTES];
     struct pump_flow *flow = &pump->flows[from];
-    ssize_t count = splice(pump->sockets[from].fd, NULL, pump->pipe_fds[1], NULL, PUMP_READ_BYTES,
-                           SPLICE_F_NONBLOCK);
+    ssize_t count =
+        splice(pump->sockets[from].fd, NULL, pump->pipe_fds[1], NULL, max_bytes, SPLICE_F_NONBLOCK);
     if (count <= 0)
         return note_read(flow, count, err);
 
     ssize_t sent = splice(pump->pipe_fds[0], NULL, pump->sockets[other(from)].fd, NULL,
                           (size_t)count, SPLICE_F_NONBLOCK);
-    bool receiver_left = sent < 0 && errno != EAGAIN;
+    int write_error = sent < 0 && errno != EAGAIN ? errno : 0;
     size_t rest = (size_t)(count - MAX(sent, 0));
     if (read_all(pump->pipe_fds[0], overflow, rest) < 0)
         abort(); /* the next connection would get these bytes */
     if (buffer_append(&flow->held, overflow, rest) < 0)
         return error_set(err, ENOMEM, "no memory to relay");
     flow->approved_bytes = rest;
-    if (receiver_left)
-        stop_flow(flow);
-    return 0;
+    if (write_error)
+        note_write_error(pump, from, write_error);
+    return count;
 }
 
 static int read_for_check(struct pump *pump, struct error *err)
@@ -62,10 +72,19 @@ static int read_for_check(struct pump *pump, struct error *err)
     return 0;
 }
 
-static int receive(struct pump *pump, enum pump_side from, struct error *err)
+/* A body needs no check, and can go the fast way. */
+static ssize_t splice_body(struct pump *pump, struct error *err)
+{
+    uint64_t *left = &pump->check.opaque_bytes;
+    ssize_t count = splice_through(pump, PUMP_SANDBOX, (size_t)MIN(*left, PUMP_READ_BYTES), err);
+    *left -= (uint64_t)MAX(count, 0);
+    return count;
+}
+
+static ssize_t receive(struct pump *pump, enum pump_side from, struct error *err)
 {
     if (from == PUMP_SANDBOX && pump->check.state != NAME_CHECK_OFF)
-        return read_for_check(pump, err);
+        return pump->check.opaque_bytes > 0 ? splice_body(pump, err) : read_for_check(pump, err);
     if (from == PUMP_REMOTE && pump->check.awaits_switch) {
         char start[16];
         ssize_t count = recv(pump->sockets[from].fd, start, sizeof start, MSG_PEEK);
@@ -73,14 +92,16 @@ static int receive(struct pump *pump, enum pump_side from, struct error *err)
             return note_read(&pump->flows[from], count, err);
         name_check_see_answer(&pump->check, start, (size_t)count);
     }
-    return splice_through(pump, from, err);
+    return splice_through(pump, from, PUMP_READ_BYTES, err);
 }
 
 static int approve_held(struct pump *pump, struct error *err)
 {
     struct pump_flow *flow = &pump->flows[PUMP_SANDBOX];
-    ssize_t count = name_check_feed(&pump->check, buffer_data(&flow->held) + flow->approved_bytes,
-                                    buffer_size(&flow->held) - flow->approved_bytes, err);
+    const char *data = buffer_data(&flow->held) + flow->approved_bytes;
+    size_t size = buffer_size(&flow->held) - flow->approved_bytes;
+    ssize_t count = flow->source_ended ? name_check_finish(&pump->check, data, size, err)
+                                       : name_check_feed(&pump->check, data, size, err);
     if (count < 0)
         return error_result(err);
     flow->approved_bytes += (size_t)count;
@@ -94,17 +115,20 @@ static void send_held(struct pump *pump, enum pump_side from)
     ssize_t count = flow->approved_bytes
                         ? send(fd, buffer_data(&flow->held), flow->approved_bytes, MSG_NOSIGNAL)
                         : 0;
+    if (count < 0 && errno != EAGAIN) {
+        note_write_error(pump, from, errno);
+        return;
+    }
     if (count > 0) {
         buffer_consume(&flow->held, (size_t)count);
         flow->approved_bytes -= (size_t)count;
     }
-    bool is_over = flow->source_ended && flow->approved_bytes == 0 && !flow->ended;
-    if (is_over)
+    if (flow->source_ended && flow->approved_bytes == 0 && !flow->ended) {
         shutdown(fd, SHUT_WR);
-    if (is_over || (count < 0 && errno != EAGAIN))
         stop_flow(flow);
-    else if (buffer_size(&flow->held) == 0)
+    } else if (buffer_size(&flow->held) == 0) {
         buffer_done(&flow->held);
+    }
 }
 
 static void watch(struct pump *pump, enum pump_side side)

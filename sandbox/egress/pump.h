@@ -26,6 +26,7 @@ struct pump_flow {
     struct buffer held;
     size_t approved_bytes; /* at the start of held */
     bool source_ended, ended;
+    bool source_was_reset; /* a write found that out, so a read will see a plain end */
 };
 
 struct pump {

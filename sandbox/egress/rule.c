@@ -81,11 +81,22 @@ int rule_parse(const char *text, struct rule *out, struct error *err)
     return 0;
 }
 
+bool rule_is_about_names(const struct rule *rule)
+{
+    return rule->kind == RULE_NAME || rule->kind == RULE_SUBDOMAINS;
+}
+
 static bool is_subdomain(const char *name, const char *parent)
 {
     size_t length = strlen(name), parent_length = strlen(parent);
     return length > parent_length && name[length - parent_length - 1] == '.' &&
            streq(name + length - parent_length, parent);
+}
+
+static bool range_holds(const struct rule *rule, struct address address)
+{
+    return address_is_v4(&address) == address_is_v4(&rule->base) &&
+           address_in_range(&address, &rule->base, rule->prefix_bits);
 }
 
 bool rule_matches_host(const struct rule *rule, const char *name, const struct address *address)
@@ -98,8 +109,8 @@ bool rule_matches_host(const struct rule *rule, const char *name, const struct a
     case RULE_SUBDOMAINS:
         return name && is_subdomain(name, rule->name);
     case RULE_RANGE:
-        return address && address_is_v4(address) == address_is_v4(&rule->base) &&
-               address_in_range(address, &rule->base, rule->prefix_bits);
+        return address &&
+               (range_holds(rule, *address) || range_holds(rule, address_without_nat64(address)));
     }
     return false;
 }

@@ -33,6 +33,7 @@ struct rule_list {
 bool host_name_normalise(const char *text, size_t size, char out[HOST_NAME_BYTES]);
 
 int rule_parse(const char *text, struct rule *out, struct error *err);
+bool rule_is_about_names(const struct rule *rule);
 /* Ignores the port. Either of name and address may be NULL. */
 bool rule_matches_host(const struct rule *rule, const char *name, const struct address *address);
 

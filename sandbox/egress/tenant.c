@@ -64,13 +64,34 @@ void tenant_report_block(struct tenant *tenant, const char *what, const char *re
     tenant_alert(tenant, "%s was blocked by the network policy: %s", what, reason);
 }
 
-const char *tenant_refusal(const struct tenant *tenant, const struct target *target)
+/* policy_refusal, and for an address also its class. */
+static const char *tenant_refusal(const struct tenant *tenant, const struct target *target)
 {
     const char *reason = policy_refusal(&tenant->policy, target);
     if (reason || !target->address)
         return reason;
     reason = address_class(target->address);
     return !reason && address_is_own(target->address) ? "an address of the host itself" : reason;
+}
+
+const char *tenant_sift(const struct tenant *tenant, const char *name, uint16_t port,
+                        struct resolved *addresses)
+{
+    const char *reason = name ? tenant_refusal(tenant, &(struct target){ name, NULL, port }) : NULL;
+    if (reason)
+        return reason;
+    size_t kept = 0;
+    for (size_t i = 0; i < addresses->count; i++) {
+        const char *refusal =
+            tenant_refusal(tenant, &(struct target){ name, &addresses->addresses[i], port });
+        if (refusal)
+            reason = refusal;
+        else
+            addresses->addresses[kept++] = addresses->addresses[i];
+    }
+    addresses->count = kept;
+    /* A proxy is given the name, and may choose any of its addresses. */
+    return kept > 0 && !tenant->policy.has_proxy ? NULL : reason;
 }
 
 static int socket_option(int fd, int name)

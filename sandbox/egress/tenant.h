@@ -48,5 +48,7 @@ PRINTF_LIKE(2) void tenant_log(struct tenant *tenant, const char *format, ...);
 PRINTF_LIKE(2) void tenant_alert(struct tenant *tenant, const char *format, ...);
 void tenant_report_block(struct tenant *tenant, const char *what, const char *reason);
 
-/* policy_refusal, and for an address also its class. */
-const char *tenant_refusal(const struct tenant *tenant, const struct target *target);
+/* Keeps the addresses that may be dialled for name, which may be NULL. Returns why the sandbox
+ * cannot go there at all, or NULL. */
+const char *tenant_sift(const struct tenant *tenant, const char *name, uint16_t port,
+                        struct resolved *addresses);

@@ -27,11 +27,6 @@ static int check_fields(const json_t *network, struct error *err)
     return json_get_bool(network, "allowPublicTraffic", &unused, err);
 }
 
-static bool is_about_names(const struct rule *rule)
-{
-    return rule->kind == RULE_NAME || rule->kind == RULE_SUBDOMAINS;
-}
-
 /* allowOut only makes exceptions to denyOut. Whoever lists names alone expects an allow-list. */
 static int check_names_restrict(const json_t *effective, struct error *err)
 {
@@ -45,7 +40,7 @@ static int check_names_restrict(const json_t *effective, struct error *err)
         if (deny.items[i].kind != RULE_RANGE)
             return 0;
     for (size_t i = 0; i < allow.count; i++)
-        if (is_about_names(&allow.items[i]) && allow.items[i].port == 0)
+        if (rule_is_about_names(&allow.items[i]) && allow.items[i].port == 0)
             return error_set(err, EINVAL,
                              "allowOut names a domain, but nothing else is denied: add " EVERYTHING
                              " (ALL_TRAFFIC) to denyOut");

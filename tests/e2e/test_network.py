@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -143,6 +144,25 @@ def test_clients_need_no_proxy_setting(connect, network, origin):
     assert value_of(sandbox, "[name for name in os.environ if 'proxy' in name.lower()]") == []
 
 
+@pytest.mark.parametrize("network", [None, ONLY_API], ids=["open", "allow-list"])
+def test_httpx_and_aiohttp(world, start_server, connect, network):
+    server = start_server(*world.options, f"--mount={sysconfig.get_path('purelib')}:/clients")
+    setup = """
+        sys.path.append('/clients')
+        import aiohttp, httpx
+        bodies = []
+        for url in ('http://api.test/page', 'https://api.test/page'):
+            bodies += [httpx.get(url).text, httpx.post(url, content=iter([b'con', b'tent'])).text]
+            async with httpx.AsyncClient() as client:
+                bodies.append((await client.get(url)).text)
+            async with aiohttp.ClientSession() as session:
+                bodies.append(await (await session.get(url)).text())
+                bodies.append(await (await session.post(url, data='content', chunked=True)).text())
+    """
+
+    assert value_of(connect(server, network=network), "bodies", setup) == ["content"] * 10
+
+
 def test_git_and_asyncio(world, connect):
     git = ["git", "-C", world.site, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in ("init -q", "add page", "commit -qm first", "update-server-info"):
@@ -217,6 +237,15 @@ def test_the_name_in_tls_and_in_every_http_request_must_be_the_one_dialled(world
         assert (text, "is other.test" in stderr) == ("True", True), trick
     assert ("other.test", "/fronted") not in world.plain.requests
     assert [attempt(free, trick) for trick in tricks] == [("False", "")] * len(tricks)
+
+
+def test_an_odd_method_does_not_pass_for_another_protocol(world, connect):
+    request = b"ODD /odd HTTP/1.1\r\nHost: other.test\r\n\r\n"
+
+    text, stderr = attempt(connect(network=ONLY_API), f"refused(('api.test', 8080), {request})")
+
+    assert (text, "api.test:8080 was blocked" in stderr) == ("True", True)
+    assert ("other.test", "/odd") not in world.plain.requests
 
 
 def test_a_websocket_passes_once_the_server_agrees(connect):
@@ -341,6 +370,21 @@ def test_connections_are_bounded_and_a_stalled_reader_costs_nothing(online, conn
     assert value_of(greedy, "sum(map(len, iter(lambda: stalled.recv(1 << 20), b'')))") == 400 * 2**20
     run(greedy, "for connection in held: connection.close()")
     wait_until(lambda: reachable(greedy, "api.test"), "there is room again")
+
+
+def test_busy_sandboxes_leave_room_for_a_quiet_one(world, start_server, connect):
+    server = start_server(*world.options, launcher=["prlimit", "--nofile=400:400"])  # Room for 100 connections.
+    setup = """
+        held = []
+        def hold():
+            held.append(socket.create_connection(('api.test', 5000)))
+            held[-1].recv(1)
+    """
+
+    counts = [value_of(connect(server), "[outcome(hold) for _ in range(110)].count('ok')", setup) for _ in range(2)]
+
+    assert counts == [50, 8]
+    assert reachable(connect(server), "api.test") == ["api.test"]
 
 
 def test_junk_and_many_names_do_no_harm(connect):
