@@ -14,4 +14,4 @@ struct exam {
 };
 
 typedef int check_group_fn(struct exam *exam, struct error *err);
-check_group_fn check_boundary, check_mounts, check_limits;
+check_group_fn check_boundary, check_egress, check_mounts, check_limits;

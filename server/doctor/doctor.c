@@ -14,7 +14,8 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-static check_group_fn *const check_groups[] = { check_boundary, check_mounts, check_limits };
+static check_group_fn *const check_groups[] = { check_boundary, check_egress, check_mounts,
+                                                check_limits };
 
 static int examine(struct exam *exam, const struct options *options, struct error *err)
 {

@@ -116,6 +116,16 @@ def boundary_of_child(**arguments: object) -> None:
     subprocess.run([sys.executable, "-I", "-S", __file__], env=variables, check=True)
 
 
+def greeting(name: str) -> None:
+    try:
+        with socket.create_connection((name, 80), timeout=30) as connection:
+            tell(greeting=connection.makefile().read(64))
+    except socket.gaierror:
+        tell(failure="no such name")
+    except OSError as error:
+        tell(failure=errno_name(error))
+
+
 def mount(path: str, name: str) -> None:
     """Leaves its canary for the doctor to find on the host."""
     tell(read=attempt(lambda: os.close(os.open(path, os.O_RDONLY))))

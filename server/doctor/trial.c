@@ -73,6 +73,8 @@ static void on_event(struct cell_run *run, const json_t *event)
     const json_t *text = json_object_get(event, "text");
     if (streq(type, "error")) {
         set_error(&run->outcome, seen_text(event, "name"), seen_text(event, "value"));
+    } else if (streq(type, "stderr")) {
+        row_write(run->outcome.stderr_text, "%s", seen_text(event, "text"));
     } else if (streq(type, "stdout") && json_is_string(text)) {
         run->outcome.stdout_bytes += json_string_length(text);
         if (run->outcome.stdout_bytes <= PRINTED_MAX_BYTES)
@@ -171,8 +173,9 @@ struct outcome trial_probe(struct trial *trial, const char *probe, json_t *argum
 
 struct trial_plan trial_plan_from(const struct options *options)
 {
-    struct trial_plan plan = { options->limits,
-                               MAX(options->max_lifetime_seconds, 2 * PROBE_TIMEOUT_SECONDS) };
+    struct trial_plan plan = { .limits = options->limits,
+                               .lifetime_seconds =
+                                   MAX(options->max_lifetime_seconds, 2 * PROBE_TIMEOUT_SECONDS) };
     plan.limits.max_cell_seconds = MAX(plan.limits.max_cell_seconds, PROBE_TIMEOUT_SECONDS);
     return plan;
 }
@@ -221,6 +224,7 @@ int trial_start(struct trial *trial, const struct trial_plan *plan, struct error
 
     struct sandbox_request request = { .key = &key,
                                        .template_id = "doctor",
+                                       .network_rules = plan->network_rules,
                                        .timeout_seconds = plan->lifetime_seconds };
     struct start start = { 0 };
     struct sandbox *sandbox;

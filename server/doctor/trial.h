@@ -18,13 +18,15 @@ struct trial {
 struct trial_plan {
     struct sandbox_limits limits;
     uint32_t lifetime_seconds;
+    json_t *network_rules; /* borrowed; may be NULL */
 };
 
 /* What came back from one cell. */
 struct outcome {
     json_t *seen; /* the objects that the probe printed, merged; may be NULL */
     uint64_t stdout_bytes;
-    char error_name[64]; /* empty if the cell ran to its end */
+    char stderr_text[ROW_TEXT_BYTES]; /* its start */
+    char error_name[64];              /* empty if the cell ran to its end */
     char error_text[ROW_TEXT_BYTES];
 };
 

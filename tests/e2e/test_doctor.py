@@ -30,7 +30,9 @@ SMALL = {
     "max-sandboxes": 2,
 }
 LIMIT_ROWS = {"memory", "cpu", "processes", "disk", "inodes", "open files", "output", "cell time", "lifetime"}
+EGRESS_ROWS = {"an allowed name", "a denied name", "a name above the ceiling"}
 ALL_ROWS = LIMIT_ROWS | {
+    *EGRESS_ROWS,
     *("read a host file", "read the state directory", "write to /usr", "write to home", "host environment"),
     *("host loopback", "host processes", "namespaces", "capabilities", "syscall refusals", "syscall allow-list"),
     *("a child process", "uid on the host"),
@@ -113,6 +115,7 @@ def test_a_sound_boundary_agrees(make_account, mounts):
     assert result.with_verdict("ok") == ALL_ROWS | ({"mount /in", "mount /out"} if mounts else set())
     assert result.rows["processes"]["observed"] == "32 processes, then EAGAIN"
     assert result.rows["disk"]["observed"] == "16 MB, then ENOSPC"
+    assert result.rows["an allowed name"]["observed"] == "canary answers, 1 callers; no report"
     assert int(result.rows["uid on the host"]["observed"]) != 0
     if mounts:
         assert result.rows["mount /out"]["observed"].endswith(f"host owner {account.uid}")
@@ -160,6 +163,13 @@ def test_what_was_scaled_down_or_not_tried_is_said(account):
     assert set(result.rows) == ALL_ROWS - untried | {"mount /home/user", "mount /ro", "mount /rw"}
     assert not state.parent.exists()
     assert file.read_text() == "kept"
+
+
+def test_with_no_network_the_allowed_canary_is_blocked_too(account):
+    result = doctor(account, account.make_folder(), "--json", "--network=none")
+
+    assert result.status == 0
+    assert {result.rows[name]["observed"] for name in EGRESS_ROWS} == {"no such name, 0 callers; reported"}
 
 
 def test_real_differences_fail_their_own_rows(account):
