@@ -4,9 +4,10 @@ import argparse
 import json
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 
-from bench import host, hutch, jupyter
+from bench import host, hutch, jupyter, relay
 from bench.backend import Backend
 from bench.measures import MEASURES, Measure, first_result
 from bench.report import Row, Summary, table
@@ -15,7 +16,8 @@ from bench.report import Row, Summary, table
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures Hutch beside ipykernel.")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures and every sample")
-    parser.add_argument("--only", action="append", choices=[measure.name for measure in MEASURES], help="repeatable")
+    names = [*(measure.name for measure in MEASURES), relay.NAME]
+    parser.add_argument("--only", action="append", choices=names, help="repeatable")
     parser.add_argument("--rounds", type=int, metavar="N", help="instead of each measure's own number")
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
@@ -41,11 +43,17 @@ def main() -> None:
     machine = host.describe()
     chosen = [measure for measure in MEASURES if not arguments.only or measure.name in arguments.only]
     rows = [compare(measure, arguments.rounds or measure.rounds) for measure in chosen]
+    wants_relay = not arguments.only or relay.NAME in arguments.only
+    transfers = relay.measure(arguments.rounds or relay.ROUNDS) if wants_relay else []
 
-    print(table(rows), end="\n\n")
+    if rows:
+        print(table(rows), end="\n\n")
+    if transfers:
+        print(relay.table(transfers), end="\n\n")
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
     if arguments.json:
-        figures = {"host": machine, "measures": {row.measure.name: row.as_json() for row in rows}}
+        measures = {row.measure.name: row.as_json() for row in rows}
+        figures = {"host": machine, "measures": measures, relay.NAME: [asdict(transfer) for transfer in transfers]}
         arguments.json.write_text(json.dumps(figures, indent=2) + "\n")
 
 

@@ -32,8 +32,9 @@ class Hutch:
             raise RuntimeError(f"{method} {target} answered {response.status}: {reply!r}")
         return reply
 
-    def create(self) -> "Sandbox":
-        reply = self.request("POST", "/v2/sandboxes", self.control_headers, {"templateID": "code-interpreter-v1"})
+    def create(self, **settings: object) -> "Sandbox":
+        body = {"templateID": "code-interpreter-v1"} | settings
+        reply = self.request("POST", "/v2/sandboxes", self.control_headers, body)
         fields = json.loads(reply)
         return Sandbox(self, fields["sandboxID"], fields["trafficAccessToken"])
 
