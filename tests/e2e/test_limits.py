@@ -10,7 +10,7 @@ from e2b import NotEnoughSpaceException
 from harness.boundary import LIMITS, ways
 from harness.cells import outcomes, run, value_of
 from harness.client import next_event
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 pytestmark = pytest.mark.boundary
 
@@ -289,7 +289,7 @@ def test_a_host_short_of_memory_asks_callers_to_retry(start_server):
 
 HOGS = f"""
 import contextlib, os, time
-deadline = time.monotonic() + 120
+deadline = time.monotonic() + {2 * PATIENCE_SECONDS}
 def until_the_deadline(action):
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
@@ -300,7 +300,7 @@ with contextlib.suppress(OSError), open('fill', 'wb', buffering=0) as file:
 if os.fork() == 0:
     until_the_deadline(lambda: None)
 if os.fork() == 0:
-    until_the_deadline(lambda: os.posix_spawn('/bin/sleep', ['sleep', '120'], {{}}))
+    until_the_deadline(lambda: os.posix_spawn('/bin/sleep', ['sleep', '{2 * PATIENCE_SECONDS}'], {{}}))
 until_the_deadline(lambda: print('flood' * 1000))
 """
 
@@ -319,7 +319,7 @@ def test_a_neighbour_is_served_while_one_sandbox_spins_forks_floods_and_fills(bo
             neighbour.files.write("note", str(round_number))
             assert value_of(neighbour, "subprocess.getoutput('cat note')") == str(round_number)
         assert bounded.create_sandbox().run_code("1").text == "1"
-        assert len(confined.files.read("fill", format="bytes")) > (DISK_MB - 2) * MB
+        assert len(confined.files.read("fill", format="bytes", request_timeout=PATIENCE_SECONDS)) > (DISK_MB - 2) * MB
         assert confined.kill()
 
 
