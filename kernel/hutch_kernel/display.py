@@ -1,14 +1,16 @@
 """IPython's display machinery, pointed at result events."""
 
 import sys
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.formatters import BaseFormatter, IPythonDisplayFormatter, JSONFormatter, PlainTextFormatter
+from traitlets import ObjectName, Unicode
 
-from . import events, strict_json
+from . import charts, events, strict_json, tables
 
 
 class MainResultHook(DisplayHook):
@@ -80,6 +82,46 @@ class ContainerJSONFormatter(JSONFormatter):
     def _check_return(self, r: object, obj: object) -> object:
         # JSONFormatter's own check fails the whole cell when _repr_json_ returns a str.
         return BaseFormatter._check_return(self, r, obj)
+
+
+class _DescribingFormatter(BaseFormatter):
+    """One of E2B's own formats: from the object's method if it has one, else by describing one library's class."""
+
+    _return_type = object  # events.py checks it, and says why it is dropped.
+    described: tuple[str, str]
+    describe: Callable[[Any], object]
+
+    def __call__(self, obj: object) -> object:
+        data = super().__call__(obj)
+        module, name = self.described
+        if data is not None or not self.enabled or not isinstance(obj, getattr(sys.modules.get(module), name, ())):
+            return data
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self.describe(obj)
+        except Exception:  # Nobody asked for it, so its absence needs no note.
+            return None
+
+
+class DataFormatter(_DescribingFormatter):
+    format_type = Unicode("e2b/data")
+    print_method = ObjectName("_repr_e2b_data_")
+    described = ("pandas", "DataFrame")
+    describe = staticmethod(tables.describe)
+
+
+class ChartFormatter(_DescribingFormatter):
+    format_type = Unicode("e2b/chart")
+    print_method = ObjectName("_repr_e2b_chart_")
+    described = ("matplotlib.figure", "Figure")
+    describe = staticmethod(charts.describe)
+
+
+def install_formatters(display_formatter: Any) -> None:
+    # New formats go last, so a figure has been drawn, and its ticks settled, by the time that it is described.
+    for formatter_class in (ContainerJSONFormatter, DataFormatter, ChartFormatter):
+        formatter = formatter_class(parent=display_formatter)
+        display_formatter.formatters[formatter.format_type] = formatter
 
 
 def failed_optional_format(error: BaseException) -> str | None:

@@ -65,6 +65,12 @@ def _base64(data: object) -> str:
     return base64.b64encode(data).decode() if isinstance(data, bytes) else _text(data).strip()
 
 
+def _json_object(data: object) -> Json:
+    if not isinstance(data, dict):
+        raise ValueError(f"it is {type(data).__name__}, not dict")
+    return strict_json.convert(data)
+
+
 def _anything(data: object) -> Json:
     return _base64(data) if isinstance(data, bytes) else strict_json.convert(data)
 
@@ -80,6 +86,8 @@ _FIELDS: dict[str, tuple[str, Callable[[object], Json]]] = {
     "image/jpeg": ("jpeg", _base64),
     "application/pdf": ("pdf", _base64),
     "application/json": ("json", strict_json.convert),
+    "e2b/data": ("data", _json_object),
+    "e2b/chart": ("chart", _json_object),
 }
 
 

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from . import environment
+from . import environment, fonts, images, plotly_renderer
 
-PACKAGES = ("matplotlib", "PIL")
+# What adapts each package to the kernel, once it is loaded.
+PACKAGES = {"matplotlib": fonts.add_cjk_fallback, "PIL": images.show_inline, "plotly": plotly_renderer.install}
 
 _INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 
@@ -21,8 +22,9 @@ def finish_setup() -> None:
         del os.environ["MPLBACKEND"]  # It has been read, and child processes have nowhere to show a figure.
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.uninstall_repl_displayhook()  # It draws every figure a second time, for a window.
-    if "PIL.Image" in sys.modules:
-        _show_images_inline()
+    for package, adapt in PACKAGES.items():
+        if package in sys.modules:
+            adapt()
 
 
 @contextmanager
@@ -31,15 +33,8 @@ def loading(package: str) -> Iterator[None]:
     needs_backend = package == "matplotlib" and "MPLBACKEND" not in os.environ
     with environment.overridden({"MPLBACKEND": _INLINE_BACKEND} if needs_backend else {}):
         yield
-    if package == "PIL":
-        with suppress(ImportError, AttributeError):  # It may be anything of that name.
-            _show_images_inline()
-
-
-def _show_images_inline() -> None:
-    from PIL import ImageShow
-
-    ImageShow.register(ImageShow.IPythonViewer(), 0)  # Ahead of any desktop viewer in the host's /usr.
+    with suppress(Exception):  # It may be any version, or anything of that name.
+        PACKAGES[package]()
 
 
 def discard() -> None:

@@ -118,8 +118,7 @@ def create() -> Shell:
         loop_runner=eventloop.run_cell_coroutine,
         exiter=Exit(),
     )
-    formatters: Any = shell.display_formatter
-    formatters.formatters["application/json"] = display.ContainerJSONFormatter(parent=formatters)
+    display.install_formatters(shell.display_formatter)
     for installer in ("pip", "uv"):
         shell.register_magic_function(_installer_magic(installer), magic_name=installer)
     shell.set_hook("show_in_pager", _print_page)

@@ -6,12 +6,15 @@ import json
 import math
 import re
 import sys
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import NoReturn, TypeAlias
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
+_Scalar: TypeAlias = int | float | decimal.Decimal | datetime.date | datetime.time | None
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000
+MAX_CHARS = 32 * 2**20  # No event holds more.
 
 _INT64 = range(-(2**63), 2**63)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -30,16 +33,29 @@ def clean_key(key: object) -> str:
     return clean_text(text).replace("\0", "\ufffd")
 
 
-def convert(value: object) -> Json:
-    """Return value's JSON form, or raise ValueError saying why it has none."""
-    return _Converter().convert(value, 0)
+def _refuse(value: object) -> NoReturn:
+    raise ValueError(f"{type(value).__name__} has no JSON form")
+
+
+def convert(value: object, fallback: Callable[[object], str | None] = _refuse) -> Json:
+    """Return value's JSON form, or raise ValueError saying why it has none. fallback gets values of other types."""
+    return _Converter(fallback).convert(value, 0)
 
 
 class _Converter:
-    def __init__(self) -> None:
+    def __init__(self, fallback: Callable[[object], str | None]) -> None:
+        self._fallback = fallback
         self._values = 0
+        self._chars = 0
 
     def convert(self, value: object, depth: int) -> Json:
+        # The commonest cases come first, for speed.
+        if type(value) is float:
+            return value if math.isfinite(value) else None
+        if type(value) is int and value in _INT64:
+            return value
+        if isinstance(value, str):
+            return self._text(value)
         if depth > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
         numpy = sys.modules.get("numpy")
@@ -54,7 +70,15 @@ class _Converter:
         if isinstance(value, (list, tuple)):
             self._count(len(value))
             return [self.convert(item, depth + 1) for item in value]
-        return _convert_scalar(value)
+        if isinstance(value, _Scalar):
+            return _convert_scalar(value)
+        return self.convert(self._fallback(value), depth)
+
+    def _text(self, text: str) -> str:
+        self._chars += len(text)
+        if self._chars > MAX_CHARS:
+            raise ValueError(f"it holds more than {MAX_CHARS} characters")
+        return clean_text(text)
 
     def _check_room(self, values: int) -> None:
         if self._values + values > MAX_VALUES:
@@ -65,11 +89,9 @@ class _Converter:
         self._values += values
 
 
-def _convert_scalar(value: object) -> Json:
+def _convert_scalar(value: _Scalar) -> Json:
     if value is None or isinstance(value, bool):
         return value
-    if isinstance(value, str):
-        return clean_text(value)
     if isinstance(value, int):
         number = int(value)
         return number if number in _INT64 else str(number)
@@ -77,7 +99,5 @@ def _convert_scalar(value: object) -> Json:
         return value if math.isfinite(value) else None
     if isinstance(value, decimal.Decimal):
         return str(value) if value.is_finite() else None
-    if isinstance(value, (datetime.date, datetime.time)):
-        text = value.isoformat()
-        return None if text == "NaT" else text
-    raise ValueError(f"{type(value).__name__} has no JSON form")
+    text = value.isoformat()
+    return None if text == "NaT" else text

@@ -38,7 +38,7 @@ def render(error: BaseException) -> str:
 class _FoldedStack(StackSummary):
     def format(self, **_options: object) -> list[str]:
         lines = []
-        for in_library, run in itertools.groupby(self, _is_library):
+        for in_library, run in itertools.groupby(self, lambda frame: is_library(frame.filename)):
             frames = list(run)
             kept = _LIBRARY_FRAMES_KEPT if in_library else _USER_FRAMES_KEPT
             omitted = len(frames) - 2 * kept
@@ -56,8 +56,7 @@ def _format(frames: list[FrameSummary], in_library: bool) -> list[str]:
     return StackSummary(frames).format()
 
 
-def _is_library(frame: FrameSummary) -> bool:
-    path = frame.filename
+def is_library(path: str) -> bool:
     return path.startswith(_STDLIB) or "/site-packages/" in path or path.endswith((".pyx", ".pxi"))
 
 

@@ -155,9 +155,14 @@ class TestErrors:
         assert error["name"] == "ExceptionGroup"
         assert "KeyError: 'innerinner'" in error["traceback"]
 
+    def test_an_unknown_magic_is_one_error(self, server, sandbox):
+        events = server.interpreter(sandbox).post("/execute", json={"code": "%nosuchmagic"}).events()
+        assert [event["name"] for event in events if event["type"] == "error"] == ["UsageError"]
+
     def test_a_long_value_arrives_whole(self, sandbox):
         error = sandbox.run_code("class Done(BaseException): pass\nraise Done('a\\n' * 200_000)").error
         assert (error.name, error.value) == ("Done", "a\n" * 200_000)
+        assert succeed(sandbox, "Done.__name__").text == "Done"
 
     def test_a_value_too_long_for_an_event_keeps_both_ends(self, sandbox):
         error = sandbox.run_code("import _hutch\nraise ValueError('<' + 'a' * _hutch.EVENT_MAX_BYTES + '>')").error
@@ -171,6 +176,7 @@ class TestErrors:
             ("quit(2)", "SystemExit", "2"),
             ("import sys; sys.exit(0)", "SystemExit", "0"),
             ("raise ValueError('a' + chr(0xD900) + chr(0))", "ValueError", "a\ufffd\0"),
+            ("raise KeyError(chr(0xD900))", "KeyError", r"'\ud900'"),
             ("class Odd(Exception): __str__ = None\nraise Odd", "Odd", "<exception str() failed>"),
         ],
     )
@@ -253,6 +259,12 @@ class TestResults:
         assert list(run.results[0].formats()) == ["text", "html"]
         assert "application/json" in stderr(run)
 
+    @pytest.mark.parametrize("body", ["1 / 0", "42", "b'<p>'"])
+    def test_bad_html_is_dropped_too(self, sandbox, body):
+        run = succeed(sandbox, f"class Odd:\n    def _repr_html_(self): return {body}\nOdd()")
+        assert list(run.results[0].formats()) == ["text"]
+        assert "text/html" in stderr(run)
+
     def test_a_format_too_large_for_an_event_is_dropped(self, sandbox):
         run = succeed(sandbox, "import _hutch, IPython\nIPython.display.HTML('a' * _hutch.EVENT_MAX_BYTES)")
         assert list(run.results[0].formats()) == ["text"]
@@ -270,7 +282,9 @@ class TestResults:
 
     def test_a_large_dataframe_is_abridged_as_in_a_notebook(self, sandbox):
         code = "import pandas as pd; pd.DataFrame({'n': range(5_000_000)})"
-        assert "[5000000 rows x 1 columns]" in succeed(sandbox, code).text
+        (result,) = succeed(sandbox, code).results
+        assert "[5000000 rows x 1 columns]" in result.text
+        assert result.data is None
         assert succeed(sandbox, "pd.options.display.max_columns").text == "20"
 
     @pytest.mark.parametrize(
