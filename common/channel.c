@@ -1,17 +1,31 @@
 #include "common/channel.h"
 
+#include "common/packet.h"
 #include "common/protocol.h"
 
+#include <assert.h>
+#include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/queue.h>
 #include <sys/socket.h>
 
 #define READ_BYTES (96 * KIB)
 #define CONGESTED_BYTES (256 * KIB)
 
+/* Descriptors that travel with the byte at this position of all that is sent. */
+struct enclosure {
+    uint64_t position;
+    int fds[CHANNEL_MAX_FDS];
+    size_t count;
+    STAILQ_ENTRY(enclosure) link;
+};
+
 struct channel {
     struct ev_loop *loop;
     ev_io reader, writer;
     struct buffer in, out;
+    uint64_t sent_bytes;
+    STAILQ_HEAD(, enclosure) enclosures;
     size_t max_frame_bytes;
     const struct channel_ops *ops;
     void *owner;
@@ -21,10 +35,26 @@ struct channel {
     bool freed;
 };
 
+static void drop_first_enclosure(struct channel *channel)
+{
+    struct enclosure *enclosure = STAILQ_FIRST(&channel->enclosures);
+    STAILQ_REMOVE_HEAD(&channel->enclosures, link);
+    while (enclosure->count > 0)
+        close_fd(&enclosure->fds[--enclosure->count]);
+    free(enclosure);
+}
+
+static void drop_output(struct channel *channel)
+{
+    buffer_done(&channel->out);
+    while (!STAILQ_EMPTY(&channel->enclosures))
+        drop_first_enclosure(channel);
+}
+
 static void release(struct channel *channel)
 {
     buffer_done(&channel->in);
-    buffer_done(&channel->out);
+    drop_output(channel);
     free(channel);
 }
 
@@ -94,15 +124,33 @@ static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int 
     leave_callback(channel);
 }
 
+/* Stops short of the next enclosure, so that each one starts a write. */
+static ssize_t send_some(struct channel *channel)
+{
+    const struct enclosure *due = STAILQ_FIRST(&channel->enclosures), *next = due;
+    if (due && due->position == channel->sent_bytes)
+        next = STAILQ_NEXT(due, link);
+    else
+        due = NULL;
+    struct iovec part = { (void *)buffer_data(&channel->out),
+                          next ? (size_t)(next->position - channel->sent_bytes)
+                               : buffer_size(&channel->out) };
+    ssize_t count = send_with_fds(channel->writer.fd, &part, 1, due ? due->fds : NULL,
+                                  due ? due->count : 0, MSG_DONTWAIT);
+    if (count > 0 && due)
+        drop_first_enclosure(channel);
+    channel->sent_bytes += (uint64_t)MAX(count, 0);
+    return count;
+}
+
 static void write_once(struct channel *channel)
 {
     struct buffer *out = &channel->out;
-    ssize_t count =
-        send(channel->writer.fd, buffer_data(out), buffer_size(out), MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t count = send_some(channel);
     if (count >= 0) {
         buffer_consume(out, (size_t)count);
     } else if (errno == EPIPE || errno == ECONNRESET) {
-        buffer_done(out); /* the reader reports it, after the peer's last frames */
+        drop_output(channel); /* the reader reports it, after the peer's last frames */
         ev_io_stop(channel->loop, &channel->writer);
         return;
     } else if (errno != EAGAIN && errno != EINTR) {
@@ -140,6 +188,7 @@ struct channel *channel_new(struct ev_loop *loop, int fd, size_t max_frame_bytes
     *channel = (struct channel){
         .loop = loop, .max_frame_bytes = max_frame_bytes, .ops = ops, .owner = owner
     };
+    STAILQ_INIT(&channel->enclosures);
     ev_io_init(&channel->reader, on_readable, fd, EV_READ);
     ev_io_init(&channel->writer, on_writable, fd, EV_WRITE);
     channel->reader.data = channel->writer.data = channel;
@@ -169,6 +218,30 @@ void channel_send(struct channel *channel, uint32_t type, const void *payload, s
     /* Try the write later in this turn of the loop: a socket nearly always has room. */
     if (channel->failure || !ev_is_active(&channel->writer))
         ev_feed_event(channel->loop, &channel->writer, EV_WRITE);
+}
+
+void channel_set_owner(struct channel *channel, const struct channel_ops *ops, void *owner)
+{
+    channel->ops = ops;
+    channel->owner = owner;
+}
+
+void channel_send_with_fds(struct channel *channel, uint32_t type, const void *payload, size_t size,
+                           const int *fds, size_t fd_count)
+{
+    assert(fd_count <= CHANNEL_MAX_FDS);
+    struct enclosure *enclosure = calloc(1, sizeof *enclosure);
+    if (enclosure) {
+        enclosure->position = channel->sent_bytes + buffer_size(&channel->out);
+        STAILQ_INSERT_TAIL(&channel->enclosures, enclosure, link);
+        for (; enclosure->count < fd_count; enclosure->count++)
+            if ((enclosure->fds[enclosure->count] =
+                     fcntl(fds[enclosure->count], F_DUPFD_CLOEXEC, 0)) < 0)
+                channel->failure = errno;
+    } else {
+        channel->failure = ENOMEM;
+    }
+    channel_send(channel, type, payload, size);
 }
 
 void channel_send_data(struct channel *channel, const void *data, size_t size)

@@ -26,9 +26,14 @@ struct channel_ops {
 struct channel *channel_new(struct ev_loop *loop, int fd, size_t max_frame_bytes,
                             const struct channel_ops *ops, void *owner);
 void channel_free(struct channel *channel);
+void channel_set_owner(struct channel *channel, const struct channel_ops *ops, void *owner);
 
 /* These queue; a failure shows as on_close. A sender of bulk stops while congested. */
 void channel_send(struct channel *channel, uint32_t type, const void *payload, size_t size);
+/* The descriptors are copied, and arrive with the frame's header. */
+#define CHANNEL_MAX_FDS 2
+void channel_send_with_fds(struct channel *channel, uint32_t type, const void *payload, size_t size,
+                           const int *fds, size_t fd_count);
 void channel_send_data(struct channel *channel, const void *data, size_t size);
 void channel_send_error(struct channel *channel, const struct error *err);
 bool channel_is_congested(const struct channel *channel);

@@ -16,14 +16,12 @@ static int fail(int code)
     return -code;
 }
 
-int packet_send(int socket, uint32_t type, const void *payload, size_t size, const int *fds,
-                size_t fd_count)
+ssize_t send_with_fds(int socket, struct iovec *parts, size_t part_count, const int *fds,
+                      size_t fd_count, int flags)
 {
-    assert(size <= PACKET_MAX_BYTES && fd_count <= PACKET_MAX_FDS);
-    struct iovec parts[] = { { &type, sizeof type }, { (void *)payload, size } };
-    struct msghdr message = { .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) };
+    assert(fd_count <= PACKET_MAX_FDS);
+    struct msghdr message = { .msg_iov = parts, .msg_iovlen = part_count };
     union fd_space space = { .bytes = { 0 } };
-
     if (fd_count > 0) {
         message.msg_control = &space;
         message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
@@ -32,7 +30,15 @@ int packet_send(int socket, uint32_t type, const void *payload, size_t size, con
                                             .cmsg_len = CMSG_LEN(fd_count * sizeof(int)) };
         memcpy(space.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
     }
-    return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -errno : 0;
+    return TEMP_FAILURE_RETRY(sendmsg(socket, &message, flags | MSG_NOSIGNAL));
+}
+
+int packet_send(int socket, uint32_t type, const void *payload, size_t size, const int *fds,
+                size_t fd_count)
+{
+    assert(size <= PACKET_MAX_BYTES);
+    struct iovec parts[] = { { &type, sizeof type }, { (void *)payload, size } };
+    return send_with_fds(socket, parts, ARRAY_SIZE(parts), fds, fd_count, 0) < 0 ? -errno : 0;
 }
 
 int packet_send_error(int socket, const struct error *err)

@@ -8,6 +8,8 @@
 
 #include "common/error.h"
 
+#include <sys/uio.h>
+
 #define PACKET_MAX_BYTES (8 * KIB)
 #define PACKET_MAX_FDS 32
 
@@ -28,3 +30,7 @@ int packet_send_error(int socket, const struct error *err);
 /* -EPIPE when the peer has gone, -EPROTO for a malformed packet. */
 int packet_receive(int socket, size_t max_fds, struct packet *packet);
 void packet_done(struct packet *packet);
+
+/* sendmsg, on any kind of Unix socket. */
+ssize_t send_with_fds(int socket, struct iovec *parts, size_t part_count, const int *fds,
+                      size_t fd_count, int flags);

@@ -19,17 +19,18 @@ enum message_type {
     MESSAGE_OPEN_STREAM, /* hutchd to init: one socket */
 
     /* The first frame of a stream, and what follows it. Init may say FAILED at any point. */
-    MESSAGE_CONFIGURE, /* the sandbox's variables as JSON -> ACCEPTED */
+    MESSAGE_CONFIGURE, /* JSON: "envs", "recovery" and "cellTimeout" -> ACCEPTED */
     MESSAGE_EXECUTE,   /* DATA... END of a JSON cell -> ACCEPTED, DATA... END of event lines */
     MESSAGE_UPLOAD,    /* a path; DATA... END -> ACCEPTED with the full path. May repeat */
     MESSAGE_DOWNLOAD,  /* a path -> ACCEPTED with a uint64_t size, DATA... END */
     MESSAGE_RPC,       /* a Connect call's method and timers as JSON; DATA... END of its message
                           -> ACCEPTED, DATA... END. In a streamed answer each DATA is one message */
+    MESSAGE_CONTEXTS,  /* JSON with an "action" -> ACCEPTED, DATA... END of JSON */
     MESSAGE_ACCEPTED,
     MESSAGE_DATA,
     MESSAGE_END,
 
-    /* Frames between init and a kernel, besides READY, FAILED and CONFIGURE. */
+    /* Frames between init and a kernel, besides READY, FAILED and CONFIGURE (the envs alone). */
     MESSAGE_CELL_ENVS,    /* to the kernel: variables for the next cell, as JSON */
     MESSAGE_CELL_CODE,    /* to the kernel: source to run */
     MESSAGE_CELL_STARTED, /* the uint32_t execution count; SIGINT now interrupts */

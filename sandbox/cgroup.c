@@ -114,5 +114,5 @@ int cgroup_remove(const struct cgroup_tree *tree, uint64_t serial)
 
 uint64_t cgroup_memory_cap_bytes(const struct sandbox_limits *limits)
 {
-    return ((uint64_t)limits->memory_mb + limits->disk_mb + OVERHEAD_MB) * MIB;
+    return (2 * (uint64_t)limits->memory_mb + limits->disk_mb + OVERHEAD_MB) * MIB;
 }

@@ -51,5 +51,6 @@ int cgroup_create(const struct cgroup_tree *tree, uint64_t serial,
 /* -EBUSY while a process is still in it. */
 int cgroup_remove(const struct cgroup_tree *tree, uint64_t serial);
 
-/* The hard cap behind --memory-mb: room for the user's processes, their files and init. */
+/* The hard cap behind --memory-mb: room for the user's processes, their standbys, files and init.
+ */
 uint64_t cgroup_memory_cap_bytes(const struct sandbox_limits *limits);

@@ -9,12 +9,12 @@ from typing import NoReturn
 
 import _hutch
 
-from . import environment, eventloop, events, imports, interrupts, shell, streams, strict_json, tracebacks
+from . import contexts, environment, eventloop, events, imports, interrupts, shell, streams, strict_json, tracebacks
 
 
 def run_cell(code: str, envs: dict[str, str]) -> None:
     """Run code with envs set for its duration. Whatever goes wrong becomes the cell's error; this never raises."""
-    cell = _Cell(code)
+    cell = _Cell(code, envs)
     try:
         # Only what can run the user's code is interruptible, so that SIGINT cannot tear the clean-up.
         with environment.overridden(envs):
@@ -25,8 +25,9 @@ def run_cell(code: str, envs: dict[str, str]) -> None:
 
 
 class _Cell:
-    def __init__(self, code: str) -> None:
+    def __init__(self, code: str, envs: dict[str, str]) -> None:
         self._code = code
+        self._envs = envs
         self._shell = shell.current()
         self._number: int = self._shell.execution_count
         self._pid = os.getpid()
@@ -35,6 +36,10 @@ class _Cell:
 
     def run(self) -> None:
         self._announce()
+        if contexts.bash is not None:
+            self._shell.execution_count += 1
+            contexts.bash.run(self._code, self._envs)
+            return
         self._reset_leftovers()
         outcome = self._shell.run_cell(self._code, store_history=True)
         self._shell.display_pub.send_updates()

@@ -6,9 +6,7 @@
 
 #include "common/envs.h"
 #include "common/json.h"
-#include "sandbox/init/context.h"
-
-#include <ctype.h>
+#include "sandbox/init/contexts.h"
 
 #define WAITING_CELLS_MAX_BYTES (2 * CELL_REQUEST_MAX_BYTES)
 
@@ -19,42 +17,78 @@ static void cell_free(struct cell *cell)
     buffer_done(&cell->body);
     json_decref(cell->code);
     json_decref(cell->envs);
+    json_decref(cell->error);
+    file_listing_done(&cell->files_before);
     free(cell);
 }
 
-void cell_finish(struct cell *cell, const json_t *error)
+void cell_begin(struct cell *cell)
 {
-    events_finish(&cell->events, error);
-    if (cell->stream)
+    file_listing_take(&cell->files_before, cell->context->cwd);
+    cell->began_at = ev_time();
+}
+
+void cell_set_error(struct cell *cell, const char *name, const char *value)
+{
+    AUTO_JSON json_t *old = cell->error;
+    cell->error = events_make_error(name, value, json_object_get(old, "traceback"));
+}
+
+/* The SDKs ignore the closing event's fields. A kernel that died reported no usage. */
+static json_t *make_report(const struct cell *cell)
+{
+    const struct cell_usage *usage = &cell->usage;
+    json_t *report = json_pack(
+        "{sI so so}", "wall_us", (json_int_t)(MAX(ev_time() - cell->began_at, 0) * 1e6), "cpu_us",
+        cell->has_usage ? json_integer((json_int_t)(usage->cpu_us & INT64_MAX)) : json_null(),
+        "peak_memory_bytes",
+        cell->has_usage ? json_integer((json_int_t)(usage->peak_resident_bytes & INT64_MAX))
+                        : json_null());
+    file_changes_report(&cell->files_before, cell->context->cwd, report);
+    return report;
+}
+
+void cell_finish(struct cell *cell)
+{
+    if (cell->stream) {
+        cell->events.report = cell->began_at > 0 ? make_report(cell) : NULL;
+        events_finish(&cell->events, cell->error);
         stream_finish(cell->stream);
+    }
     cell_free(cell);
 }
 
-static bool names_python(const char *language)
+static int read_time_limit(struct cell *cell, const json_t *request, struct error *err)
 {
-    while (isspace((unsigned char)*language))
-        language++;
-    size_t length = strlen("python");
-    return strncasecmp(language, "python", length) == 0 &&
-           language[length + strspn(language + length, " \t\r\n")] == '\0';
-}
-
-static int check_context(const json_t *request, struct error *err)
-{
-    const char *id = NULL, *language = NULL;
-    if (json_get_text(request, "context_id", &id, err) < 0 ||
-        json_get_text(request, "language", &language, err) < 0)
-        return error_result(err);
-    if (id && language)
-        return error_set(err, EINVAL, "give context_id or language, not both");
-    if (id)
-        return error_set(err, ENOENT, "the context '%.100s' was not found", id);
-    if (language && !names_python(language))
-        return error_set(err, EINVAL, "the language '%.100s' is not offered; use python", language);
+    const json_t *given = json_get(request, "timeout");
+    uint32_t ceiling = cell->init->spec->limits.max_cell_seconds;
+    double seconds = given ? json_number_value(given) : cell->init->cell_timeout_seconds;
+    if (given && (seconds <= 0 || seconds > ceiling))
+        return error_set(
+            err, EINVAL,
+            "timeout must be a number of seconds above 0 and up to %u (--max-cell-seconds)",
+            ceiling);
+    cell->time_limit_seconds = seconds > 0 ? MIN(seconds, ceiling) : ceiling;
     return 0;
 }
 
-static int parse_request(struct cell *cell, struct error *err)
+static int find_context(struct init *init, const json_t *request, struct context **out,
+                        struct error *err)
+{
+    const char *id = NULL;
+    enum language language = LANGUAGE_PYTHON;
+    if (json_get_text(request, "context_id", &id, err) < 0)
+        return error_result(err);
+    if (id && json_get(request, "language"))
+        return error_set(err, EINVAL, "give context_id or language, not both");
+    if (id)
+        return contexts_find(init, id, out, err);
+    return contexts_read_language(request, &language, err) < 0
+               ? error_result(err)
+               : contexts_find_default(init, language, out, err);
+}
+
+static int parse_request(struct cell *cell, struct context **context, struct error *err)
 {
     AUTO_JSON json_t *request = NULL;
     if (json_parse_object(buffer_data(&cell->body), buffer_size(&cell->body), &request, err) < 0)
@@ -67,7 +101,9 @@ static int parse_request(struct cell *cell, struct error *err)
         return error_set(err, EINVAL, "code must be a string");
     if (cell->envs && envs_check(cell->envs, "env_vars", err) < 0)
         return error_result(err);
-    return check_context(request, err);
+    return read_time_limit(cell, request, err) < 0
+               ? error_result(err)
+               : find_context(cell->init, request, context, err);
 }
 
 static int receive_frame(struct cell *cell, const struct frame *frame, struct error *err)
@@ -83,11 +119,12 @@ static int receive_frame(struct cell *cell, const struct frame *frame, struct er
         init->waiting_cell_bytes += frame->size;
         return 0;
     }
-    if (parse_request(cell, err) < 0)
+    struct context *context;
+    if (parse_request(cell, &context, err) < 0)
         return error_result(err);
     channel_send(cell->stream->channel, MESSAGE_ACCEPTED, NULL, 0);
     events_init(&cell->events, init->loop, cell->stream->channel, init->spec->limits.max_output_mb);
-    context_submit(init->context, cell);
+    context_submit(context, cell);
     return 0;
 }
 

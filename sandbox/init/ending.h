@@ -6,25 +6,36 @@
 #define ENDING_CRASH "KernelCrash"
 #define ENDING_MEMORY "MemoryError"
 #define ENDING_TIMEOUT "CellTimeout"
+#define ENDING_TEXT_BYTES (2 * KIB)
 
 enum stop_reason {
     STOP_NONE,
     STOP_CALLER_LEFT,
+    STOP_INTERRUPT_ASKED,
     STOP_TIME_LIMIT,
     STOP_MEMORY,
     STOP_PROTOCOL,
 };
 
 struct ending {
-    const char *name;
-    char cause[256];
-    char text[512]; /* the cause, and what became of the variables */
-    bool lost_state;
+    const char *name; /* NULL for no ending */
+    char text[ENDING_TEXT_BYTES];
+    bool replaced_kernel;
 };
 
-/* For a limit that the kernel survived. */
-void ending_of_interrupt(struct ending *ending, enum stop_reason reason,
-                         const struct sandbox_limits *limits);
-/* For a kernel that has gone; STOP_NONE if it was not our doing. */
-void ending_of_exit(struct ending *ending, enum stop_reason reason, int wait_status,
-                    const struct sandbox_limits *limits);
+struct ending_cause {
+    enum stop_reason reason; /* STOP_NONE for a death that was not our doing */
+    const struct sandbox_limits *limits;
+    double time_limit_seconds;
+};
+
+/* For a limit that the kernel survived. The text is complete. */
+void ending_of_interrupt(struct ending *ending, const struct ending_cause *cause);
+/* For a kernel that has gone. One of the next two then says what became of the state. */
+void ending_of_exit(struct ending *ending, const struct ending_cause *cause, int wait_status);
+
+/* last_cell is the last that had finished, 0 for none. why_not explains a missing checkpoint. */
+void ending_add_restart(struct ending *ending, uint32_t last_cell, const char *why_not);
+void ending_add_restore(struct ending *ending, uint32_t restored_cell, uint32_t last_cell,
+                        const char *why_not);
+PRINTF_LIKE(2) void ending_append(struct ending *ending, const char *format, ...);

@@ -12,6 +12,7 @@
 #define KEEPALIVE_SECONDS 5.0
 #define CHUNK_BYTES (64 * KIB)
 #define TAIL_BYTES (64 * KIB)
+#define NOTE_MAX_BYTES (4 * KIB)
 
 static const char *const stream_names[TEXT_STREAM_COUNT] = { "stdout", "stderr" };
 
@@ -91,6 +92,7 @@ void events_done(struct events *events)
     if (!events->channel)
         return;
     events->channel = NULL;
+    json_decref(take_pointer(&events->report));
     ev_timer_stop(events->loop, &events->flush_timer);
     ev_timer_stop(events->loop, &events->keepalive_timer);
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
@@ -152,7 +154,7 @@ void events_add_note(struct events *events, const char *format, ...)
 {
     if (!events->channel)
         return;
-    char note[ERROR_MESSAGE_MAX_BYTES], line[sizeof note + 16];
+    char note[NOTE_MAX_BYTES], line[sizeof note + 16];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(note, sizeof note, format, arguments);
@@ -235,7 +237,10 @@ void events_finish(struct events *events, const json_t *error)
                         events->malformed_results);
     if (error)
         send_event(events, json_incref((json_t *)error));
-    send_event(events, json_pack("{ss}", "type", "end_of_execution"));
+    json_t *closing = json_pack("{ss}", "type", "end_of_execution");
+    if (events->report)
+        json_object_update(closing, events->report);
+    send_event(events, closing);
 }
 
 static json_t *pack_error(json_t *name, json_t *value, json_t *traceback)

@@ -27,6 +27,7 @@ struct events {
     uint32_t max_output_mb;
     size_t text_budget_bytes, result_budget_bytes;
     uint64_t dropped_results, malformed_results;
+    json_t *report; /* owned, and optional: more fields for the closing event */
     ev_timer flush_timer, keepalive_timer;
 };
 

@@ -2,7 +2,7 @@
 
 #include "common/packet.h"
 #include "common/protocol.h"
-#include "sandbox/init/context.h"
+#include "sandbox/init/contexts.h"
 #include "sandbox/init/memory_watch.h"
 #include "sandbox/init/notices.h"
 #include "sandbox/init/stream.h"
@@ -42,12 +42,15 @@ int init_run(const struct sandbox_spec *spec, kernel_main_fn *kernel_main, struc
     };
     if (!init.loop)
         return error_set(err, ENOMEM, "cannot create init's event loop");
+    TAILQ_INIT(&init.contexts);
+    struct context *first;
     /* Before the first kernel: no user code has run when the sockets leave. */
     if ((spec->limits.max_ports > 0 &&
          network_hand_over_sockets(CONTROL_FD, spec->limits.max_ports, err) < 0) ||
         notices_new(&init, &init.notices, err) < 0 ||
         memory_watch_new(&init, &init.memory_watch, err) < 0 ||
-        context_new(&init, &init.context, err) < 0)
+        contexts_find_default(&init, LANGUAGE_PYTHON, &first, err) < 0 ||
+        context_start(first, err) < 0)
         return error_result(err);
 
     ev_io_init(&init.control, on_control, CONTROL_FD, EV_READ);

@@ -22,11 +22,15 @@ struct init {
     struct ev_loop *loop;
     const struct sandbox_spec *spec;
     kernel_main_fn *kernel_main;
-    struct context *context;
+    TAILQ_HEAD(, context) contexts; /* in order of creation */
+    size_t context_count;
+    LIST_HEAD(, standby) standbys;
     struct memory_watch *memory_watch;
     struct notices *notices;
-    struct buffer envs;        /* the sandbox's variables as JSON; empty until it is claimed */
-    size_t waiting_cell_bytes; /* of the cells that are arriving or queued */
+    struct buffer envs; /* the sandbox's variables as JSON; empty until it is claimed */
+    bool recovery;
+    double cell_timeout_seconds; /* for a cell that names none; 0 for the ceiling */
+    size_t waiting_cell_bytes;   /* of the cells that are arriving or queued */
     size_t arriving_rpc_bytes;
     size_t waiting_input_bytes;    /* for all commands */
     LIST_HEAD(, command) commands; /* the newest first */

@@ -82,22 +82,54 @@ static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int 
     process->ops->on_exit(process->owner, watcher->rstatus);
 }
 
+static const struct channel_ops channel_ops = { .on_frame = on_channel_frame,
+                                                .on_close = on_channel_close };
+
 int kernel_process_init(struct kernel_process *process, struct init *init,
                         const struct kernel_process_ops *ops, void *owner, struct error *err)
 {
     *process = (struct kernel_process){ .init = init, .ops = ops, .owner = owner };
     ev_timer_init(&process->exit_deadline, on_exit_overdue, 0, EXIT_GRACE_SECONDS);
-    process->exit_deadline.data = process;
+    ev_init(&process->exit_watcher, on_process_exit);
+    process->exit_deadline.data = process->exit_watcher.data = process;
+    int result = 0;
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
-        int ends[2];
+        int ends[2] = { -1, -1 };
         if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0)
-            return error_errno(err, "create a pipe for the interpreter's output");
+            result = error_errno(err, "create a pipe for the interpreter's output");
         process->writer_fds[stream] = ends[1];
         ev_io_init(&process->readers[stream], on_text_readable, ends[0], EV_READ);
         process->readers[stream].data = process;
     }
-    kernel_process_set_paused(process, false);
-    return 0;
+    if (result < 0)
+        kernel_process_done(process);
+    else
+        kernel_process_set_paused(process, false);
+    return result;
+}
+
+void kernel_process_done(struct kernel_process *process)
+{
+    struct ev_loop *loop = process->init->loop;
+    kernel_process_signal(process, SIGKILL);
+    ev_child_stop(loop, &process->exit_watcher);
+    ev_timer_stop(loop, &process->exit_deadline);
+    channel_free(take_pointer(&process->channel));
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        ev_io_stop(loop, &process->readers[stream]);
+        close_fd(&process->readers[stream].fd);
+        close_fd(&process->writer_fds[stream]);
+    }
+}
+
+void kernel_process_adopt(struct kernel_process *process, pid_t pid, struct channel *channel)
+{
+    process->pid = pid;
+    process->channel = channel;
+    process->broke_protocol = false;
+    channel_set_owner(channel, &channel_ops, process);
+    ev_child_set(&process->exit_watcher, pid, 0);
+    ev_child_start(process->init->loop, &process->exit_watcher);
 }
 
 static int leave_init(const struct kernel_process *process, int socket, struct error *err)
@@ -131,14 +163,12 @@ _Noreturn static void become_kernel(const struct kernel_process *process, int so
 
 int kernel_process_start(struct kernel_process *process, struct error *err)
 {
-    static const struct channel_ops ops = { .on_frame = on_channel_frame,
-                                            .on_close = on_channel_close };
     struct ev_loop *loop = process->init->loop;
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(err, "create a socket for the interpreter");
     AUTO_CLOSE int theirs = pair[1];
-    struct channel *channel = channel_new(loop, pair[0], EVENT_MAX_BYTES, &ops, process);
+    struct channel *channel = channel_new(loop, pair[0], EVENT_MAX_BYTES, &channel_ops, process);
 
     pid_t pid = channel ? fork() : -1;
     if (pid < 0) {
@@ -148,12 +178,7 @@ int kernel_process_start(struct kernel_process *process, struct error *err)
     if (pid == 0)
         become_kernel(process, theirs);
 
-    process->pid = pid;
-    process->channel = channel;
-    process->broke_protocol = false;
-    ev_child_init(&process->exit_watcher, on_process_exit, pid, 0);
-    process->exit_watcher.data = process;
-    ev_child_start(loop, &process->exit_watcher);
+    kernel_process_adopt(process, pid, channel);
     return 0;
 }
 

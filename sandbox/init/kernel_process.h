@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/channel.h"
+#include "common/protocol.h"
 #include "sandbox/init/events.h"
 #include "sandbox/init/init.h"
 
@@ -32,7 +33,11 @@ struct kernel_process {
 
 int kernel_process_init(struct kernel_process *process, struct init *init,
                         const struct kernel_process_ops *ops, void *owner, struct error *err);
+/* Kills the process, and calls nothing back. */
+void kernel_process_done(struct kernel_process *process);
 int kernel_process_start(struct kernel_process *process, struct error *err);
+/* Takes over a child of init, and the channel to it, in place of starting one. */
+void kernel_process_adopt(struct kernel_process *process, pid_t pid, struct channel *channel);
 /* It can take no more cells, and on_exit is still to come. */
 bool kernel_process_is_dying(const struct kernel_process *process);
 

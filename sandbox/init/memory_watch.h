@@ -1,7 +1,8 @@
 /*
  * Enforces --memory-mb on the user's processes alone, by killing the largest when they exceed it.
  *
- * The cgroup's hard cap cannot do this: it also counts the sandbox's files, which no kill frees.
+ * The cgroup's hard cap cannot do this: it also counts the sandbox's files, which no kill frees,
+ * and the old pages that standbys hold, which are not the user's doing.
  * The cap remains as the backstop for whatever outruns or evades the watch.
  */
 #pragma once
@@ -9,9 +10,8 @@
 #include "sandbox/init/init.h"
 
 int memory_watch_new(struct init *init, struct memory_watch **out, struct error *err);
-/* Looks often while busy, and ever more rarely while idle and steady. */
-void memory_watch_set_busy(struct memory_watch *watch, bool busy);
-/* Call when a command starts: the watch is also busy while one runs. */
+/* Call when a cell or a command starts. It looks often while one runs, and ever more rarely after.
+ */
 void memory_watch_wake(struct memory_watch *watch);
 void memory_watch_check(struct memory_watch *watch);
 /* Whether a process with this wait status was killed by Linux at the hard cap. */

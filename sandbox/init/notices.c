@@ -1,7 +1,7 @@
 #include "sandbox/init/notices.h"
 
 #include "common/protocol.h"
-#include "sandbox/init/context.h"
+#include "sandbox/init/contexts.h"
 #include "sandbox/network.h"
 
 #include <sys/socket.h>
@@ -25,10 +25,9 @@ static void give_once(struct notices *notices, const char line[DECISION_MAX_BYTE
     if (notices->given_count == PER_CELL_MAX)
         return;
     memcpy(notices->given[notices->given_count++], line, DECISION_MAX_BYTES);
-    context_add_note(notices->init->context, line);
+    contexts_add_note(notices->init, line);
     if (notices->given_count == PER_CELL_MAX)
-        context_add_note(notices->init->context,
-                         "Further network refusals go only to the sandbox's log");
+        contexts_add_note(notices->init, "Further network refusals go only to the sandbox's log");
 }
 
 void notices_drain(struct notices *notices)
@@ -43,7 +42,6 @@ void notices_drain(struct notices *notices)
 
 void notices_begin_cell(struct notices *notices)
 {
-    notices->given_count = PER_CELL_MAX;
     notices_drain(notices);
     notices->given_count = 0;
 }

@@ -6,5 +6,6 @@
 int notices_new(struct init *init, struct notices **out, struct error *err);
 /* Passes on what has arrived. Egress sends before it refuses, so at a cell's end all is here. */
 void notices_drain(struct notices *notices);
-/* Drops what came before the cell. Each line is then given once, however often code retries. */
+/* Call before the cell counts as running. Each line is then given once, however often code retries.
+ */
 void notices_begin_cell(struct notices *notices);

@@ -1,7 +1,9 @@
 #include "sandbox/init/stream.h"
 
+#include "common/json.h"
 #include "sandbox/init/cell.h"
 #include "sandbox/init/context.h"
+#include "sandbox/init/context_api.h"
 #include "sandbox/init/download.h"
 #include "sandbox/init/rpc.h"
 #include "sandbox/init/upload.h"
@@ -14,9 +16,14 @@ static int configure_start(struct stream *stream, const struct frame *frame, str
     struct init *init = stream->init;
     if (buffer_size(&init->envs) > 0)
         return error_set(err, EPROTO, "the sandbox is already configured");
-    if (buffer_append(&init->envs, frame->payload, frame->size) < 0)
+    AUTO_JSON json_t *settings = NULL;
+    if (json_parse_object(frame->payload, frame->size, &settings, err) < 0)
+        return error_result(err);
+    init->recovery = json_is_true(json_object_get(settings, "recovery"));
+    init->cell_timeout_seconds = json_number_value(json_object_get(settings, "cellTimeout"));
+    if (json_append(&init->envs, json_object_get(settings, "envs")) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's variables");
-    context_configure(init->context);
+    context_configure(TAILQ_FIRST(&init->contexts));
     channel_send(stream->channel, MESSAGE_ACCEPTED, NULL, 0);
     return 0;
 }
@@ -28,6 +35,8 @@ static int start_job(struct stream *stream, const struct frame *frame, struct er
         return configure_start(stream, frame, err);
     case MESSAGE_EXECUTE:
         return cell_start(stream, err);
+    case MESSAGE_CONTEXTS:
+        return context_api_start(stream, frame, err);
     case MESSAGE_UPLOAD:
         return upload_start(stream, frame, err);
     case MESSAGE_DOWNLOAD:

@@ -48,6 +48,10 @@ const struct route e2b_routes[] = {
 
     { "GET",    "/health",  sandbox_health, .service = SERVICE_INTERPRETER },
     { "POST",   "/execute", e2b_execute,    .service = SERVICE_INTERPRETER, .streams_body = true },
+    { "POST",   "/contexts",              e2b_create_context, .service = SERVICE_INTERPRETER },
+    { "GET",    "/contexts",              e2b_list_contexts,  .service = SERVICE_INTERPRETER },
+    { "DELETE", "/contexts/{id}",         e2b_remove_context, .service = SERVICE_INTERPRETER },
+    { "POST",   "/contexts/{id}/restart", e2b_act_on_context, .service = SERVICE_INTERPRETER },
 
     { NULL, "/sandboxes/{id}/pause",     .missing_feature = "pausing" },
     { NULL, "/sandboxes/{id}/resume",    .missing_feature = "pausing" },
@@ -66,8 +70,6 @@ const struct route e2b_routes[] = {
       CONNECT_ROUTE },
     { NULL, "/filesystem.Filesystem/*",  .missing_feature = "file calls besides reading and writing",
       CONNECT_ROUTE },
-    { NULL, "/contexts*",                .missing_feature = "contexts besides the default one",
-      .service = SERVICE_INTERPRETER },
     { 0 },
 };
 /* clang-format on */

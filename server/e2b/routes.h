@@ -13,3 +13,6 @@ handler_fn e2b_unary_rpc, e2b_streaming_rpc;                /* rpc.c */
 handler_fn e2b_download, e2b_upload;                        /* download.c, upload.c */
 handler_fn e2b_update_network;                              /* network.c */
 handler_fn e2b_logs;                                        /* logs.c */
+
+/* contexts.c. The last takes its action from the end of the path. */
+handler_fn e2b_create_context, e2b_list_contexts, e2b_remove_context, e2b_act_on_context;

@@ -1,6 +1,11 @@
 #include "server/native/routes.h"
 
+#include "server/e2b/routes.h"
+
 const struct route native_routes[] = {
     { "GET", "/hutch/v1/sandboxes/{id}/policy", .handler = native_get_policy },
+    { "POST", "/hutch/v1/contexts/{id}/fork", e2b_act_on_context, .service = SERVICE_INTERPRETER },
+    { "POST", "/hutch/v1/contexts/{id}/interrupt", e2b_act_on_context,
+      .service = SERVICE_INTERPRETER },
     { 0 },
 };

@@ -4,6 +4,7 @@
 #include "server/log.h"
 #include "server/sandboxes/host_memory.h"
 #include "server/sandboxes/stream.h"
+#include "server/sandboxes/tuning.h"
 
 #include <search.h>
 
@@ -43,6 +44,7 @@ static void sandbox_free(struct sandbox *sandbox)
     json_decref(sandbox->network_rules);
     json_decref(sandbox->metadata);
     json_decref(sandbox->starting.envs);
+    json_decref(sandbox->starting.tuning);
     free(sandbox);
 }
 
@@ -138,11 +140,13 @@ static int configure(struct sandbox *sandbox, struct error *err)
     static const struct stream_ops ops = { .on_frame = on_configured,
                                            .on_failed = on_configure_failed };
     AUTO_JSON json_t *given = take_pointer(&sandbox->starting.envs);
+    AUTO_JSON json_t *tuning = take_pointer(&sandbox->starting.tuning);
     AUTO_JSON json_t *envs = json_pack("{ss ss}", "E2B_SANDBOX_ID", sandbox->id, "E2B_TEMPLATE_ID",
                                        sandbox->template_id);
     AUTO_BUFFER struct buffer text = { 0 };
     if (network_settings_add_envs(&sandbox->registry->options->network, envs) < 0 ||
-        (given && json_object_update(envs, given) < 0) || json_append(&text, envs) < 0)
+        (given && json_object_update(envs, given) < 0) ||
+        json_object_set(tuning, "envs", envs) < 0 || json_append(&text, tuning) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's variables");
     if (stream_open(sandbox, &ops, sandbox, &sandbox->starting.stream, err) < 0)
         return error_result(err);
@@ -237,6 +241,10 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
         check_quota(registry, request->key, err) < 0 || check_capacity(registry, err) < 0)
         return error_result(err);
 
+    AUTO_JSON json_t *tuning = NULL;
+    if (tuning_read(request->metadata, &registry->options->limits, &tuning, err) < 0)
+        return error_result(err);
+
     AUTO_FREE struct sandbox *sandbox = calloc(1, sizeof *sandbox);
     if (!sandbox)
         return error_errno(err, "create a sandbox");
@@ -255,6 +263,7 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
     sandbox->network_rules = json_incref(request->network_rules);
     sandbox_log_init(&sandbox->log, sandbox->id);
     sandbox->starting.envs = json_incref(request->envs);
+    sandbox->starting.tuning = take_pointer(&tuning);
     sandbox->starting.timeout_seconds = request->timeout_seconds;
     sandbox->starting.on_started = on_started;
     sandbox->starting.owner = owner;

@@ -45,7 +45,7 @@ struct sandbox {
     struct {
         struct pool_waiter waiter;
         struct stream *stream;
-        json_t *envs;
+        json_t *envs, *tuning;
         uint32_t timeout_seconds;
         sandbox_started_fn *on_started;
         void *owner;

@@ -330,3 +330,39 @@ def test_more_than_one_cpu_gives_libraries_more_threads(start_server):
     threads, corner = value_of(sandbox, "threadpoolctl.threadpool_info()[0]['num_threads'], int(product[0, 0])", setup)
 
     assert (threads, corner) == (min(2, len(os.sched_getaffinity(0))), 500)
+
+
+@ways()
+def test_a_checkpoint_never_costs_a_cell_that_fits(confined):
+    run(confined, f"import numpy as np; a = np.ones({MEMORY_MB * 5 // 8} * 2**17)")
+
+    for _ in range(5):
+        run(confined, "a += 1")
+    run(confined, "del a")
+    run(confined, f"a = np.full({MEMORY_MB * 5 // 8} * 2**17, 7.0)")
+
+    assert_names_the_memory_limit(confined.run_code("a += 1; b = a.copy()").error)
+    assert value_of(confined, "float(a[-1]), 'b' in globals()") == (7.0, False)
+
+
+THREAD_HOG = """
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+static void *hog(void *unused) { sleep(1); memset(malloc(SIZE), 1, SIZE); sleep(600); return unused; }
+int main(void) { pthread_t thread; pthread_create(&thread, NULL, hog, NULL); pthread_exit(NULL); }
+"""
+
+
+@ways("own", "weak")
+def test_a_process_whose_main_thread_has_exited_is_still_the_one_killed(confined):
+    confined.files.write("hog.c", THREAD_HOG)
+    run(
+        confined,
+        f"import os; pid = os.getpid(); assert os.system('cc -pthread -DSIZE={(MEMORY_MB + 50) * MB} hog.c') == 0",
+    )
+
+    assert_names_the_memory_limit(confined.run_code("os.system('exec ./a.out')").error)
+
+    assert confined.run_code("pid == os.getpid()").text == "True"

@@ -3,6 +3,8 @@
 import ast
 import textwrap
 
+from e2b_code_interpreter import Context
+
 # Lets a cell compare a refused call with a permitted one: outcome(lambda: ...) is "ok" or the errno's name.
 PRELUDE = """
 import ctypes, errno, os, socket, subprocess, sys
@@ -44,3 +46,10 @@ def value_of(sandbox, expression, setup=""):
 
 def outcomes(sandbox, *actions, setup=""):
     return value_of(sandbox, "[" + ", ".join(f"outcome(lambda: {action})" for action in actions) + "]", setup)
+
+
+def fork_context(server, sandbox, context_id="python"):
+    """Hutch's own route, which the SDK lacks. Returns a context for run_code."""
+    reply = server.interpreter(sandbox).post(f"/hutch/v1/contexts/{context_id}/fork")
+    assert reply.status == 200, reply.body
+    return Context.from_json(reply.json())

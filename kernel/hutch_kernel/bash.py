@@ -1,0 +1,92 @@
+"""A bash context: one shell that lives from cell to cell, with the kernel's stdout and stderr."""
+
+import os
+import shlex
+import socket
+import subprocess
+from collections.abc import Mapping
+
+from . import streams
+
+# Each cell is sourced, so that its variables are global and an interrupt can return from it. That return leaves only
+# one function, so a DEBUG trap repeats it until none is left. The socket is closed while the cell runs.
+_DRIVER = """
+exec SOCKET<&0 </dev/null
+set -o functrace
+__hutch_unwind='((${#BASH_SOURCE[@]})) && return 130'
+trap 'trap "$__hutch_unwind" DEBUG; ((${#BASH_SOURCE[@]})) && return 130' INT
+while IFS= builtin read -r -d '' -u SOCKET __hutch_before && IFS= builtin read -r -d '' -u SOCKET __hutch_after &&
+    IFS= builtin read -r -d '' -u SOCKET __hutch_code; do
+    trap - DEBUG
+    eval "$__hutch_before"
+    for __hutch_once in 1; do builtin source /dev/fd/9 9<<<"$__hutch_code" SOCKET<&-; done
+    __hutch_status=$?
+    eval "$__hutch_after"
+    builtin echo "$__hutch_status" >&SOCKET
+done
+"""
+# Above the descriptors that scripts name, and below the lowest --max-open-files.
+_SOCKET_FD = "31"
+
+
+class ExitStatusError(Exception):
+    """The cell's last command failed, or the cell ended the shell."""
+
+
+class Bash:
+    def __init__(self) -> None:
+        self._environment = dict(os.environ)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._socket = socket.socket(socket.AF_UNIX)
+
+    def run(self, code: str, envs: Mapping[str, str]) -> None:
+        if "\0" in code:
+            raise ValueError("a bash cell cannot hold a NUL")
+        if self._process is not None and self._process.poll() is not None:
+            streams.note("The shell had ended, so this is a new one: its variables and folder are lost.")
+        if self._process is None or self._process.poll() is not None:
+            self._process = self._start()
+
+        status = self._exchange("\0".join([*_export_for_one_cell(envs), code.replace("\r\n", "\n"), ""]).encode())
+        if status is None:
+            status, self._process = self._process.wait(), None
+            streams.note("The shell ended, so the next cell gets a new one: its variables and folder are lost.")
+        if status != 0:
+            raise ExitStatusError(f"exit status {status}" if status > 0 else f"signal {-status}")
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        self._socket.close()
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            driver = _DRIVER.replace("SOCKET", _SOCKET_FD)
+            return subprocess.Popen(["bash", "-c", driver], stdin=theirs, env=self._environment)
+
+    def _exchange(self, request: bytes) -> int | None:
+        """Return the cell's status, or None if the shell ended."""
+        interrupt, answer = None, b""
+        while not answer.endswith(b"\n"):
+            try:
+                if request:
+                    request = request[self._socket.send(request) :]
+                elif piece := self._socket.recv(16):
+                    answer += piece
+                else:
+                    break
+            except ConnectionError:
+                break
+            except KeyboardInterrupt as error:
+                interrupt = error  # The shell got the signal too, and must be idle before the next cell.
+        if interrupt is not None:
+            raise interrupt
+        return int(answer) if answer else None
+
+
+def _export_for_one_cell(envs: Mapping[str, str]) -> tuple[str, str]:
+    if not envs:
+        return "", ""
+    names = " ".join(map(shlex.quote, envs))
+    assignments = " ".join(shlex.quote(f"{name}={value}") for name, value in envs.items())
+    return (
+        f"__hutch_saved=$(declare -p -- {names} 2>/dev/null || true); export -- {assignments}",
+        f'unset -v -- {names}; eval "$__hutch_saved"',
+    )

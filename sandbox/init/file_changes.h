@@ -1,0 +1,22 @@
+/*
+ * Which files a cell created or changed, by comparing listings of the home folder and the
+ * context's own. Hidden folders, caches and other file systems below them are not entered.
+ */
+#pragma once
+
+#include "common/base.h"
+
+/* Each cell pays for two listings, so a large tree is looked at only in part. */
+#define FILE_LISTING_MAX_ENTRIES 2000
+
+struct file_listing {
+    uint64_t *fingerprints; /* sorted */
+    size_t count;
+    bool is_complete;
+    double taken_at; /* Unix time */
+};
+
+void file_listing_take(struct file_listing *listing, const char *cwd);
+void file_listing_done(struct file_listing *listing);
+/* Sets "files" and "files_complete" in report. */
+void file_changes_report(const struct file_listing *before, const char *cwd, json_t *report);

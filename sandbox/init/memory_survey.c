@@ -1,0 +1,139 @@
+#include "sandbox/init/memory_survey.h"
+
+#include "common/io.h"
+#include "common/text.h"
+#include "sandbox/init/context.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+
+#define DYING_WAIT_SECONDS 1.0
+#define PROC_TEXT_BYTES (4 * KIB)
+#define BLOCK_BYTES 512
+
+struct holding {
+    uint64_t share_bytes; /* with each shared page divided among its users */
+    uint64_t own_bytes;
+};
+
+static bool next_id(DIR *folder, uint64_t *id)
+{
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (parse_unsigned(entry->d_name, INT32_MAX, id))
+            return true;
+    return false;
+}
+
+static bool read_file(int dir_fd, const char *name, char text[PROC_TEXT_BYTES])
+{
+    struct error ignored;
+    return read_text_at(dir_fd, name, text, PROC_TEXT_BYTES, &ignored) == 0;
+}
+
+/* The folder of a thread that has the process's memory, which a main thread that has exited lacks.
+ */
+static int open_live_thread(uint64_t pid, char status[PROC_TEXT_BYTES])
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%ju/task", (uintmax_t)pid);
+    AUTO_CLOSEDIR DIR *threads = open_directory_at(AT_FDCWD, path);
+    for (uint64_t thread, unused; next_id(threads, &thread);) {
+        snprintf(path, sizeof path, "%ju", (uintmax_t)thread);
+        AUTO_CLOSE int fd = openat(dirfd(threads), path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (fd >= 0 && read_file(fd, "status", status) && find_counter(status, "VmRSS:", &unused))
+            return take_fd(&fd);
+    }
+    return -1;
+}
+
+/* A memfd that is written and never mapped shows nowhere else. */
+static uint64_t measure_memfds(int thread_fd)
+{
+    uint64_t bytes = 0;
+    AUTO_CLOSEDIR DIR *fds = open_directory_at(thread_fd, "fd");
+    for (const struct dirent *entry; fds && (entry = readdir(fds));) {
+        char target[sizeof "/memfd:"] = "";
+        struct stat status;
+        if (readlinkat(dirfd(fds), entry->d_name, target, sizeof target - 1) > 0 &&
+            streq(target, "/memfd:") && fstatat(dirfd(fds), entry->d_name, &status, 0) == 0)
+            bytes += (uint64_t)status.st_blocks * BLOCK_BYTES;
+    }
+    return bytes;
+}
+
+static struct holding measure_process(uint64_t pid, bool with_memfds)
+{
+    char status[PROC_TEXT_BYTES], rollup[PROC_TEXT_BYTES];
+    uint64_t anonymous_kb = 0, shared_kb = 0, own_kb = 0;
+    AUTO_CLOSE int thread_fd = open_live_thread(pid, status);
+    if (thread_fd < 0)
+        return (struct holding){ 0 };
+    if (read_file(thread_fd, "smaps_rollup", rollup)) {
+        find_counter(rollup, "Pss_Anon:", &anonymous_kb);
+        find_counter(rollup, "Pss_Shmem:", &shared_kb);
+        find_counter(rollup, "Private_Dirty:", &own_kb);
+    } else {
+        /* A process can hide the precise figures. It then answers for all that it maps. */
+        find_counter(status, "RssAnon:", &anonymous_kb);
+        find_counter(status, "RssShmem:", &shared_kb);
+        own_kb = anonymous_kb + shared_kb;
+    }
+    return (struct holding){ (anonymous_kb + shared_kb) * KIB,
+                             own_kb * KIB + (with_memfds ? measure_memfds(thread_fd) : 0) };
+}
+
+static bool is_kernel(const struct init *init, pid_t pid)
+{
+    const struct context *context;
+    TAILQ_FOREACH (context, &init->contexts, link)
+        if (context->kernel.pid == pid)
+            return true;
+    return false;
+}
+
+struct memory_survey memory_survey_take(const struct init *init)
+{
+    struct memory_survey survey = { 0 };
+    /* Init's share of the template's pages is about what each of its forks has too. */
+    struct holding own = measure_process(1, false);
+    uint64_t template_share_bytes = own.share_bytes - MIN(own.share_bytes, own.own_bytes);
+
+    AUTO_CLOSEDIR DIR *proc = opendir("/proc");
+    for (uint64_t pid; next_id(proc, &pid);) {
+        bool is_excused = pid == 1 || standbys_include(init, (pid_t)pid);
+        struct holding holding = pid == 1 ? own : measure_process(pid, !is_excused);
+        bool is_fork = is_excused || is_kernel(init, (pid_t)pid);
+        survey.total_bytes +=
+            holding.share_bytes - (is_fork ? MIN(holding.share_bytes, template_share_bytes) : 0);
+        if (is_excused) {
+            survey.excused_bytes += holding.own_bytes;
+        } else if (holding.own_bytes > survey.largest_bytes) {
+            survey.largest_bytes = holding.own_bytes;
+            survey.largest = (pid_t)pid;
+        }
+    }
+    return survey;
+}
+
+static bool is_dying(uint64_t pid)
+{
+    static const char pending_key[] = "\nShdPnd:";
+    char status[PROC_TEXT_BYTES];
+    AUTO_CLOSE int thread_fd = open_live_thread(pid, status);
+    const char *pending = thread_fd < 0 ? NULL : strstr(status, pending_key);
+    return !pending || (strtoull(pending + strlen(pending_key), NULL, 16) >> (SIGKILL - 1) & 1);
+}
+
+void memory_survey_wait_for_the_dying(void)
+{
+    double deadline = ev_time() + DYING_WAIT_SECONDS;
+    AUTO_CLOSEDIR DIR *proc = opendir("/proc");
+    for (uint64_t pid; next_id(proc, &pid) && ev_time() < deadline;) {
+        AUTO_CLOSE int fd = is_dying(pid) ? pidfd_open((pid_t)pid, 0) : -1;
+        if (fd >= 0)
+            wait_readable(fd, (int)(MAX(deadline - ev_time(), 0) * 1000));
+    }
+}

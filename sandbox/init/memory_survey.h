@@ -1,0 +1,19 @@
+/* Who holds a sandbox's memory, from /proc. It walks page tables, so it is slow for a large
+ * process. */
+#pragma once
+
+#include "sandbox/init/init.h"
+
+struct memory_survey {
+    uint64_t total_bytes;   /* less what is shared with the template */
+    uint64_t excused_bytes; /* what init and the standbys alone hold */
+    uint64_t largest_bytes;
+    pid_t largest; /* the user's process whose death would free the most; 0 if there is none */
+};
+
+struct memory_survey memory_survey_take(const struct init *init);
+/*
+ * A dying process, such as an old standby, still counts but no longer shows whose pages those
+ * are. This blocks for as long as freeing them takes, up to a second.
+ */
+void memory_survey_wait_for_the_dying(void);
