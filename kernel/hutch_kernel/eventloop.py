@@ -72,6 +72,16 @@ def repair(loop: Any) -> None:
         signal.set_wakeup_fd(loop._csock.fileno())
 
 
+def repair_others(loops: list[Any]) -> None:
+    """Repair the loops that cells made. One that a lost thread was running is closed, so that using it fails."""
+    for loop in loops:
+        if loop is not _loop and not loop.is_closed():
+            repair(loop)
+            if loop.is_running():
+                loop._thread_id = None
+                loop.close()
+
+
 def wait_for_request(fd: int) -> None:
     """Run the cells' background tasks until fd is readable."""
     loop = activate()

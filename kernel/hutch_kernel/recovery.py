@@ -1,19 +1,100 @@
-"""What a standby does to become a working kernel."""
+"""Turning a standby into a working kernel, and naming what did not survive.
 
+A standby has all of the kernel's memory, but only one thread, no children, no locks and no usable descriptors
+(descriptors.h). Whatever relied on those is repaired, or made to fail at once rather than hang.
+"""
+
+import os
 import random
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from . import eventloop
+from . import children, eventloop, file_buffers, heap, native_pools, open_files, pools, streams
 
-_random_state: tuple[Any, ...] = ()
+_NAMES_MAX = 8
+_NAME_MAX_CHARS = 100
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    random_state: tuple[Any, ...]
+    thread_names: dict[int, str]
+    has_native_threads: bool
+    children: dict[int, children.Child]
+
+
+_checkpoint: _Checkpoint
 
 
 def note_checkpoint() -> None:
-    global _random_state
-    _random_state = random.getstate()
+    """Record what a fork, or Python's hooks after one, would erase. This runs before most cells: keep it cheap."""
+    global _checkpoint
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    others = sys._current_frames().keys() - {threading.get_ident()}
+    _checkpoint = _Checkpoint(
+        random_state=random.getstate(),
+        thread_names={ident: names.get(ident, "unnamed") for ident in others},
+        has_native_threads=len(os.listdir("/proc/self/task")) > len(others) + 1,
+        children=children.survey(),
+    )
 
 
 def resume(shed: list[tuple[Any, ...]], is_branch: bool) -> str:
-    random.setstate(_random_state)
+    """Repair this process, and return a few sentences on what was lost, or none."""
+    descriptors = [open_files.Descriptor(*fields) for fields in shed]
+    threads = _checkpoint.thread_names
+    report = _Report()
+    random.setstate(_checkpoint.random_state)
+    streams.reset_buffers()
     eventloop.repair(eventloop.activate())
-    return ""
+
+    with report.repairing("files"):
+        if threads:
+            file_buffers.release_those_held_by(threads.keys())
+        for outcome, paths in open_files.restore(descriptors, is_branch).items():
+            report.name(outcome, paths)
+    # Before the pools and the children, whose waiters are woken through the loops.
+    with report.repairing("event loops"):
+        if open_files.count_dead(descriptors)["socket"]:
+            eventloop.repair_others(heap.instances("asyncio.selector_events", "BaseSelectorEventLoop"))
+    with report.repairing("pools"):
+        pools.forget_helpers()
+        if threads or _checkpoint.children or open_files.count_dead(descriptors)["pipe"]:
+            pools.repair()
+    with report.repairing("child processes"):
+        children.disown(_checkpoint.children, is_branch)
+    with report.repairing("native thread pools"):
+        if _checkpoint.has_native_threads:
+            report.sentences += native_pools.repair()
+
+    report.name("Threads that are gone", threads.values())
+    for fate, names in children.fates(_checkpoint.children, is_branch).items():
+        report.name(fate, names)
+    dead = open_files.count_dead(descriptors)
+    report.name("Disconnected", (f"{count} {kind}{'s' * (count > 1)}" for kind, count in dead.items()))
+    heap.forget()
+    return " ".join(report.sentences).encode(errors="replace").decode()
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.sentences: list[str] = []
+
+    def name(self, heading: str, names: Iterable[str]) -> None:
+        ordered = sorted(str(name)[-_NAME_MAX_CHARS:] for name in names)
+        if len(ordered) > _NAMES_MAX:
+            ordered[_NAMES_MAX:] = [f"and {len(ordered) - _NAMES_MAX} more"]
+        if ordered:
+            self.sentences.append(f"{heading}: {', '.join(ordered)}.")
+
+    @contextmanager
+    def repairing(self, what: str) -> Iterator[None]:
+        """The variables are worth more than any one repair."""
+        try:
+            yield
+        except Exception as error:
+            self.sentences.append(f"The {what} could not all be repaired ({error!r:.{_NAME_MAX_CHARS}}).")

@@ -7,6 +7,7 @@ child processes share one ordered stream, and a writer that holds the GIL cannot
 import builtins
 import codecs
 import getpass
+import io
 import sys
 from contextlib import suppress
 from typing import NoReturn, TextIO
@@ -39,6 +40,14 @@ def reopen_closed() -> None:
     for name in _OUTPUTS:
         if _is_closed(getattr(sys, name, None)):
             _open_output(name)
+
+
+def reset_buffers() -> None:
+    """In a standby: drop what the kernel has printed since, and any lock that a printing thread held."""
+    for name in _OUTPUTS:
+        with suppress(Exception):  # A cell may have put anything there.
+            buffer = getattr(sys, f"__{name}__").buffer
+            io.BufferedWriter.__init__(buffer, buffer.raw)
 
 
 def flush() -> None:

@@ -1,0 +1,92 @@
+"""SQLite after a takeover.
+
+A connection whose files were disabled must be closed: SQLite shares its record of locks between the connections of a
+process, so new ones would inherit the stale record. And closing it must not touch the files.
+"""
+
+import ctypes
+import mmap
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from . import heap
+from .file_locks import Lock
+
+_MAGIC = b"SQLite format 3\0"
+_WAL_PRESENCE_BYTE = 128  # Of the -shm file. Every connection shares a lock on it; transactions lock those before it.
+_MAP_FIXED = 0x10
+
+
+def is_sqlite(path: str) -> bool:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+    return False
+
+
+def is_idle_in_wal_mode(path: str, locks: list[tuple[str, Lock]]) -> bool:
+    """Such a connection holds locks, but expects others to write, and checks before each transaction."""
+    index_locks = {lock.start for name, lock in locks if name == path + "-shm"}
+    return index_locks == {_WAL_PRESENCE_BYTE} and not any(lock.is_exclusive for _, lock in locks)
+
+
+def close_connections(disabled: set[str]) -> set[str]:
+    """Close the connections to these disabled files. Returns the paths that had one."""
+    closed: set[str] = set()
+    if not disabled or not (connections := heap.instances("sqlite3", "Connection")):
+        return closed
+    sqlite3 = sys.modules["sqlite3"]
+    _unshare_mappings({path + "-shm" for path in disabled})
+    with ExitStack() as kept:
+        for connection in connections:
+            with suppress(sqlite3.Error):  # It is closed already, or bound to a thread that is gone.
+                listed = sqlite3.Cursor(connection).execute("PRAGMA database_list")
+                if paths := disabled & {os.fsdecode(path) for _, _, path in listed}:
+                    for path in paths - closed:
+                        kept.enter_context(_kept(path + "-wal"))
+                    _close(connection)
+                    closed |= paths
+    return closed
+
+
+def _close(connection: Any) -> None:
+    sqlite3 = sys.modules["sqlite3"]
+    for cursor in heap.instances("sqlite3", "Cursor"):  # An open one would put off the closing.
+        if cursor.connection is connection:
+            sqlite3.Cursor.close(cursor)
+    sqlite3.Connection.close(connection)
+
+
+@contextmanager
+def _kept(path: str) -> Iterator[None]:
+    """A connection that believes it has an exclusive lock removes the log as it closes, whatever is in it by now."""
+    spare = f"{path}.kept-{os.getpid()}"
+    with suppress(OSError):
+        os.link(path, spare)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.link(spare, path)
+        with suppress(OSError):
+            os.unlink(spare)
+
+
+def _unshare_mappings(paths: set[str]) -> None:
+    """Swap each mapping of these files for a private copy: a rollback writes to the log's index through one."""
+    map_memory = ctypes.CDLL(None).mmap
+    map_memory.restype = ctypes.c_void_p
+    map_memory.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        mappings = [line.rstrip("\n").split(maxsplit=5) for line in maps]
+    for span, _, offset, *_, path in mappings:
+        if path in paths:
+            start, end = (int(address, 16) for address in span.split("-"))
+            with open(path, "rb", buffering=0) as file:  # Not through the mapping, which may outreach the file.
+                contents = os.pread(file.fileno(), end - start, int(offset, 16))
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+            if map_memory(start, end - start, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != start:
+                raise OSError(f"cannot detach from {path}")
+            ctypes.memmove(start, contents, len(contents))
