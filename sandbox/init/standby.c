@@ -91,11 +91,13 @@ void standby_free(struct standby *standby)
 
 bool standby_is_alive(const struct standby *standby)
 {
+    if (!standby || !standby->channel || !ev_is_active(&standby->exit_watcher))
+        return false;
+    /* It may answer a moment before the process that forked it exits and leaves it to us. */
     siginfo_t exited = { 0 };
-    /* Only for a child of ours would we hear of its exit. */
-    return standby && standby->channel && ev_is_active(&standby->exit_watcher) &&
-           waitid(P_PID, (id_t)standby->pid, &exited, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
-           exited.si_pid == 0;
+    if (waitid(P_PID, (id_t)standby->pid, &exited, WEXITED | WNOHANG | WNOWAIT) < 0)
+        return kill(standby->pid, 0) == 0;
+    return exited.si_pid == 0;
 }
 
 void standby_resume(struct standby *standby, struct kernel_process *kernel, enum resume_kind kind)
