@@ -11,6 +11,7 @@ from typing import Any
 
 _UNIT = re.compile(r"\s\((.*?)\)|\[(.*?)\]")
 _TOLERANCE = 1e-9
+_MILLISECONDS_A_DAY = 86_400_000
 
 
 class Axis:
@@ -96,7 +97,12 @@ def _date_reader(axis: Any) -> Callable[[float], str] | None:
         return lambda ordinal: str(period(ordinal=round(ordinal), freq=frequency).start_time.isoformat())
     if not isinstance(converter, (dates.DateConverter, dates._SwitchableDateConverter)):
         return None
-    to_date: Callable[..., datetime.datetime] = dates.num2date
+    epoch = datetime.datetime.fromisoformat(dates.get_epoch())  # type: ignore[no-untyped-call]
+
+    def to_date(days: float) -> datetime.datetime:
+        # A float of days is not exact to the microsecond. Matplotlib's own num2date() is far slower.
+        return epoch + datetime.timedelta(milliseconds=round(days * _MILLISECONDS_A_DAY))
+
     if isinstance(zone := axis.get_units(), datetime.tzinfo):
-        return lambda days: to_date(days, zone).isoformat()
-    return lambda days: to_date(days, datetime.UTC).replace(tzinfo=None).isoformat()
+        return lambda days: to_date(days).replace(tzinfo=datetime.UTC).astimezone(zone).isoformat()
+    return lambda days: to_date(days).isoformat()

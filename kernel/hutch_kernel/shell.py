@@ -16,7 +16,7 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from . import display, eventloop, events, figures, interrupts, processes, tracebacks
+from . import display, eventloop, events, figures, interrupts, processes, streams, tracebacks
 
 MAX_SHOWN_ERRORS = 10
 MAX_SHOWN_ITEMS = 100_000
@@ -121,6 +121,8 @@ def create() -> Shell:
     display.install_formatters(shell.display_formatter)
     for installer in ("pip", "uv"):
         shell.register_magic_function(_installer_magic(installer), magic_name=installer)
+    shell.run_line_magic("load_ext", "storemagic")  # Jupyter's kernel has it from the start.
+    sys.breakpointhook = _skip_breakpoint
     shell.set_hook("show_in_pager", _print_page)
     # Registered first, so that it runs before matplotlib's hook draws the figures.
     shell.events.register("post_execute", _discard_figures_if_interrupted)
@@ -144,6 +146,10 @@ def _installer_magic(installer: str) -> Callable[[str], None]:
         current().system(f"{sys.executable} -m {installer} {line}")
 
     return magic
+
+
+def _skip_breakpoint(*_args: object, **_kwargs: object) -> None:
+    streams.note("breakpoint() was skipped: there is no standard input for a debugger")
 
 
 def _print_page(_shell: Shell, data: str | Mapping[str, str], **_options: object) -> None:

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import sys
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import NoReturn, TypeAlias
 
@@ -64,10 +65,10 @@ class _Converter:
             # tolist() would turn nanosecond times into bare integers.
             plain = value.astype("datetime64[us]") if value.dtype.kind == "M" else value
             return self.convert(plain.tolist(), depth + 1)
-        if isinstance(value, dict):
+        if isinstance(value, dict) and _reads_as(value, dict, OrderedDict):
             self._count(len(value))
             return {clean_key(key): self.convert(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, (list, tuple)) and _reads_as(value, list, tuple):
             self._count(len(value))
             return [self.convert(item, depth + 1) for item in value]
         if isinstance(value, _Scalar):
@@ -87,6 +88,14 @@ class _Converter:
     def _count(self, values: int) -> None:
         self._check_room(values)
         self._values += values
+
+
+def _reads_as(container: object, *bases: type) -> bool:
+    """False for a subclass with its own way of iterating, which may use it up or otherwise change it."""
+    kind = type(container)
+    return kind in bases or any(
+        all(getattr(kind, name, None) is getattr(base, name, None) for name in ("__iter__", "items")) for base in bases
+    )
 
 
 def _convert_scalar(value: _Scalar) -> Json:

@@ -112,6 +112,11 @@ class TestOutput:
         assert (stdout(run), stderr(run)) == ("piped\n", "oops\nThe command ended with exit status 3\n")
         assert succeed(sandbox, "_exit_code").text == "3"
 
+    def test_a_breakpoint_is_skipped_with_a_note(self, sandbox):
+        run = succeed(sandbox, "breakpoint(); print('after')")
+        assert stdout(run) == "after\n"
+        assert "breakpoint() was skipped" in stderr(run)
+
     def test_help_goes_to_stdout(self, sandbox):
         help_text = stdout(succeed(sandbox, "len?"))
         assert "Return the number of items" in help_text
@@ -251,6 +256,19 @@ class TestResults:
     def test_a_container_with_no_json_form_has_only_text(self, sandbox, code):
         run = succeed(sandbox, code)
         assert (list(run.results[0].formats()), stderr(run)) == (["text"], "")
+
+    def test_formatting_does_not_run_a_containers_own_iterator(self, sandbox):
+        code = """
+            import collections
+            class Queue(list):
+                def __iter__(self):
+                    while self: yield self.pop()
+                def __repr__(self): return 'Queue'
+            queue = Queue([1, 2])
+            display(queue, collections.Counter('aa'), [collections.namedtuple('Point', 'x')(1)], [len(queue)])
+            [len(queue)]
+        """
+        assert [result.json for result in succeed(sandbox, code).results] == [None, {"a": 2}, [[1]], [2], [2]]
 
     @pytest.mark.parametrize("body", ["1 / 0", "'{}'", "{1: object()}", "42"])
     def test_a_bad_format_is_the_only_one_dropped(self, sandbox, body):
@@ -401,6 +419,17 @@ class TestRuntime:
             "import scipy.stats, seaborn, sklearn.cluster, sympy, xlrd"
         )
         assert stderr(succeed(sandbox, code)) == ""
+
+    def test_store_keeps_a_variable(self, sandbox):
+        assert succeed(sandbox, "kept = 7\n%store kept\ndel kept\n%store -r kept\nkept").text == "7"
+
+    def test_sys_executable_has_pip_and_the_same_packages(self, sandbox):
+        code = """
+            import subprocess, sys, numpy
+            def python(*arguments): return subprocess.check_output([sys.executable, *arguments], text=True).strip()
+            python('-m', 'pip', '-V')[:4], python('-c', 'import numpy; print(numpy.__file__)') == numpy.__file__
+        """
+        assert succeed(sandbox, code).text == "('pip ', True)"
 
     def test_a_child_python_draws_without_building_a_font_cache(self, sandbox):
         script = """
