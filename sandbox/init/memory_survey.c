@@ -17,6 +17,7 @@
 struct holding {
     uint64_t share_bytes; /* with each shared page divided among its users */
     uint64_t own_bytes;
+    bool has_standby_name;
 };
 
 static bool next_id(DIR *folder, uint64_t *id)
@@ -82,7 +83,8 @@ static struct holding measure_process(uint64_t pid, bool with_memfds)
         own_kb = anonymous_kb + shared_kb;
     }
     return (struct holding){ (anonymous_kb + shared_kb) * KIB,
-                             own_kb * KIB + (with_memfds ? measure_memfds(thread_fd) : 0) };
+                             own_kb * KIB + (with_memfds ? measure_memfds(thread_fd) : 0),
+                             skip_prefix(status, "Name:\thutch-standby\n") };
 }
 
 static bool is_kernel(const struct init *init, pid_t pid)
@@ -106,6 +108,9 @@ struct memory_survey memory_survey_take(const struct init *init)
         bool is_excused = pid == 1 || standbys_include(init, (pid_t)pid);
         struct holding holding = pid == 1 ? own : measure_process(pid, !is_excused);
         bool is_fork = is_excused || is_kernel(init, (pid_t)pid);
+        /* While a standby is being made, a go-between shares the kernel's whole address space. */
+        if (holding.has_standby_name && !is_fork)
+            continue;
         survey.total_bytes +=
             holding.share_bytes - (is_fork ? MIN(holding.share_bytes, template_share_bytes) : 0);
         if (is_excused) {
