@@ -8,9 +8,9 @@
 
 #include "common/io.h"
 #include "common/text.h"
+#include "sandbox/cgroup_mount.h"
 
 #include <fcntl.h>
-#include <mntent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -21,16 +21,6 @@
 #define REMOVE_PAUSE_US 10000
 
 static const char *const controller_names[CGROUP_CONTROLLER_COUNT] = { "memory", "pids", "cpu" };
-
-static bool has_word(const char *list, const char *word)
-{
-    for (size_t length; *list; list += length + strspn(list + length, ", \n")) {
-        length = strcspn(list, ", \n");
-        if (length == strlen(word) && strncmp(list, word, length) == 0)
-            return true;
-    }
-    return false;
-}
 
 /* Our path in a v1 controller's hierarchy or, for NULL, in the v2 one. */
 static bool find_own_path(const char *controller, char path[PATH_MAX])
@@ -48,26 +38,25 @@ static bool find_own_path(const char *controller, char path[PATH_MAX])
     return false;
 }
 
-static bool find_mount(const char *controller, char path[PATH_MAX])
+static bool find_own_folder(const char *controller, char folder[PATH_MAX])
 {
-    FILE *mounts = setmntent("/proc/self/mounts", "re");
-    bool found = false;
-    for (const struct mntent *entry; mounts && !found && (entry = getmntent(mounts));)
-        if (controller ? streq(entry->mnt_type, "cgroup") && has_word(entry->mnt_opts, controller)
-                       : streq(entry->mnt_type, "cgroup2"))
-            found = snprintf(path, PATH_MAX, "%s", entry->mnt_dir) < PATH_MAX;
-    if (mounts)
-        endmntent(mounts);
+    char own[PATH_MAX];
+    FILE *mountinfo = fopen("/proc/self/mountinfo", "re");
+    if (!mountinfo)
+        return false;
+    bool found =
+        find_own_path(controller, own) && cgroup_find_folder(mountinfo, controller, own, folder);
+    fclose(mountinfo);
     return found;
 }
 
 static int open_own_cgroup(const char *controller, struct error *err)
 {
-    char mount[PATH_MAX], own[PATH_MAX], path[2 * PATH_MAX];
-    if (!find_mount(controller, mount) || !find_own_path(controller, own))
-        return error_set(err, ENOENT, "no cgroup file system%s%s is mounted",
+    char path[PATH_MAX];
+    if (!find_own_folder(controller, path))
+        return error_set(err, ENOENT,
+                         "no cgroup file system%s%s is mounted that shows the server's cgroup",
                          controller ? " with the controller " : "", controller ? controller : "");
-    snprintf(path, sizeof path, "%s%s", mount, own);
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0 || faccessat(fd, ".", W_OK, AT_EACCESS) < 0) {
         close_fd(&fd);
