@@ -31,6 +31,9 @@
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS |     \
      CLONE_NEWCGROUP)
 #define INIT_PID 1
+#ifndef F_SETDELEG
+#define F_SETDELEG 1040 /* Linux 6.19 */
+#endif
 
 /* clang-format off */
 /* Linux ignores the upper half of an int argument, so a comparison must as well. */
@@ -72,6 +75,10 @@ static const struct rule refusals[] = {
     { "ioctl", EPERM, { INT_IS(1, TIOCSTI) } },
     { "ioctl", EPERM, { INT_IS(1, TIOCLINUX) } },
     { "ioctl", EPERM, { INT_IS(1, TIOCSETD) } }, /* would load a line discipline's module */
+
+    /* A lease, even through a read-only mount, makes the host's writers wait for its holder. */
+    { "fcntl", EPERM, { INT_IS(1, F_SETLEASE) } },
+    { "fcntl", EPERM, { INT_IS(1, F_SETDELEG) } },
 
     /* Init has the user's uid, which is all that Linux asks for these. */
     { "prlimit64", EPERM, { INT_IS(0, INIT_PID) } },

@@ -30,6 +30,16 @@ def test_a_read_only_mount_can_be_read_and_not_changed(bounded, confined):
 
 
 @with_shares
+def test_no_lease_can_hold_up_the_hosts_writers(bounded, confined):
+    bounded.account.write(bounded.inbox / "leased", "")
+    attempts = "fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)", "fcntl.lockf(file, fcntl.LOCK_SH)"
+
+    assert outcomes(confined, *attempts, setup="import fcntl; file = open('/data/in/leased')") == ["EPERM", "ok"]
+
+    os.close(os.open(bounded.inbox / "leased", os.O_WRONLY | os.O_NONBLOCK))
+
+
+@with_shares
 def test_what_is_written_belongs_to_the_folders_owner(bounded, confined):
     run(confined, "import os; os.mkdir('/out/report'); open('/out/report/cell', 'w').write('one')")
     confined.files.write("/out/report/upload", "two")

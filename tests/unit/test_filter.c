@@ -5,6 +5,7 @@
 #include "sandbox/filter.h"
 #include "tests/unit/support.h"
 
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -18,6 +19,7 @@
 #define UPPER_HALF (1L << 32)  /* which Linux ignores in an int argument */
 #define BAD_CLONE CLONE_THREAD /* without CLONE_SIGHAND, so no process is ever made */
 #define NO_SUCH_ID 0x7ffffff0
+#define SET_DELEGATION 1040
 #define SETUP_FAILED 255
 
 static const struct probe {
@@ -74,6 +76,11 @@ static const struct probe {
     { SYS_ioctl, { -1, TIOCSTI | UPPER_HALF }, EPERM },
     { SYS_ioctl, { -1, TIOCLINUX }, EPERM },
     { SYS_ioctl, { -1, TIOCSETD }, EPERM },
+
+    { SYS_fcntl, { -1, F_GETLEASE }, EBADF },
+    { SYS_fcntl, { -1, F_SETLEASE }, EPERM },
+    { SYS_fcntl, { -1, F_SETLEASE | UPPER_HALF }, EPERM },
+    { SYS_fcntl, { -1, SET_DELEGATION }, EPERM },
 
     /* A process may tune itself, but not init. */
     { SYS_prlimit64, { 0, RLIMIT_NOFILE }, 0 },
