@@ -20,6 +20,8 @@
 
 /* Init needs a socket and a file for each stream, however few the user's processes may open. */
 #define INIT_MIN_OPEN_FILES 1024
+/* Half way to its children's: init also maps the template, and must still outlast small hogs. */
+#define INIT_OOM_SCORE_ADJ 500
 #define WEAK_NICENESS 10
 /* Allocators and thread stacks reserve far more than they touch. */
 #define WEAK_DATA_SLACK_BYTES (2048 * (uint64_t)MIB)
@@ -58,7 +60,8 @@ static int mount_proc(struct error *err)
         if (access(hidden_files[i], F_OK) == 0 &&
             mounts_bind("/dev/null", hidden_files[i], MOUNT_DEVICE, err) < 0)
             return error_result(err);
-    return 0;
+    /* With a single uid the user owns init's files here, oom_score_adj among them. */
+    return mounts_bind("proc/1", "/proc/1", MOUNT_READ_ONLY, err);
 }
 
 static int mount_dev(struct error *err)
@@ -124,8 +127,23 @@ static int apply_limits(const struct sandbox_spec *spec, struct error *err)
                                  MAX(spec->limits.max_open_files, INIT_MIN_OPEN_FILES), err);
 }
 
+/* Other processes can lower their own scores, and only init's death frees the sandbox's files. */
+static int raise_oom_score(struct error *err)
+{
+    static const char path[] = "/proc/self/oom_score_adj";
+    char inherited[16];
+    if (read_text_at(AT_FDCWD, path, inherited, sizeof inherited, err) < 0)
+        return error_result(err);
+    if (strtol(inherited, NULL, 10) >= INIT_OOM_SCORE_ADJ)
+        return 0;
+    return write_setting(AT_FDCWD, path, err, "%d", INIT_OOM_SCORE_ADJ);
+}
+
 int confine(const struct sandbox_spec *spec, const struct filter *filter, struct error *err)
 {
+    /* Before the change of ids, after which the process no longer owns its files in /proc. */
+    if (raise_oom_score(err) < 0)
+        return error_result(err);
     if (setresgid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) < 0 ||
         setresuid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) < 0)
         return error_errno(err, "become the sandbox's user");

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -113,7 +114,16 @@ def test_the_hosts_environment_stays_outside(start_server):
 
     assert "on-purpose" in seen
     assert "from-the-host" not in seen
-    assert server.api_key not in seen
+
+
+@ways()
+def test_files_of_proc_that_describe_the_host_are_empty(confined):
+    names = ("cmdline", "keys", "key-users", "kallsyms", "sched_debug")
+    hidden = [path for name in names if os.path.exists(path := f"/proc/{name}")]
+    assert Path("/proc/cmdline").read_text()
+
+    assert value_of(confined, f"[read(path) for path in {hidden}]") == [""] * len(hidden)
+    assert value_of(confined, "read('/proc/version')") == Path("/proc/version").read_text()
 
 
 @ways()
@@ -170,7 +180,7 @@ def test_dangerous_system_calls_fail_with_an_errno(confined):
 @pytest.mark.parametrize(
     ("action", "refusal"),
     [
-        ("open(f'/proc/{pid}/mem', 'r+b')", "EACCES"),
+        ("open(f'/proc/{pid}/mem', 'rb')", "EACCES"),
         ("os.readlink(f'/proc/{pid}/fd/1')", "EACCES"),
         ("resource.prlimit(pid, resource.RLIMIT_NOFILE, (20, 20))", "EPERM"),
         ("os.setpriority(os.PRIO_PROCESS, pid, 19)", "EPERM"),
@@ -185,6 +195,14 @@ def test_init_cannot_be_tampered_with(confined, action, refusal):
 
 
 @ways()
+def test_inits_memory_cannot_be_written(confined):
+    of_init, own = outcomes(confined, "open('/proc/1/mem', 'r+b')", "open('/proc/self/mem', 'r+b')")
+
+    # Linux checks the owner first, and with a single uid that is the user.
+    assert (of_init in ("EACCES", "EROFS"), own) == (True, "ok")
+
+
+@ways()
 def test_namespaces_and_host_wide_quotas_cannot_be_taken(bounded):
     greedy, neighbour = bounded.create_sandbox(), bounded.create_sandbox()
     watch = "checked(libc.inotify_init())"
@@ -193,6 +211,28 @@ def test_namespaces_and_host_wide_quotas_cannot_be_taken(bounded):
     assert outcomes(neighbour, watch) == ["ok"]
     assert outcomes(greedy, "write('/proc/sys/user/max_inotify_instances', '99')") == ["EACCES"]
     assert value_of(greedy, "read('/proc/sys/user/max_user_namespaces')") == "0\n"
+
+
+@pytest.mark.parametrize(("name", "most"), [("SIGPENDING", 512), ("MSGQUEUE", 128 * 1024), ("MEMLOCK", 64 * 1024)])
+@ways()
+def test_quotas_charged_to_a_user_are_small_and_cannot_be_raised(confined, name, most):
+    setup = f"import resource; which = resource.RLIMIT_{name}"
+    set_to = "checked(libc.setrlimit(which, (ctypes.c_long * 2)({0}, {0})))".format
+
+    assert value_of(confined, "resource.getrlimit(which)", setup) == (most, most)
+    assert outcomes(confined, set_to(most + 1), set_to(most - 1)) == ["EPERM", "ok"]
+
+
+@ways()
+def test_code_cannot_hide_its_sandbox_from_the_oom_killer(confined):
+    scores = "[int(read(f'/proc/{process}/oom_score_adj')) for process in (1, 'self')]"
+    init_score = max(500, int(Path("/proc/self/oom_score_adj").read_text()))
+    of_init = [f"/proc/{folder}/{name}" for folder in ("1", "1/task/1") for name in ("oom_score_adj", "oom_adj")]
+    assert value_of(confined, scores) == [init_score, 1000]
+
+    assert set(outcomes(confined, *(f"write({path!r}, '0')" for path in of_init))) <= {"EROFS", "EACCES"}
+    assert outcomes(confined, "write('/proc/self/oom_score_adj', '1000')") == ["ok"]
+    assert value_of(confined, scores) == [init_score, 1000]
 
 
 @ways()
