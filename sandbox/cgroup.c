@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #define CPU_PERIOD_US 100000U
+#define V1_NETWORK_BUFFER_BYTES (64 * MIB)
 /* Init's buffers, and what Linux allocates on the sandbox's behalf. */
 #define OVERHEAD_MB 128
 
@@ -45,6 +46,14 @@ static int set(const struct group *group, enum cgroup_controller controller, con
     return 0;
 }
 
+/* v1 counts TCP and UDP buffers apart from other memory, and only once they have a limit. */
+static int limit_v1_network_buffers(const struct group *group, struct error *err)
+{
+    int result =
+        set(group, CGROUP_MEMORY, "memory.kmem.tcp.limit_in_bytes", V1_NETWORK_BUFFER_BYTES, err);
+    return result == -ENOENT ? 0 : result;
+}
+
 static int set_limits(const struct group *group, const struct sandbox_limits *limits,
                       struct error *err)
 {
@@ -55,7 +64,8 @@ static int set_limits(const struct group *group, const struct sandbox_limits *li
 
     if (set(group, CGROUP_MEMORY, v2 ? "memory.max" : "memory.limit_in_bytes", cap, err) < 0 ||
         set(group, CGROUP_PIDS, "pids.max", limits->max_pids, err) < 0 ||
-        set(group, CGROUP_CPU, v2 ? "cpu.max" : "cpu.cfs_quota_us", quota_us, err) < 0)
+        set(group, CGROUP_CPU, v2 ? "cpu.max" : "cpu.cfs_quota_us", quota_us, err) < 0 ||
+        (!v2 && limit_v1_network_buffers(group, err) < 0))
         return error_result(err);
 
     /* Swapped pages would escape the count. The file is absent where Linux cannot limit swap. */

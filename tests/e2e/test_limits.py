@@ -2,14 +2,17 @@
 
 import contextlib
 import os
+import re
 import time
 
 import pytest
 from e2b import NotEnoughSpaceException
 
+from harness.accounts import IS_CGROUP_V2, cgroups_of
 from harness.boundary import LIMITS, ways
 from harness.cells import outcomes, run, value_of
 from harness.client import next_event
+from harness.processes import descendants, status_field
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 pytestmark = pytest.mark.boundary
@@ -132,6 +135,33 @@ time.sleep(600)
     wait_until(lambda: confined.run_code("1").text == "1", "the remaining hogs leave room for a cell")
 
 
+PARK_IN_TCP = """
+listener, held = socket.create_server(('127.0.0.1', 0)), []
+def park(connections):
+    parked = 0
+    for _ in range(connections):
+        ends = socket.create_connection(listener.getsockname()), listener.accept()[0]
+        held.append(ends)
+        for end in ends:
+            end.setblocking(False)
+            try:
+                for _ in range(128): parked += end.send(bytes(65536))
+            except BlockingIOError:
+                pass
+    return parked
+"""
+
+
+@pytest.mark.skipif(IS_CGROUP_V2, reason="v2 counts these buffers with all other memory")
+@ways(*WITH_CGROUP)
+def test_tcp_buffers_have_a_cap_of_their_own_under_cgroup_v1(confined):
+    assert value_of(confined, "park(1)", PARK_IN_TCP) > MB
+
+    assert value_of(confined, "park(50)") < 80 * MB
+
+    assert value_of(confined, "park(1)", "for ends in held: ends[0].close(), ends[1].close()") > 0
+
+
 @ways("weak")
 def test_weak_limits_are_announced_and_forbid_what_they_cannot_count(bounded, confined):
     assert "WEAK LIMITS" in bounded.log()
@@ -227,11 +257,21 @@ def test_results_past_the_limit_are_left_out_with_a_note(confined):
     assert "2 results were left out" in "".join(execution.logs.stderr)
 
 
+def throttled_periods(server):
+    """For each of the server's sandboxes, how often Linux has held it back."""
+    groups = {group for pid in descendants(server.process.pid) for group in cgroups_of(pid)}
+    files = [group / "cpu.stat" for group in groups if group.name.startswith("sandbox-")]
+    return {file: int(re.findall(r"nr_throttled (\d+)", file.read_text())[0]) for file in files if file.exists()}
+
+
 def test_cpu_time_is_shared_by_all_of_a_sandboxs_processes(start_server):
-    sandbox = start_server("--cpus", 0.2, "--pool-size", 0).create_sandbox()
+    server = start_server("--cpus", 0.2, "--pool-size", 0)
+    sandbox = server.create_sandbox()
+    [busy] = throttled_periods(server)
+    server.create_sandbox()
+    [idle] = throttled_periods(server).keys() - {busy}
     burn = """
         import time
-        started = time.monotonic()
         for _ in range(2):
             if os.fork() == 0:
                 while time.process_time() < 0.4: pass
@@ -239,11 +279,16 @@ def test_cpu_time_is_shared_by_all_of_a_sandboxs_processes(start_server):
         statuses = [os.wait()[1] for _ in range(2)]
     """
 
-    statuses, seconds = value_of(sandbox, "statuses, time.monotonic() - started", burn)
+    before = throttled_periods(server)
 
-    assert statuses == [0, 0]
-    # 0.8 s of work at a fifth of a core. A busy machine can only make it longer.
-    assert seconds > 3.5
+    def was_throttled():
+        assert value_of(sandbox, "statuses", burn) == [0, 0]
+        return throttled_periods(server)[busy] > before[busy] + 10
+
+    wait_until(was_throttled, "the busy sandbox is throttled")
+
+    # The twin may still have been finishing its start.
+    assert throttled_periods(server)[idle] <= before[idle] + 3
 
 
 def test_the_server_ends_a_cell_that_runs_too_long(start_server):
@@ -295,14 +340,29 @@ def until_the_deadline(action):
         with contextlib.suppress(OSError):
             action()
     os._exit(0)
+def spawn():
+    try:
+        os.posix_spawn('/bin/sleep', ['sleep', '{2 * PATIENCE_SECONDS}'], {{}})
+    except BlockingIOError:
+        open('met-eagain', 'w').close()
 with contextlib.suppress(OSError), open('fill', 'wb', buffering=0) as file:
     for _ in range({DISK_MB * 2}): file.write(bytes(2**20))
 if os.fork() == 0:
+    with open('/proc/self/comm', 'w') as name: name.write('spinner')
     until_the_deadline(lambda: None)
 if os.fork() == 0:
-    until_the_deadline(lambda: os.posix_spawn('/bin/sleep', ['sleep', '{2 * PATIENCE_SECONDS}'], {{}}))
+    until_the_deadline(spawn)
 until_the_deadline(lambda: print('flood' * 1000))
 """
+
+
+def spinner_states(server):
+    states = []
+    for pid in descendants(server.process.pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if status_field(pid, "Name") == "spinner":
+                states.append(status_field(pid, "State"))
+    return states
 
 
 @ways()
@@ -313,6 +373,7 @@ def test_a_neighbour_is_served_while_one_sandbox_spins_forks_floods_and_fills(bo
         next_event(streams.enter_context(bounded.interpreter(confined).execute(HOGS)), "stdout")
         for _ in range(10):
             streams.enter_context(bounded.interpreter(confined).execute("1"))
+        wait_until(lambda: bounded.envd(confined).get("/files?path=met-eagain").status == 200, "the pids have run out")
 
         for round_number in range(10):
             assert bounded.anonymous.get("/health").status == 200
@@ -320,6 +381,7 @@ def test_a_neighbour_is_served_while_one_sandbox_spins_forks_floods_and_fills(bo
             assert value_of(neighbour, "subprocess.getoutput('cat note')") == str(round_number)
         assert bounded.create_sandbox().run_code("1").text == "1"
         assert len(confined.files.read("fill", format="bytes", request_timeout=PATIENCE_SECONDS)) > (DISK_MB - 2) * MB
+        assert spinner_states(bounded) == ["R"]
         assert confined.kill()
 
 
