@@ -23,6 +23,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 
 #define GO_BETWEEN_STACK_BYTES (64 * KIB)
@@ -37,6 +38,7 @@ struct attempt {
     int done[2]; /* the copy writes an errno here, or 0, when the kernel may go on */
     pid_t kernel_pid, copy_pid;
     int fork_errno;
+    bool go_between_has_threads;
     int shed_result;
     struct descriptors descriptors;
     struct sigaction users_alarm;
@@ -46,7 +48,7 @@ struct attempt {
 /* Neither a fork handler nor a signal handler takes an argument. Another thread may fork too. */
 static _Thread_local struct attempt *current;
 static volatile sig_atomic_t fork_ticks;
-static bool fork_has_hung;
+static const char *lasting_refusal;
 
 static void shed_descriptors_in_copy(void)
 {
@@ -93,6 +95,9 @@ static int go_between(void *argument)
         siglongjmp(attempt->in_copy, 1);
     attempt->fork_errno = errno;
     attempt->copy_pid = pid;
+    /* That folder has two links, and one for each thread. */
+    struct stat tasks;
+    attempt->go_between_has_threads = stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink > 3;
     return EXIT_SUCCESS;
 }
 
@@ -117,9 +122,14 @@ static pid_t fork_for_init(struct attempt *attempt, struct error *err)
     if (result < 0)
         return error_errno(err, "start a process");
     if (attempt->copy_pid == 0) {
-        fork_has_hung = true;
-        return error_set(err, EDEADLK, "a library hangs when the interpreter forks");
+        lasting_refusal = "a library hangs when the interpreter forks";
+    } else if (attempt->copy_pid > 0 && attempt->go_between_has_threads) {
+        /* They go on working, but keep the go-between alive, and so the copy from init. */
+        lasting_refusal = "a library restarts its threads when the interpreter forks";
+        kill(attempt->copy_pid, SIGKILL);
     }
+    if (lasting_refusal)
+        return error_set(err, ENOTSUP, "%s", lasting_refusal);
     errno = attempt->fork_errno;
     return attempt->copy_pid < 0 ? error_errno(err, "start a process") : attempt->copy_pid;
 }
@@ -150,8 +160,8 @@ static int await_copy(struct attempt *attempt, struct error *err)
 
 static int make_copy(struct attempt *attempt, struct error *err)
 {
-    if (fork_has_hung)
-        return error_set(err, EDEADLK, "a library hangs when the interpreter forks");
+    if (lasting_refusal)
+        return error_set(err, ENOTSUP, "%s", lasting_refusal);
     /* In this order: running Python would hand the GIL to threads that have come to rest. */
     if (interpreter_call("note_checkpoint", err, "()") < 0 || threads_await_rest(err) < 0)
         return error_result(err);

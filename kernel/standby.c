@@ -11,12 +11,22 @@
 #include <sys/syscall.h>
 
 #define KERNEL_NAME "hutch-template"
+#define INIT_PID 1
+#define ADOPTION_POLL_US 100
+#define ADOPTION_MAX_POLLS 30000
 
 int standby_announce(void)
 {
     pid_t pid = getpid();
     if (setsid() < 0)
         return -errno;
+    /* Init takes only a child of its own for a standby, and the go-between may not have gone yet.
+     */
+    for (int polls = 0; getppid() != INIT_PID; polls++) {
+        if (polls == ADOPTION_MAX_POLLS)
+            return -ECHILD;
+        usleep(ADOPTION_POLL_US);
+    }
     return frame_write(KERNEL_CHANNEL_FD, MESSAGE_READY, &pid, sizeof pid);
 }
 

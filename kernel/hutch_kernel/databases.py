@@ -38,6 +38,8 @@ def close_connections(disabled: set[str]) -> set[str]:
     if not disabled or not (connections := heap.instances("sqlite3", "Connection")):
         return closed
     sqlite3 = sys.modules["sqlite3"]
+    cursors = heap.instances("sqlite3", "Cursor")
+    heap.forget()  # SQLite puts off closing a connection until its last statement has been freed.
     _unshare_mappings({path + "-shm" for path in disabled})
     with ExitStack() as kept:
         for connection in connections:
@@ -46,14 +48,14 @@ def close_connections(disabled: set[str]) -> set[str]:
                 if paths := disabled & {os.fsdecode(path) for _, _, path in listed}:
                     for path in paths - closed:
                         kept.enter_context(_kept(path + "-wal"))
-                    _close(connection)
+                    _close(connection, cursors)
                     closed |= paths
     return closed
 
 
-def _close(connection: Any) -> None:
+def _close(connection: Any, cursors: list[Any]) -> None:
     sqlite3 = sys.modules["sqlite3"]
-    for cursor in heap.instances("sqlite3", "Cursor"):  # An open one would put off the closing.
+    for cursor in cursors:
         if cursor.connection is connection:
             sqlite3.Cursor.close(cursor)
     sqlite3.Connection.close(connection)

@@ -19,13 +19,15 @@ def instances(module: str, name: str) -> list[Any]:
 
 
 def forget() -> None:
+    """Let go of the index, which keeps every object alive."""
     _by_type.cache_clear()
 
 
 @functools.cache
 def _by_type() -> dict[type, list[object]]:
+    everything = gc.get_objects()  # First, or the index would hold itself, and outlive forget().
     found = defaultdict(list)
-    for item in gc.get_objects():
+    for item in everything:
         # Not isinstance(), which proxies answer by running code. A metaclass may make its classes unhashable.
         if type(type(item)).__hash__ is not None:
             found[type(item)].append(item)
