@@ -59,7 +59,7 @@ class Bash:
         self._socket, theirs = socket.socketpair()
         with theirs:
             driver = _DRIVER.replace("SOCKET", _SOCKET_FD)
-            return subprocess.Popen(["bash", "-c", driver], stdin=theirs, env=self._environment)
+            return subprocess.Popen(["bash", "-c", driver], stdin=theirs.fileno(), env=self._environment)
 
     def _exchange(self, request: bytes) -> int | None:
         """Return the cell's status, or None if the shell ended."""

@@ -153,7 +153,7 @@ def test_an_execute_body_may_be_sixteen_mebibytes(server, sandbox, chunked):
         body = padded({"code": "1"}, size)
         return server.interpreter(sandbox).post("/execute", body=iter([body]) if chunked else body, headers=JSON_TYPE)
 
-    assert post(16 * MIB).events()[-1] == {"type": "end_of_execution"}
+    assert post(16 * MIB).events()[-1]["type"] == "end_of_execution"
     post(16 * MIB + 1).assert_error(413)
 
 

@@ -36,7 +36,8 @@ def test_a_stream_is_one_ascii_event_a_line_between_a_count_and_an_end(server, s
     assert first == {"type": "number_of_executions", "execution_count": 1}
     assert "".join(event["text"] for event in middle if event["type"] == "stdout") == "é\u2028😀\n"
     assert [event["text"] for event in middle if event["type"] == "result"] == ["7"]
-    assert last == {"type": "end_of_execution"}
+    assert last["type"] == "end_of_execution"
+    assert last.keys() == {"type", "wall_us", "cpu_us", "peak_memory_bytes", "files", "files_complete"}
 
 
 def test_a_quiet_cell_sends_keepalives(server, sandbox):
