@@ -53,7 +53,7 @@ static int import_package(struct error *err)
     return removed ? 0 : interpreter_take_error(err, "restore sys.path");
 }
 
-int interpreter_start(char **preload, struct error *err)
+int interpreter_start(const char *script, char **preload, struct error *err)
 {
     if (initialise(err) < 0 || import_package(err) < 0)
         return error_result(err);
@@ -64,7 +64,11 @@ int interpreter_start(char **preload, struct error *err)
         if (!name || PyList_Append(modules, name) < 0)
             return interpreter_take_error(err, "list the modules to preload");
     }
-    return interpreter_call("prepare", err, "(O)", modules);
+    AUTO_PYTHON PyObject *fault = PyObject_CallMethod(package, "prepare", "Os", modules, script);
+    if (fault == Py_None)
+        return 0;
+    const char *text = fault ? PyUnicode_AsUTF8(fault) : NULL;
+    return text ? error_set(err, EIO, "%s", text) : interpreter_take_error(err, "prepare");
 }
 
 int interpreter_call(const char *function, struct error *err, const char *format, ...)

@@ -13,8 +13,8 @@ static inline void release_object(PyObject **object)
 
 #define AUTO_PYTHON AUTO(release_object)
 
-/* Starts Python and has the package import the modules in preload, which ends with NULL. */
-int interpreter_start(char **preload, struct error *err);
+/* Starts Python, imports preload, which ends with NULL, and runs script unless that is "". */
+int interpreter_start(const char *script, char **preload, struct error *err);
 /* Calls a function of the package. format is that of Py_BuildValue, for a tuple. */
 int interpreter_call(const char *function, struct error *err, const char *format, ...);
 /* Turns the pending Python exception into an error. */

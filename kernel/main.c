@@ -1,8 +1,9 @@
 /*
  * hutch-template: loads Python and the packages once, then forks sandboxes for hutchd.
  *
- * hutchd starts it inside the image, with its control socket and a made-up environment, and names
- * the modules to preload as arguments. It never runs a request's code, nor learns a key or an id.
+ * hutchd starts it inside the image, with its control socket and a made-up environment,. The
+ * arguments are the start-up script, or "" for none, and the modules to preload. It never runs a
+ * request's code, nor learns a key or an id.
  */
 #include "kernel/interpreter.h"
 #include "kernel/kernel.h"
@@ -27,13 +28,13 @@ const char *__asan_default_options(void)
 }
 #endif
 
-static int serve(char **preload, struct error *err)
+static int serve(char **arguments, struct error *err)
 {
-    if (fcntl(CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0)
-        return error_errno(err, "this program is started by hutchd");
+    if (!*arguments || fcntl(CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0)
+        return error_set(err, EINVAL, "this program is started by hutchd");
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
         return error_errno(err, "tie the template to the server");
-    if (privilege_seal(err) < 0 || interpreter_start(preload, err) < 0)
+    if (privilege_seal(err) < 0 || interpreter_start(arguments[0], arguments + 1, err) < 0)
         return error_result(err);
     return spawner_serve(kernel_main, err);
 }

@@ -11,11 +11,33 @@
 #include <grp.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #define BUILD_TIMEOUT_MS 120000
+#define BUILDS_DIR IMAGE_PRIVATE_DIR "/builds"
+
+static int add_builds(const struct image_sources *sources, struct error *err)
+{
+    if (!sources->builds_dir)
+        return 0;
+    if (mounts_bind(sources->builds_dir, BUILDS_DIR, MOUNT_READ_ONLY, err) < 0)
+        return error_result(err);
+    return make_directories("." SANDBOX_PACKAGES_DIR, 0755, err);
+}
+
+static int add_script(const struct image_sources *sources, const struct identity *identity,
+                      struct error *err)
+{
+    if (!sources->script)
+        return 0;
+    AUTO_CLOSE int fd = open("." IMAGE_SCRIPT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+    if (fd < 0 || write_all(fd, sources->script, sources->script_size) < 0)
+        return error_errno(err, "copy the start-up script");
+    return shares_mount_for_script(sources->shares, identity, err);
+}
 
 static int assemble_root(const struct image_sources *sources, const struct identity *identity,
                          struct error *err)
@@ -25,9 +47,10 @@ static int assemble_root(const struct image_sources *sources, const struct ident
         mounts_bind(sources->kernel_dir, SANDBOX_KERNEL_DIR, MOUNT_READ_ONLY, err) < 0 ||
         mounts_bind(sources->runtime_dir, SANDBOX_RUNTIME_DIR, MOUNT_READ_ONLY, err) < 0 ||
         /* Linux lets a sandbox mount a /proc of its own only while a whole one is in view. */
-        mounts_bind("/proc", "/proc", MOUNT_WRITABLE, err) < 0 || mounts_furnish(err) < 0 ||
-        shares_mount_in_image(sources->shares, identity, err) < 0 ||
-        make_directories("." IMAGE_SCRATCH_DIR, 0755, err) < 0)
+        mounts_bind("/proc", "/proc", MOUNT_WRITABLE, err) < 0 || add_builds(sources, err) < 0 ||
+        mounts_furnish(err) < 0 || shares_mount_in_image(sources->shares, identity, err) < 0 ||
+        make_directories("." IMAGE_SCRATCH_DIR, 0755, err) < 0 ||
+        add_script(sources, identity, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);
 }
@@ -95,7 +118,8 @@ static int supervise(struct image *image, int socket, pid_t builder,
         return error_errno(err, "confirm the id maps");
     if (await_builder(socket, 2, &packet, err) < 0)
         return error_result(err);
-    *image = (struct image){ take_fd(&packet.fds[0]), take_fd(&packet.fds[1]) };
+    *image = (struct image){ .user_namespace_fd = take_fd(&packet.fds[0]),
+                             .mount_namespace_fd = take_fd(&packet.fds[1]) };
     return 0;
 }
 
@@ -122,6 +146,8 @@ int image_init(struct image *image, const struct image_sources *sources,
     int result = supervise(image, ours, builder, identity, err);
     kill(builder, SIGKILL);
     waitpid(builder, NULL, 0);
+    if (result == 0 && sources->build_name)
+        snprintf(image->build_name, sizeof image->build_name, "%s", sources->build_name);
     return result;
 }
 
@@ -129,6 +155,18 @@ void image_done(struct image *image)
 {
     close_fd(&image->user_namespace_fd);
     close_fd(&image->mount_namespace_fd);
+}
+
+/* In a namespace of its own, so that the image is the same for the next start. */
+static int mount_build(const char *name, struct error *err)
+{
+    char path[sizeof BUILDS_DIR + NAME_MAX + 1];
+    snprintf(path, sizeof path, BUILDS_DIR "/%s", name);
+    if (access(path, F_OK) < 0 && errno == ENOENT)
+        return error_set(err, ENOPKG, IMAGE_NOT_BUILT);
+    if (unshare(CLONE_NEWNS) < 0 || chdir("/") < 0)
+        return error_errno(err, "create the template's mount namespace");
+    return mounts_bind(path, SANDBOX_PACKAGES_DIR, MOUNT_READ_ONLY, err);
 }
 
 int image_enter(const struct image *image, struct error *err)
@@ -143,6 +181,8 @@ int image_enter(const struct image *image, struct error *err)
         return error_errno(err, "create the template's network namespace");
     if (sethostname(SANDBOX_HOSTNAME, strlen(SANDBOX_HOSTNAME)) < 0 || setdomainname("", 0) < 0)
         return error_errno(err, "set the host name");
+    if (*image->build_name && mount_build(image->build_name, err) < 0)
+        return error_result(err);
     if (chdir(SANDBOX_HOME) < 0)
         return error_errno(err, "enter " SANDBOX_HOME);
     return 0;

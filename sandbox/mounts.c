@@ -1,6 +1,7 @@
 #include "sandbox/mounts.h"
 
 #include "common/io.h"
+#include "sandbox/image_packages.h"
 #include "sandbox/spec.h"
 
 #include <fcntl.h>
@@ -149,7 +150,7 @@ int mounts_furnish(struct error *err)
         if (mkdir(path, 0700) < 0 || chmod(path, folders[i].mode) < 0)
             return error_errno(err, "create %s", folders[i].path);
     }
-    return copy_skeleton(err);
+    return copy_skeleton(err) < 0 ? error_result(err) : image_packages_add_to_venv(err);
 }
 
 int mounts_enter_root(struct error *err)

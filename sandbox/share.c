@@ -1,6 +1,7 @@
 /* Reading and checking shares. share_mount.c mounts them. */
 #include "sandbox/share.h"
 
+#include "sandbox/image.h"
 #include "sandbox/init/paths.h"
 
 #include <stdio.h>
@@ -8,7 +9,7 @@
 /* A share may neither cover one of these nor lie inside it. */
 static const char *const system_folders[] = {
     "/bin",  "/dev",     "/etc",  "/lib", "/lib32", "/lib64",         "/opt/hutch",
-    "/proc", "/run/shm", "/sbin", "/sys", "/usr",   SANDBOX_VENV_DIR,
+    "/proc", "/run/shm", "/sbin", "/sys", "/usr",   SANDBOX_VENV_DIR, IMAGE_PRIVATE_DIR,
 };
 
 /* What Linux keeps there is the host itself rather than files. */
@@ -57,10 +58,18 @@ static int resolve_host_path(const char *path, char out[PATH_MAX], struct error 
     return 0;
 }
 
-int share_list_add(struct share_list *list, const char *text, struct error *err)
+static int append(struct share_list *list, const char *host_path, const char *guest_path,
+                  bool writable, struct error *err)
 {
     if (list->count == SHARES_MAX)
         return error_set(err, EINVAL, "there can be at most %d mounts", SHARES_MAX);
+    struct share *share = &list->items[list->count++];
+    *share = (struct share){ strdup(host_path), strdup(guest_path), writable };
+    return share->host_path && share->guest_path ? 0 : error_errno(err, "copy the value");
+}
+
+int share_list_add(struct share_list *list, const char *text, struct error *err)
+{
     AUTO_FREE char *host = strdup(text);
     if (!host)
         return error_errno(err, "copy the value");
@@ -82,9 +91,16 @@ int share_list_add(struct share_list *list, const char *text, struct error *err)
     if (path_absolute(colon + 1, strlen(colon + 1), guest_path, err) < 0 ||
         check_guest_path(list, guest_path, err) < 0 || resolve_host_path(host, host_path, err) < 0)
         return error_result(err);
-    struct share *share = &list->items[list->count++];
-    *share = (struct share){ strdup(host_path), strdup(guest_path), writable };
-    return share->host_path && share->guest_path ? 0 : error_errno(err, "copy the value");
+    return append(list, host_path, guest_path, writable, err);
+}
+
+int share_list_extend(struct share_list *list, const struct share_list *others, struct error *err)
+{
+    for (const struct share *share = others->items; share < others->items + others->count; share++)
+        if (check_guest_path(list, share->guest_path, err) < 0 ||
+            append(list, share->host_path, share->guest_path, share->writable, err) < 0)
+            return error_result(err);
+    return 0;
 }
 
 void share_list_done(struct share_list *list)

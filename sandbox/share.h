@@ -24,6 +24,8 @@ struct share_list {
 
 /* Parses HOST:GUEST[:ro|:rw], resolves the host path and checks the guest's. */
 int share_list_add(struct share_list *list, const char *text, struct error *err);
+/* Adds a copy of each of the others, with the same checks. */
+int share_list_extend(struct share_list *list, const struct share_list *others, struct error *err);
 void share_list_done(struct share_list *list);
 
 /* Whether a resolved path is the folder itself or lies inside it. */
@@ -33,6 +35,9 @@ bool paths_overlap(const char *a, const char *b);
 /* While the image's root is being assembled: mounts every share for every uid. */
 int shares_mount_in_image(const struct share_list *list, const struct identity *identity,
                           struct error *err);
+/* Likewise: shows the shares to the template itself, read-only, where sandboxes will see them. */
+int shares_mount_for_script(const struct share_list *list, const struct identity *identity,
+                            struct error *err);
 void shares_describe(const struct share_list *list, struct sandbox_spec *spec);
 /* While a sandbox's root is being assembled: takes its own mounts from the image. */
 int shares_mount_in_sandbox(const struct sandbox_spec *spec, struct error *err);

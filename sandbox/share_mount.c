@@ -1,6 +1,7 @@
 #include "sandbox/share.h"
 
 #include "common/io.h"
+#include "sandbox/image.h"
 #include "sandbox/mounts.h"
 
 #include <fcntl.h>
@@ -19,7 +20,7 @@
 
 static const char *image_path(uint32_t uid, size_t index, char out[IMAGE_PATH_BYTES])
 {
-    snprintf(out, IMAGE_PATH_BYTES, "/shares/%u/%zu", uid, index);
+    snprintf(out, IMAGE_PATH_BYTES, IMAGE_PRIVATE_DIR "/shares/%u/%zu", uid, index);
     return out;
 }
 
@@ -144,6 +145,28 @@ int shares_mount_in_image(const struct share_list *list, const struct identity *
     for (size_t i = 0; i < list->count; i++)
         if (mount_for_every_uid(&list->items[i], i, identity, err) < 0)
             return error_wrap(err, "--mount %s", list->items[i].host_path);
+    return 0;
+}
+
+int shares_mount_for_script(const struct share_list *list, const struct identity *identity,
+                            struct error *err)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        struct share share = list->items[i];
+        /* Python and its libraries take code and settings from there, which a sandbox could plant.
+         */
+        if (share.writable && paths_overlap(share.guest_path, SANDBOX_HOME))
+            continue;
+        share.writable = false;
+        int result = identity->started_as_root
+                         ? mount_mapped(&share, share.guest_path, identity->server_uid,
+                                        identity->server_gid, err)
+                         : -EOPNOTSUPP;
+        if (result == -EOPNOTSUPP)
+            result = mounts_bind(share.host_path, share.guest_path, MOUNT_READ_ONLY, err);
+        if (result < 0)
+            return error_wrap(err, "--mount %s", share.host_path);
+    }
     return 0;
 }
 

@@ -40,7 +40,7 @@ static int check_single_threaded(struct error *err)
     if (!find_counter(status, "Threads:", &threads) || threads != 1)
         return error_set(err, EBUSY,
                          "the template has %ju threads, and a fork would keep only one: a "
-                         "preloaded package starts a thread when it is imported",
+                         "preloaded package or the start-up script starts one in compiled code",
                          (uintmax_t)threads);
     return 0;
 }

@@ -9,6 +9,7 @@
 #define SANDBOX_HOSTNAME "sandbox"
 #define SANDBOX_KERNEL_DIR "/opt/hutch/kernel"
 #define SANDBOX_RUNTIME_DIR "/opt/hutch/runtime"
+#define SANDBOX_PACKAGES_DIR "/opt/hutch/template"
 #define SANDBOX_VENV_DIR "/opt/venv"
 
 #define SHARES_MAX 16

@@ -10,3 +10,5 @@ target_link_libraries(hutchd PRIVATE hutch_server)
 # Sandboxes see this folder as /opt/hutch/kernel.
 configure_file(doctor/probes.py ${CMAKE_BINARY_DIR}/lib/hutch/kernel/doctor_probes.py
   COPYONLY NO_SOURCE_PERMISSIONS)
+configure_file(templates/install.py ${CMAKE_BINARY_DIR}/lib/hutch/template_install.py
+  COPYONLY NO_SOURCE_PERMISSIONS)

@@ -33,10 +33,27 @@ static void print_network(const struct network_settings *network)
     json_array_foreach (network->is_off ? NULL : network->allow_domains, index, item)
         printf(" %s", json_string_value(item));
     printf("%s\n", network->proxy && !network->is_off ? ", through the upstream proxy" : "");
+    if (network->template_domains && !network->is_off) {
+        printf("              and of that only");
+        json_array_foreach (network->template_domains, index, item)
+            printf(" %s", json_string_value(item));
+        printf("\n");
+    }
     json_array_foreach (network->services, index, item)
         printf("              the service %s:%lld\n",
                json_string_value(json_object_get(item, "name")),
                json_integer_value(json_object_get(item, "port")));
+}
+
+static void print_template(const struct template_settings *settings, const struct host *host)
+{
+    printf("  Files       a private root; /usr and the runtime are read-only\n");
+    const struct share_list *shares = &settings->shares;
+    for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
+        printf("              %s is the host's %s, %s\n", share->guest_path, share->host_path,
+               share->writable ? "WRITABLE" : "read-only");
+    print_network(&settings->network);
+    print_limits(&settings->limits, host->cgroups.version);
 }
 
 static void print_boundary(const struct options *options, const struct host *host)
@@ -44,13 +61,14 @@ static void print_boundary(const struct options *options, const struct host *hos
     printf("  Isolation   user, pid, mount, net, ipc, uts and cgroup namespaces;\n"
            "              no capabilities; seccomp allow-list; the host's kernel is shared\n");
     print_identity(&host->identity);
-    printf("  Files       a private root; /usr and the runtime are read-only\n");
-    const struct share_list *shares = &options->shares;
-    for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
-        printf("              %s is the host's %s, %s\n", share->guest_path, share->host_path,
-               share->writable ? "WRITABLE" : "read-only");
-    print_network(&options->network);
-    print_limits(&options->limits, host->cgroups.version);
+    print_template(&options->templates[0], host);
+    for (size_t i = 1; i < options->template_count; i++) {
+        printf("\n  Template    %s\n", options->templates[i].name);
+        if (host->images[i].fault.code)
+            printf("              NOT OFFERED: see the log\n");
+        else
+            print_template(&options->templates[i], host);
+    }
 }
 
 /* As one word for the shell. */

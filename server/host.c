@@ -1,80 +1,34 @@
 #include "server/host.h"
 
 #include "sandbox/privilege.h"
+#include "server/installed.h"
 #include "server/log.h"
 #include "server/scope.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 
 /* Uids for sandboxes that have been killed and are still exiting. */
 #define SPARE_UIDS 64
-/* Covered only in a private mount namespace. No mount may come from there. */
-#define STATELESS_SCRATCH_DIR "/sys/fs"
 
-/* Our files lie in lib/hutch, beside the folder of this program, in a build tree and installed. */
-static int find_installed(const char *name, char out[PATH_MAX], struct error *err)
+/* Any template but the first may fail. It then answers each request with its fault. */
+static int build_images(struct host *host, const struct options *options, struct error *err)
 {
-    char program[PATH_MAX], path[2 * PATH_MAX];
-    if (!realpath("/proc/self/exe", program))
-        return error_errno(err, "find this program");
-    snprintf(path, sizeof path, "%s/lib/hutch/%s", dirname(dirname(program)), name);
-    if (!realpath(path, out))
-        return error_errno(err, "find %s, which scripts/run builds", path);
-    return 0;
-}
-
-/* A sandbox may read none of the server's state, and write to nothing that it or others run. */
-static int check_exposure(const struct image_sources *sources, const char *state_dir,
-                          struct error *err)
-{
-    char program[PATH_MAX];
-    if (!realpath("/proc/self/exe", program))
-        return error_errno(err, "find this program");
-    const char *const code[] = { "/usr", sources->kernel_dir, sources->runtime_dir, program };
-    for (size_t i = 0; i < ARRAY_SIZE(code); i++)
-        if (path_is_within(state_dir, code[i]))
-            return error_set(err, EINVAL, "--state-dir: sandboxes can see all of %s", code[i]);
-
-    const struct share_list *shares = sources->shares;
-    for (const struct share *share = shares->items; share < shares->items + shares->count;
-         share++) {
-        if (paths_overlap(share->host_path, state_dir))
-            return error_set(err, EINVAL, "--mount %s overlaps the state directory %s",
-                             share->host_path, state_dir);
-        for (size_t i = 0; share->writable && i < ARRAY_SIZE(code); i++)
-            if (paths_overlap(share->host_path, code[i]))
-                return error_set(err, EINVAL,
-                                 "--mount %s:rw would let code change %s, which the server runs",
-                                 share->host_path, code[i]);
+    while (host->image_count < options->template_count) {
+        size_t i = host->image_count++;
+        if (template_image_init(&host->images[i], &options->templates[i], options, &host->state,
+                                &host->identity) < 0 &&
+            i == 0) {
+            *err = host->images[i].fault;
+            return error_result(err);
+        }
     }
     return 0;
-}
-
-static int build_image(struct host *host, const struct options *options, struct error *err)
-{
-    char kernel[PATH_MAX], runtime[PATH_MAX], scratch[2 * PATH_MAX] = STATELESS_SCRATCH_DIR;
-    if (options->runtime_dir && !realpath(options->runtime_dir, runtime))
-        return error_errno(err, "--runtime %s", options->runtime_dir);
-    if ((!options->runtime_dir && find_installed("runtime", runtime, err) < 0) ||
-        find_installed("kernel", kernel, err) < 0)
-        return error_result(err);
-    if (host->state.fd >= 0)
-        snprintf(scratch, sizeof scratch, "%s/" STATE_SCRATCH_DIR, host->state.path);
-
-    struct image_sources sources = { .kernel_dir = kernel,
-                                     .runtime_dir = runtime,
-                                     .shares = &options->shares,
-                                     .scratch_dir = scratch };
-    if (check_exposure(&sources, host->state.path, err) < 0)
-        return error_result(err);
-    return image_init(&host->image, &sources, &host->identity, err);
 }
 
 static int open_egress_program(struct host *host, const struct options *options, struct error *err)
 {
     char path[PATH_MAX];
-    if (find_installed("hutch-egress", path, err) < 0)
+    if (installed_find("hutch-egress", path, err) < 0)
         return error_result(err);
     if ((host->egress_program_fd = open(path, O_PATH | O_CLOEXEC)) < 0)
         return error_errno(err, "open %s", path);
@@ -90,11 +44,19 @@ static int raise_open_file_limit(struct error *err)
 
 static int claim_uids(struct identity *identity, const struct options *options, struct error *err)
 {
+    uint32_t count = options->max_sandboxes + SPARE_UIDS;
+    bool has_shares = false;
+    for (size_t i = 0; i < options->template_count; i++) {
+        count += options->templates[i].pool_size;
+        has_shares |= options->templates[i].shares.count > 0;
+    }
+    if (count > IDENTITY_RANGE_MAX)
+        return error_set(err, EINVAL, "--max-sandboxes and the pool sizes may add up to %d at most",
+                         IDENTITY_RANGE_MAX - SPARE_UIDS);
     /* Only root can map ids, so another user's sandboxes reach that user's files by being them. */
-    if (!identity->started_as_root && options->shares.count > 0 && options->uid_range.count == 0)
+    if (!identity->started_as_root && has_shares && options->uid_range.count == 0)
         return 0;
-    return identity_claim_range(identity, options->uid_range,
-                                options->max_sandboxes + options->pool_size + SPARE_UIDS, err);
+    return identity_claim_range(identity, options->uid_range, count, err);
 }
 
 static int set_up_cgroups(struct host *host, const struct options *options, struct error *err)
@@ -118,7 +80,7 @@ static int arrange(struct host *host, const struct options *options, bool owns_s
                    struct error *err)
 {
     *host = HOST_EMPTY;
-    host->shares = &options->shares;
+    host->shares = &options->templates[0].shares;
     if (raise_open_file_limit(err) < 0 || identity_init(&host->identity, options->user, err) < 0 ||
         (owns_state ? state_dir_open(&host->state, options->state_dir, &host->identity, err)
                     : state_dir_locate(&host->state, options->state_dir, err)) < 0 ||
@@ -130,7 +92,7 @@ static int arrange(struct host *host, const struct options *options, bool owns_s
         return error_result(err);
     }
     return open_egress_program(host, options, err) < 0 ? error_result(err)
-                                                       : build_image(host, options, err);
+                                                       : build_images(host, options, err);
 }
 
 int host_init(struct host *host, const struct options *options, struct error *err)
@@ -155,7 +117,8 @@ int host_drop_privilege(const struct host *host, struct error *err)
 
 void host_done(struct host *host)
 {
-    image_done(&host->image);
+    while (host->image_count > 0)
+        template_image_done(&host->images[--host->image_count]);
     close_fd(&host->egress_program_fd);
     janitor_finish(&host->janitor);
     cgroup_tree_done(&host->cgroups);

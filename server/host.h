@@ -2,27 +2,27 @@
 #pragma once
 
 #include "sandbox/cgroup.h"
-#include "sandbox/image.h"
 #include "server/janitor.h"
 #include "server/options.h"
 #include "server/state_dir.h"
+#include "server/templates/image.h"
 
 struct host {
     struct identity identity;
     struct state_dir state;
     struct cgroup_tree cgroups;
     struct janitor janitor;
-    struct image image;
+    struct template_image images[TEMPLATES_MAX]; /* in the order of the options' templates */
+    size_t image_count;
     int egress_program_fd;           /* opened while its folder can still be reached */
-    const struct share_list *shares; /* the options' */
+    const struct share_list *shares; /* the first template's */
 };
 
 #define HOST_EMPTY                                                                                 \
     ((struct host){ .identity.claim_fd = -1,                                                       \
                     .state = STATE_DIR_EMPTY,                                                      \
                     .janitor = JANITOR_NONE,                                                       \
-                    .egress_program_fd = -1,                                                       \
-                    .image = IMAGE_EMPTY })
+                    .egress_program_fd = -1 })
 
 /* Blocks. Call host_done after a failure too. */
 int host_init(struct host *host, const struct options *options, struct error *err);

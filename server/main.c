@@ -4,6 +4,7 @@
 #include "server/keys_command.h"
 #include "server/log.h"
 #include "server/serve.h"
+#include "server/templates/command.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -26,7 +27,8 @@ static void print_usage(void)
 {
     printf("Usage: hutchd [OPTION]...\n"
            "       hutchd keys create|list|revoke ...   (see hutchd keys --help)\n"
-           "       hutchd doctor [--json] [OPTION]...\n"
+           "       hutchd template build [NAME]... --config FILE [OPTION]...\n"
+           "       hutchd doctor [--json] [--template NAME] [OPTION]...\n"
            "Serve Python sandboxes to the E2B SDKs. Defaults are in brackets.\n\n");
     options_print_help(stdout);
 }
@@ -35,6 +37,8 @@ int main(UNUSED int argc, char **argv)
 {
     if (argv[1] && streq(argv[1], "keys"))
         return keys_command(argv + 2);
+    if (argv[1] && streq(argv[1], "template"))
+        return template_command(argv + 2);
     if (argv[1] && streq(argv[1], "doctor"))
         return doctor_main(argv + 2, tidy_process);
 

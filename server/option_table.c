@@ -73,23 +73,29 @@ static int parse_host(UNUSED const struct option_spec *spec, const char *text, v
     return allowed_hosts_add(field, text, err);
 }
 
-#define DEFINE_NETWORK_PARSER(name, function)                                                      \
+#define DEFINE_PARSER(name, function)                                                              \
     static int name(UNUSED const struct option_spec *spec, const char *text, void *field,          \
                     struct error *err)                                                             \
     {                                                                                              \
         return function(field, text, err);                                                         \
     }
 
-DEFINE_NETWORK_PARSER(parse_network_mode, network_settings_set_mode)
-DEFINE_NETWORK_PARSER(parse_domain, network_settings_add_domain)
-DEFINE_NETWORK_PARSER(parse_service, network_settings_add_service)
-DEFINE_NETWORK_PARSER(parse_proxy, network_settings_set_proxy)
-DEFINE_NETWORK_PARSER(parse_pip_index, network_settings_set_pip_index)
+DEFINE_PARSER(parse_network_mode, network_settings_set_mode)
+DEFINE_PARSER(parse_domain, network_settings_add_domain)
+DEFINE_PARSER(parse_service, network_settings_add_service)
+DEFINE_PARSER(parse_proxy, network_settings_set_proxy)
+DEFINE_PARSER(parse_pip_index, network_settings_set_pip_index)
+DEFINE_PARSER(parse_requirement, template_settings_add_requirement)
+DEFINE_PARSER(parse_preload, template_settings_add_preload)
+DEFINE_PARSER(parse_env, template_settings_add_env)
 
-#define FIELD(member) offsetof(struct options, member)
 #define YEAR_SECONDS (366 * 24 * 3600)
 
 /* clang-format off */
+#define FIELD(member) { offsetof(struct options, member), 0 }
+#define TEMPLATE_FIELD(member) { 0, offsetof(struct template_settings, member) }
+#define INHERITED(member) { offsetof(struct options, member), offsetof(struct template_settings, member) }
+
 const struct option_spec option_specs[] = {
     { "config", "FILE", parse_text, FIELD(config_file),
       .help = "read options from this file; the command line wins" },
@@ -114,7 +120,7 @@ const struct option_spec option_specs[] = {
     { "uid-range", "FIRST:COUNT", parse_range, FIELD(uid_range),
       .help = "host uids that root may give to sandboxes (an unused range)" },
 
-    { "pool-size", "N", parse_number, FIELD(pool_size), "4",
+    { "pool-size", "N", parse_number, INHERITED(pool_size), "4",
       "sandboxes kept ready", .min = 0, .max = 256 },
     { "max-sandboxes", "N", parse_number, FIELD(max_sandboxes), "1024",
       "sandboxes running at once", .min = 1, .max = 7500 },
@@ -123,32 +129,32 @@ const struct option_spec option_specs[] = {
     { "min-free-mb", "N", parse_number, FIELD(min_free_mb), "256",
       "refuse new sandboxes when the host has less memory available", .min = 0, .max = 1 << 30 },
 
-    { "memory-mb", "N", parse_number, FIELD(limits.memory_mb), "2048",
+    { "memory-mb", "N", parse_number, INHERITED(limits.memory_mb), "2048",
       "memory of a sandbox's processes", .min = 32, .max = 1 << 24 },
-    { "disk-mb", "N", parse_number, FIELD(limits.disk_mb), "2048",
+    { "disk-mb", "N", parse_number, INHERITED(limits.disk_mb), "2048",
       "size of a sandbox's files, which are held in memory", .min = 1, .max = 1 << 24 },
-    { "cpus", "N", parse_thousandths, FIELD(limits.millicpus), "1",
+    { "cpus", "N", parse_thousandths, INHERITED(limits.millicpus), "1",
       "CPU time of a sandbox, in cores; may be a fraction", .min = 50, .max = 1024000 },
-    { "max-pids", "N", parse_number, FIELD(limits.max_pids), "256",
+    { "max-pids", "N", parse_number, INHERITED(limits.max_pids), "256",
       "processes and threads in a sandbox", .min = 8, .max = 1 << 20 },
-    { "max-inodes", "N", parse_number, FIELD(limits.max_inodes), "100000",
+    { "max-inodes", "N", parse_number, INHERITED(limits.max_inodes), "100000",
       "files and folders in a sandbox", .min = 100, .max = 1 << 28 },
-    { "max-open-files", "N", parse_number, FIELD(limits.max_open_files), "1024",
+    { "max-open-files", "N", parse_number, INHERITED(limits.max_open_files), "1024",
       "open files of each process in a sandbox", .min = 32, .max = 1 << 20 },
-    { "max-output-mb", "N", parse_number, FIELD(limits.max_output_mb), "32",
+    { "max-output-mb", "N", parse_number, INHERITED(limits.max_output_mb), "32",
       "printed output of one cell, and again its results", .min = 1, .max = 1024 },
-    { "max-cell-seconds", "N", parse_number, FIELD(limits.max_cell_seconds), "3600",
+    { "max-cell-seconds", "N", parse_number, INHERITED(limits.max_cell_seconds), "3600",
       "running time of one cell", .min = 1, .max = YEAR_SECONDS },
     { "allow-weak-limits", NULL, parse_flag, FIELD(allow_weak_limits),
       .help = "start even with no writable cgroup: no CPU limit, and memory is only watched" },
 
-    { "mount", "HOST:GUEST[:rw]", parse_share, FIELD(shares),
+    { "mount", "HOST:GUEST[:rw]", parse_share, INHERITED(shares),
       .help = "show a host folder in every sandbox, read-only unless :rw; may be repeated",
       .starts_with_path = true, .repeats = true },
 
-    { "network", "public|none", parse_network_mode, FIELD(network), "public",
+    { "network", "public|none", parse_network_mode, INHERITED(network), "public",
       .help = "whether sandboxes may reach the public internet" },
-    { "allow-domain", "PATTERN", parse_domain, FIELD(network),
+    { "allow-domain", "PATTERN", parse_domain, INHERITED(network),
       .help = "allow only these: NAME, *.NAME or a range, with an optional :PORT; may be repeated",
       .repeats = true },
     { "service", "NAME:PORT=ADDRESS:PORT", parse_service, FIELD(network),
@@ -159,6 +165,18 @@ const struct option_spec option_specs[] = {
       .help = "where to look up allowed names (the servers of /etc/resolv.conf)" },
     { "pip-index", "URL", parse_pip_index, FIELD(network),
       .help = "the package index for pip in sandboxes (pip's own)" },
+};
+
+static const struct option_spec template_specs[] = {
+    { "requirement", "PACKAGE", parse_requirement, TEMPLATE_FIELD(requirements), .repeats = true },
+    { "requirements-file", "FILE", parse_text, TEMPLATE_FIELD(requirements_file),
+      .starts_with_path = true },
+    { "preload", "MODULE,...", parse_preload, TEMPLATE_FIELD(preload), .repeats = true },
+    { "startup-script", "FILE", parse_text, TEMPLATE_FIELD(startup_script),
+      .starts_with_path = true },
+    { "max-startup-seconds", "N", parse_number, TEMPLATE_FIELD(max_startup_seconds),
+      .min = 1, .max = YEAR_SECONDS },
+    { "env", "NAME=VALUE", parse_env, TEMPLATE_FIELD(envs), .repeats = true },
 };
 /* clang-format on */
 
@@ -184,7 +202,57 @@ int option_find(const char *prefix, const char *name, const struct option_spec *
 int option_set(struct options *options, const struct option_spec *spec, const char *value,
                struct error *err)
 {
-    return spec->parse(spec, value, (char *)options + spec->offset, err);
+    return spec->parse(spec, value, (char *)options + spec->offset.in_options, err);
+}
+
+int option_find_for_template(const char *name, const struct option_spec **out, struct error *err)
+{
+    struct spelling spelling = { .typed = name };
+    for (size_t i = 0; i < option_spec_count + ARRAY_SIZE(template_specs); i++) {
+        const struct option_spec *spec =
+            i < option_spec_count ? &option_specs[i] : &template_specs[i - option_spec_count];
+        if (streq(spec->name, name)) {
+            *out = spec;
+            return spec->offset.in_template
+                       ? 0
+                       : error_set(err, EINVAL, "%s belongs in [server], not in a template", name);
+        }
+        if (spec->offset.in_template)
+            spelling_offer(&spelling, spec->name);
+    }
+    return error_set(err, EINVAL, "unknown setting '%.100s' of a template; the nearest is '%s'",
+                     name, spelling.nearest);
+}
+
+int option_set_for_template(struct template_settings *settings, const struct option_spec *spec,
+                            const char *value, struct error *err)
+{
+    if (spec->offset.in_options)
+        settings->given |= UINT64_C(1) << (spec - option_specs);
+    int result = spec->parse(spec, value, (char *)settings + spec->offset.in_template, err);
+    /* A folder that is missing today is no mistake in the file, and no reason to stop the rest. */
+    if (result < 0 && result != -EINVAL && spec->parse == parse_share) {
+        settings->fault = *error_prefix(err, "%s", spec->name);
+        return 0;
+    }
+    return result;
+}
+
+int options_pass_to_template(const struct options *options, struct template_settings *settings,
+                             struct error *err)
+{
+    for (size_t i = 0; i < option_spec_count; i++) {
+        const struct option_spec *spec = &option_specs[i];
+        bool is_number = spec->parse == parse_number || spec->parse == parse_thousandths;
+        if (is_number && spec->offset.in_template && !(settings->given >> i & 1))
+            memcpy((char *)settings + spec->offset.in_template,
+                   (const char *)options + spec->offset.in_options, sizeof(uint32_t));
+    }
+    if (share_list_extend(&settings->shares, &options->shares, err) < 0)
+        return error_wrap(err, "mount");
+    if (network_settings_inherit(&settings->network, &options->network, err) < 0)
+        return error_result(err);
+    return network_settings_count_sockets(&settings->network, &settings->limits.max_ports, err);
 }
 
 void options_done(struct options *options)
@@ -192,8 +260,10 @@ void options_done(struct options *options)
     network_settings_done(&options->network);
     for (size_t i = 0; i < option_spec_count; i++)
         if (option_specs[i].parse == parse_text)
-            free_pointer((char *)options + option_specs[i].offset);
+            free_pointer((char *)options + option_specs[i].offset.in_options);
     share_list_done(&options->shares);
+    for (size_t i = 0; i < options->template_count; i++)
+        template_settings_done(&options->templates[i]);
     *options = (struct options){ 0 };
 }
 

@@ -104,12 +104,71 @@ static int check_together(const struct options *options, struct error *err)
         return error_set(err, EINVAL, "--tls-cert needs --tls-key");
     if (options->tls_key && !options->tls_certificate)
         return error_set(err, EINVAL, "--tls-key needs --tls-cert");
-    const struct share *share = find_share(&options->shares, options->tls_key, false);
+    return 0;
+}
+
+static int check_mounts(const struct options *options, const struct share_list *shares,
+                        struct error *err)
+{
+    const struct share *share = find_share(shares, options->tls_key, false);
     if (share)
         return error_set(err, EINVAL, "--mount %s would let code read --tls-key", share->host_path);
-    if ((share = find_share(&options->shares, options->config_file, true)))
+    if ((share = find_share(shares, options->config_file, true)))
         return error_set(err, EINVAL, "--mount %s:rw would let code change the config file",
                          share->host_path);
+    for (size_t i = 0; i < options->template_count; i++) {
+        const struct template_settings *other = &options->templates[i];
+        if ((share = find_share(shares, other->startup_script, true)) ||
+            (share = find_share(shares, other->requirements_file, true)))
+            return error_set(err, EINVAL,
+                             "--mount %s:rw would let code change what the template '%s' runs",
+                             share->host_path, other->name);
+    }
+    return 0;
+}
+
+/* An unsafe mount rules out the template that has it, and the server only if that is the default.
+ */
+static int complete_templates(struct options *options, struct error *err)
+{
+    for (size_t i = 0; i < options->template_count; i++) {
+        struct template_settings *settings = &options->templates[i];
+        if (options_pass_to_template(options, settings, err) < 0)
+            return i == 0 ? error_result(err) : error_wrap(err, "[template %s]", settings->name);
+        if (check_mounts(options, &settings->shares, err) < 0)
+            settings->fault = *err;
+    }
+    *err = options->templates[0].fault;
+    return -err->code;
+}
+
+int options_find_template(const struct options *options, const char *name,
+                          const struct template_settings **out, struct error *err)
+{
+    char known[ERROR_MESSAGE_MAX_BYTES] = TEMPLATE_DEFAULT_ALIAS;
+    for (size_t i = 0; i < options->template_count; i++) {
+        if (template_settings_has_name(&options->templates[i], name)) {
+            *out = &options->templates[i];
+            return 0;
+        }
+        size_t length = strlen(known);
+        snprintf(known + length, sizeof known - length, ", %s", options->templates[i].name);
+    }
+    return error_set(err, ENOENT, "the template '%.100s' was not found; this server has %s", name,
+                     known);
+}
+
+int options_keep_template(struct options *options, const char *name, struct error *err)
+{
+    const struct template_settings *kept;
+    if (options_find_template(options, name, &kept, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < options->template_count; i++)
+        if (&options->templates[i] != kept)
+            template_settings_done(&options->templates[i]);
+    memmove(options->templates, kept, sizeof *kept);
+    options->template_count = 1;
+    options->limits = options->templates[0].limits;
     return 0;
 }
 
@@ -121,10 +180,12 @@ int options_parse(struct options *options, char **arguments, struct error *err)
         return error_result(err);
     if (options->wants_help)
         return 0;
-    if (apply_defaults(options, err) < 0 ||
+    if (template_settings_init(&options->templates[options->template_count++],
+                               TEMPLATE_DEFAULT_NAME, err) < 0 ||
+        apply_defaults(options, err) < 0 ||
         (config_file && config_file_apply(options, config_file, err) < 0) ||
         apply_arguments(options, arguments, err) < 0 || check_together(options, err) < 0 ||
-        network_settings_count_sockets(&options->network, &options->limits.max_ports, err) < 0)
+        complete_templates(options, err) < 0)
         return error_result(err);
     return options->state_dir ? 0 : default_state_dir(options, err);
 }

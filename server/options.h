@@ -7,6 +7,7 @@
 #include "sandbox/spec.h"
 #include "server/http/origin.h"
 #include "server/network/settings.h"
+#include "server/templates/settings.h"
 
 #include <stdio.h>
 
@@ -32,10 +33,19 @@ struct options {
     struct share_list shares;
     struct network_settings network;
 
+    /* The default one is first. Sandboxes go by these, which have inherited from the above. */
+    struct template_settings templates[TEMPLATES_MAX];
+    size_t template_count;
+
     bool wants_help;
 };
 
 /* arguments ends with NULL. Call options_done after a failure too. */
 int options_parse(struct options *options, char **arguments, struct error *err);
 void options_done(struct options *options);
+/* The error lists the known names. */
+int options_find_template(const struct options *options, const char *name,
+                          const struct template_settings **out, struct error *err);
+/* Forgets the other templates, and takes this one's limits as the server's. */
+int options_keep_template(struct options *options, const char *name, struct error *err);
 void options_print_help(FILE *out);

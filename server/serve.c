@@ -110,7 +110,7 @@ static int await_first_sandbox(struct server *server, struct error *err)
 {
     struct first_sandbox first = { 0 };
     struct pool_waiter waiter = { .on_answer = on_first_sandbox, .owner = &first };
-    pool_wait(server->registry.pool, &waiter);
+    pool_wait(server->registry.pools[0], &waiter);
     while (!first.answered && !server->stopping)
         ev_run(server->loop, EVRUN_ONCE);
     pool_cancel(&waiter);

@@ -12,7 +12,19 @@ import sys
 import tempfile
 from contextlib import suppress
 
-from . import environment, eventloop, figures, imports, interrupts, processes, shell, streams, warmup
+from . import (
+    arrow_threads,
+    environment,
+    eventloop,
+    figures,
+    imports,
+    interrupts,
+    processes,
+    shell,
+    startup,
+    streams,
+    warmup,
+)
 
 _PRELOAD_ENVS = {
     # pyarrow's jemalloc starts a thread as it loads, even when it is not the pool in use.
@@ -22,7 +34,17 @@ _PRELOAD_ENVS = {
 }
 
 
-def prepare(preload: list[str]) -> None:
+def prepare(preload: list[str], script: str) -> str | None:
+    """Return what went wrong with the modules or the script, if anything did."""
+    try:
+        _prepare(preload, script)
+    except startup.TemplateError as error:
+        streams.flush()
+        return str(error).encode(errors="replace").decode()
+    return None
+
+
+def _prepare(preload: list[str], script: str) -> None:
     descriptors = _open_descriptors()
     imports.record()
     streams.install()
@@ -32,18 +54,31 @@ def prepare(preload: list[str]) -> None:
     shell.create()  # Before the imports: libraries look for IPython as they load.
     with environment.overridden(_PRELOAD_ENVS):
         for name in preload:
-            importlib.import_module(name)
+            _preload(name)
         warmup.run()
     figures.finish_setup()
     imports.seal()
+    if script:
+        startup.run(script)  # After the seal: the cells hold its objects, so what it imports counts as in use.
+        figures.discard()
 
+    arrow_threads.stop()
     eventloop.close()
     figures.close_fonts()
     streams.flush()
     gc.collect()
-    if left_open := _open_descriptors() - descriptors:
-        raise RuntimeError(f"preloading left files open, which a sandbox cannot inherit: {sorted(left_open)}")
+    culprit = "the start-up script or a preloaded module" if script else "a preloaded module"
+    if left_open := ", ".join(sorted(target for _, target in _open_descriptors() - descriptors)):
+        raise startup.TemplateError(f"{culprit} left files open, which a sandbox cannot inherit: {left_open}")
+    startup.check_leftovers(culprit)
     gc.freeze()  # Or each kernel's first collection would copy every page that holds an object.
+
+
+def _preload(name: str) -> None:
+    try:
+        importlib.import_module(name)
+    except BaseException as error:
+        raise startup.TemplateError(f"preload {name}: {type(error).__name__}: {error}") from error
 
 
 def start() -> None:
@@ -57,6 +92,7 @@ def _reseed() -> None:
     random.seed()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
+    startup.reseed_generators()
     # tempfile reseeds when the pid changes, but with pid namespaces it may not.
     vars(tempfile).update(_name_sequence=None, tempdir=None)
     multiprocessing.current_process().authkey = os.urandom(32)

@@ -82,12 +82,32 @@ static bool take_flag(char **arguments, const char *flag)
     return kept != arguments;
 }
 
+/* Removes "--name VALUE" or "--name=VALUE", and returns the value. */
+static const char *take_value(char **arguments, const char *name, const char *otherwise)
+{
+    const char *value = otherwise;
+    char **kept = arguments;
+    for (; *arguments; arguments++) {
+        const char *rest = skip_prefix(*arguments, name);
+        if (rest && *rest == '=')
+            value = rest + 1;
+        else if (rest && !*rest && arguments[1])
+            value = *++arguments;
+        else
+            *kept++ = *arguments;
+    }
+    *kept = NULL;
+    return value;
+}
+
 int doctor_main(char **arguments, int (*tidy_process)(struct error *err))
 {
     bool as_json = take_flag(arguments, "--json");
+    const char *template_name = take_value(arguments, "--template", TEMPLATE_DEFAULT_NAME);
     AUTO(options_done) struct options options;
     struct error err;
-    if (options_parse(&options, arguments, &err) < 0) {
+    if (options_parse(&options, arguments, &err) < 0 ||
+        (!options.wants_help && options_keep_template(&options, template_name, &err) < 0)) {
         log_error("%s", err.message);
         return EXIT_USAGE;
     }
@@ -97,7 +117,7 @@ int doctor_main(char **arguments, int (*tidy_process)(struct error *err))
     }
     if (!options.wants_help)
         return run(&options, as_json);
-    printf("Usage: hutchd doctor [--json] [OPTION]...\n"
+    printf("Usage: hutchd doctor [--json] [--template NAME] [OPTION]...\n"
            "Try the boundary that these options give, from inside real sandboxes.\n\n");
     options_print_help(stdout);
     return EXIT_SUCCESS;

@@ -219,10 +219,11 @@ int trial_start(struct trial *trial, const struct trial_plan *plan, struct error
     static const struct key key = { .name = "doctor" };
     trial_stop(trial);
     /* With none kept ready, the pool reads these when it is next asked. */
-    trial->options.limits = plan->limits;
+    trial->options.templates[0].limits = plan->limits;
     trial->options.max_lifetime_seconds = plan->lifetime_seconds;
 
     struct sandbox_request request = { .key = &key,
+                                       .settings = trial->options.templates,
                                        .template_id = "doctor",
                                        .network_rules = plan->network_rules,
                                        .timeout_seconds = plan->lifetime_seconds };
@@ -245,7 +246,7 @@ static int await_first_instance(struct trial *trial, struct error *err)
 {
     struct start start = { 0 };
     struct pool_waiter waiter = { .on_answer = on_first_instance, .owner = &start };
-    pool_wait(trial->registry.pool, &waiter);
+    pool_wait(trial->registry.pools[0], &waiter);
     return await_start(trial, &start, err);
 }
 
@@ -253,7 +254,7 @@ int trial_init(struct trial *trial, const struct host *host, const struct option
                struct error *err)
 {
     trial->options = *options;
-    trial->options.pool_size = 0;
+    trial->options.templates[0].pool_size = 0;
     trial->loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_SIGNALFD | EVFLAG_NOENV);
     if (!trial->loop)
         return error_set(err, EIO, "cannot create the event loop");

@@ -33,7 +33,8 @@ int e2b_set_timeout(const struct call *call, struct error *err)
 int e2b_connect(const struct call *call, struct error *err)
 {
     uint32_t seconds;
-    if (fields_read_timeout(call, &seconds, err) < 0 || fields_check_size(call, err) < 0)
+    if (fields_read_timeout(call, &seconds, err) < 0 ||
+        fields_check_size(call, &call->sandbox->settings->limits, err) < 0)
         return error_result(err);
     bool extends = ev_now(call->registry->supply.loop) + seconds > call->sandbox->ends_at;
     if (extends && sandbox_set_timeout(call->sandbox, seconds, err) < 0)

@@ -10,9 +10,6 @@
 #define METADATA_MAX_BYTES (16 * KIB)
 #define METADATA_ENTRY_OVERHEAD_BYTES 16
 
-/* The SDKs' two defaults. Both mean the one template. */
-static const char *const template_ids[] = { "code-interpreter-v1", "base" };
-
 static const struct {
     const char *field, *feature;
 } unsupported[] = {
@@ -39,19 +36,15 @@ static int check_features(const json_t *body, struct error *err)
     return json_get_bool(body, "secure", &unused, err);
 }
 
-static int read_template(const json_t *body, const char **out, struct error *err)
+static int read_template(const struct call *call, struct sandbox_request *out, struct error *err)
 {
-    const char *wanted = template_ids[0];
-    if (json_get_text(body, "templateID", &wanted, err) < 0)
+    const char *wanted = TEMPLATE_DEFAULT_NAME;
+    if (json_get_text(call->body, "templateID", &wanted, err) < 0 ||
+        options_find_template(call->registry->options, wanted, &out->settings, err) < 0)
         return error_result(err);
-    for (size_t i = 0; i < ARRAY_SIZE(template_ids); i++) {
-        if (streq(wanted, template_ids[i])) {
-            *out = template_ids[i];
-            return 0;
-        }
-    }
-    return error_set(err, ENOENT, "the template '%.100s' was not found; this server has %s and %s",
-                     wanted, template_ids[0], template_ids[1]);
+    out->template_id =
+        streq(wanted, TEMPLATE_DEFAULT_ALIAS) ? TEMPLATE_DEFAULT_ALIAS : out->settings->name;
+    return 0;
 }
 
 static int check_metadata(json_t *metadata, struct error *err)
@@ -77,11 +70,12 @@ static int read_request(const struct call *call, struct sandbox_request *out, st
     *out = (struct sandbox_request){ .key = call->key,
                                      .metadata = json_get(call->body, "metadata"),
                                      .envs = json_get(call->body, "envVars") };
-    if (read_template(call->body, &out->template_id, err) < 0 ||
+    if (read_template(call, out, err) < 0 ||
         fields_read_timeout(call, &out->timeout_seconds, err) < 0 ||
         (out->metadata && check_metadata(out->metadata, err) < 0) ||
         (out->envs && envs_check(out->envs, "envVars", err) < 0) ||
-        fields_check_size(call, err) < 0 || check_features(call->body, err) < 0)
+        fields_check_size(call, &out->settings->limits, err) < 0 ||
+        check_features(call->body, err) < 0)
         return error_result(err);
     return out->timeout_seconds == 0 ? error_set(err, EINVAL, "timeout must be above 0") : 0;
 }

@@ -3,9 +3,6 @@
 #include "common/text.h"
 #include "server/env_file.h"
 
-/* The SDKs enable features by this number. It is the lowest that passes all their checks. */
-#define ENVD_VERSION "0.6.4"
-
 /* Takes over both references. */
 static json_t *merge(json_t *object, json_t *more)
 {
@@ -38,7 +35,7 @@ json_t *describe_access(const struct sandbox *sandbox)
 
 json_t *describe_listed(const struct sandbox *sandbox)
 {
-    const struct sandbox_limits *limits = &sandbox->registry->options->limits;
+    const struct sandbox_limits *limits = &sandbox->settings->limits;
     char started[TIMESTAMP_BYTES], ends[TIMESTAMP_BYTES];
     /* clang-format off */
     return merge(describe_identity(sandbox), json_pack(

@@ -3,6 +3,9 @@
 
 #include "server/sandboxes/registry.h"
 
+/* The SDKs enable features by this number. It is the lowest that passes all their checks. */
+#define ENVD_VERSION "0.6.4"
+
 /* For create and connect: how to reach it, tokens included. */
 json_t *describe_access(const struct sandbox *sandbox);
 /* For a listing: no tokens. */

@@ -11,9 +11,9 @@ int fields_read_timeout(const struct call *call, uint32_t *seconds, struct error
     return json_get_unsigned(call->body, "timeout", seconds, err);
 }
 
-int fields_check_size(const struct call *call, struct error *err)
+int fields_check_size(const struct call *call, const struct sandbox_limits *limits,
+                      struct error *err)
 {
-    const struct sandbox_limits *limits = &call->registry->options->limits;
     uint32_t cpu_count = describe_cpu_count(limits), memory_mb = limits->memory_mb;
     if (json_get_unsigned(call->body, "cpuCount", &cpu_count, err) < 0 ||
         json_get_unsigned(call->body, "memoryMB", &memory_mb, err) < 0)
@@ -21,7 +21,7 @@ int fields_check_size(const struct call *call, struct error *err)
     if (cpu_count != describe_cpu_count(limits) || memory_mb != limits->memory_mb)
         return error_set(
             err, EINVAL,
-            "cpuCount and memoryMB are set by the server: every sandbox has %u (--cpus) "
+            "cpuCount and memoryMB are set by the server: this template has %u (--cpus) "
             "and %u (--memory-mb)",
             describe_cpu_count(limits), limits->memory_mb);
     return 0;

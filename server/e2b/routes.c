@@ -33,6 +33,7 @@ const struct route e2b_routes[] = {
     { "PUT",    "/sandboxes/{id}/network",    .handler = e2b_update_network },
     { "GET",    "/sandboxes/{id}/logs",       .handler = e2b_logs },
     { "GET",    "/v2/sandboxes/{id}/logs",    .handler = e2b_logs },
+    { "GET",    "/templates",                 .handler = e2b_list_templates },
 
     { "GET",    "/health",  sandbox_health, .service = SERVICE_ENVD },
     { "GET",    "/files",   e2b_download,   .service = SERVICE_ENVD },

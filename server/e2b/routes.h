@@ -12,6 +12,7 @@ handler_fn e2b_execute;                                     /* execute.c */
 handler_fn e2b_unary_rpc, e2b_streaming_rpc;                /* rpc.c */
 handler_fn e2b_download, e2b_upload;                        /* download.c, upload.c */
 handler_fn e2b_update_network;                              /* network.c */
+handler_fn e2b_list_templates;                              /* templates.c */
 handler_fn e2b_logs;                                        /* logs.c */
 
 /* contexts.c. The last takes its action from the end of the path. */

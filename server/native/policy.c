@@ -48,8 +48,9 @@ static json_t *describe_network(const struct network_settings *settings, const j
                                   json_pack("{sO sO}", "name", json_object_get(service, "name"),
                                             "port", json_object_get(service, "port"))) < 0)
             return NULL;
-    return json_pack("{ss sO? sO so}", "mode", settings->is_off ? "none" : "public", "allowDomains",
-                     settings->allow_domains, "services", services, "rules",
+    return json_pack("{ss sO? sO* sO so}", "mode", settings->is_off ? "none" : "public",
+                     "allowDomains", settings->allow_domains, "templateAllowDomains",
+                     settings->template_domains, "services", services, "rules",
                      network_rules_in_effect(rules));
 }
 
@@ -58,6 +59,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
     const struct instance *instance = call->sandbox->instance;
     const struct host *host = instance->supply->host;
     const struct options *options = call->registry->options;
+    const struct template_settings *settings = call->sandbox->settings;
     uid_t host_uid =
         instance->uid ? host->identity.first_uid + instance->uid - 1 : host->identity.server_uid;
     char ends[TIMESTAMP_BYTES];
@@ -71,9 +73,9 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
         "seccomp", "allow-list",
         "hostUid", (json_int_t)host_uid,
         "hostUidIsShared", instance->uid == 0,
-        "mounts", describe_mounts(&options->shares),
-        "network", describe_network(&options->network, call->sandbox->network_rules),
-        "limits", describe_limits(&options->limits, options, host->cgroups.version)));
+        "mounts", describe_mounts(&settings->shares),
+        "network", describe_network(&settings->network, call->sandbox->network_rules),
+        "limits", describe_limits(&settings->limits, options, host->cgroups.version)));
     /* clang-format on */
     return 0;
 }

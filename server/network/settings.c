@@ -122,8 +122,20 @@ int network_settings_set_pip_index(struct network_settings *settings, const char
     return (settings->pip_index = strdup(text)) ? 0 : error_errno(err, "copy the value");
 }
 
+int network_settings_inherit(struct network_settings *settings,
+                             const struct network_settings *server, struct error *err)
+{
+    settings->is_off |= server->is_off;
+    settings->template_domains = settings->allow_domains;
+    settings->allow_domains = json_incref(server->allow_domains);
+    settings->services = json_incref(server->services);
+    settings->proxy = json_incref(server->proxy);
+    return server->pip_index ? network_settings_set_pip_index(settings, server->pip_index, err) : 0;
+}
+
 void network_settings_done(struct network_settings *settings)
 {
+    json_decref(settings->template_domains);
     json_decref(settings->allow_domains);
     json_decref(settings->services);
     json_decref(settings->proxy);
@@ -134,8 +146,9 @@ void network_settings_done(struct network_settings *settings)
 
 json_t *network_settings_make_policy(const struct network_settings *settings, const json_t *rules)
 {
-    json_t *ceilings =
-        settings->is_off ? json_pack("[[]]") : json_pack("[O*]", settings->allow_domains);
+    json_t *ceilings = settings->is_off ? json_pack("[[]]")
+                                        : json_pack("[O* O*]", settings->allow_domains,
+                                                    settings->template_domains);
     AUTO_JSON json_t *policy = json_pack("{so sO* sO*}", "ceilings", ceilings, "services",
                                          settings->services, "proxy", settings->proxy);
     return json_object_update_new(policy, network_rules_in_effect(rules)) < 0

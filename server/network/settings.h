@@ -5,7 +5,8 @@
 
 struct network_settings {
     bool is_off;
-    json_t *allow_domains; /* each of these is NULL until the option is given */
+    json_t *allow_domains;    /* each of these is NULL until the option is given */
+    json_t *template_domains; /* a second ceiling, beneath the server's */
     json_t *services;
     json_t *proxy;
     char *dns_servers;
@@ -24,6 +25,9 @@ int network_settings_set_proxy(struct network_settings *settings, const char *te
                                struct error *err);
 int network_settings_set_pip_index(struct network_settings *settings, const char *text,
                                    struct error *err);
+/* Puts what a template's section gave beneath the server's settings. */
+int network_settings_inherit(struct network_settings *settings,
+                             const struct network_settings *server, struct error *err);
 void network_settings_done(struct network_settings *settings);
 
 /* The JSON of sandbox/egress/policy.h. rules, from network_rules_read, may be NULL. NULL if out of

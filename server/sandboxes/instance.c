@@ -131,7 +131,7 @@ static void on_spawn_answer(void *owner, pid_t pid, const struct error *err)
 }
 
 static int request_spawn(struct instance *instance, struct template_process *tpl,
-                         const struct sandbox_limits *limits, struct error *err)
+                         const struct template_settings *settings, struct error *err)
 {
     const struct cgroup_tree *cgroups = &instance->supply->host->cgroups;
     int pair[2];
@@ -139,14 +139,13 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
         return error_errno(err, "create the sandbox's socket");
     ev_io_set(&instance->control, pair[0], EV_READ);
 
-    struct sandbox_spec spec = { .limits = *limits,
+    struct sandbox_spec spec = { .limits = settings->limits,
                                  .uid = instance->uid,
                                  .cgroup_version = cgroups->version };
-    if (instance->supply->host->shares)
-        shares_describe(instance->supply->host->shares, &spec);
+    shares_describe(&settings->shares, &spec);
     int fds[CGROUP_MAX_FDS] = { [SPAWN_FD_CONTROL] = pair[1] };
     size_t fd_count = 1;
-    int result = cgroup_create(cgroups, instance->serial, limits, fds, &fd_count, err);
+    int result = cgroup_create(cgroups, instance->serial, &settings->limits, fds, &fd_count, err);
     if (result == 0)
         result = template_spawn(tpl, &spec, fds, fd_count, &instance->spawn, err);
     while (fd_count > 0)
@@ -155,8 +154,8 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
 }
 
 int instance_new(struct instance_supply *supply, struct template_process *tpl,
-                 const struct sandbox_limits *limits, const struct instance_ops *ops, void *owner,
-                 struct instance **out, struct error *err)
+                 const struct template_settings *settings, const struct instance_ops *ops,
+                 void *owner, struct instance **out, struct error *err)
 {
     struct instance *instance = malloc(sizeof *instance);
     if (!instance)
@@ -164,7 +163,8 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
     *instance =
         (struct instance){ .supply = supply,
                            .serial = ++supply->last_serial,
-                           .expected_socket_count = limits->max_ports ? 1 + limits->max_ports : 0,
+                           .expected_socket_count =
+                               settings->limits.max_ports ? 1 + settings->limits.max_ports : 0,
                            .spawn = { .on_answer = on_spawn_answer, .owner = instance } };
     ev_io_init(&instance->control, on_control, -1, EV_READ);
     ev_init(&instance->process, on_process_exit);
@@ -173,7 +173,7 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
     supply->count++;
 
     if (take_uid(supply, &instance->uid, err) < 0 ||
-        request_spawn(instance, tpl, limits, err) < 0) {
+        request_spawn(instance, tpl, settings, err) < 0) {
         instance_release(instance);
         return error_result(err);
     }

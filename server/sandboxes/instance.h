@@ -47,8 +47,8 @@ struct instance {
 
 /* -EAGAIN while every uid is still held. */
 int instance_new(struct instance_supply *supply, struct template_process *tpl,
-                 const struct sandbox_limits *limits, const struct instance_ops *ops, void *owner,
-                 struct instance **out, struct error *err);
+                 const struct template_settings *settings, const struct instance_ops *ops,
+                 void *owner, struct instance **out, struct error *err);
 void instance_set_owner(struct instance *instance, const struct instance_ops *ops, void *owner);
 /* Kills it. Its cgroup, uid and memory are freed when its last process has gone. */
 void instance_release(struct instance *instance);

@@ -13,10 +13,10 @@ struct instance_list {
 
 struct pool {
     struct instance_supply *supply;
-    const struct sandbox_limits *limits;
-    uint32_t size;
+    const struct template_settings *settings;
     struct template_process *tpl;
     bool template_has_served;
+    struct error template_failure; /* its code is 0 if there is none */
     struct instance_list starting, ready;
     TAILQ_HEAD(, pool_waiter) waiters;
     size_t waiter_count;
@@ -78,7 +78,8 @@ static void on_instance_lost(void *owner, struct instance *instance, const struc
 
 static bool wants_another(const struct pool *pool)
 {
-    size_t wanted = pool->waiter_count + (ev_is_active(&pool->retry) ? 0 : pool->size);
+    size_t wanted =
+        pool->waiter_count + (ev_is_active(&pool->retry) ? 0 : pool->settings->pool_size);
     return template_is_ready(pool->tpl) && pool->starting.count < MAX_STARTING &&
            pool->starting.count + pool->ready.count < wanted;
 }
@@ -88,7 +89,7 @@ static void start_another(struct pool *pool)
     static const struct instance_ops ops = { on_instance_ready, on_instance_lost };
     struct instance *instance;
     struct error err;
-    if (instance_new(pool->supply, pool->tpl, pool->limits, &ops, pool, &instance, &err) == 0)
+    if (instance_new(pool->supply, pool->tpl, pool->settings, &ops, pool, &instance, &err) == 0)
         list_add(&pool->starting, instance);
     else
         note_failure(pool, &err);
@@ -117,6 +118,9 @@ static void on_template_ready(void *owner)
 {
     struct pool *pool = owner;
     pool->template_has_served = true;
+    pool->template_failure = (struct error){ 0 };
+    if (!template_settings_is_default(pool->settings))
+        log_info("the template '%s' is ready", pool->settings->name);
     ev_idle_start(pool->supply->loop, &pool->tend_soon);
 }
 
@@ -126,20 +130,25 @@ static void on_template_down(void *owner, const struct error *err)
     struct pool *pool = owner;
     bool will_recover = pool->template_has_served;
     pool->template_has_served = false;
-    if (will_recover || pool->waiter_count == 0)
+    /* At start-up, the one who waits for the default template reports its failure. */
+    bool is_reported = pool->waiter_count > 0 && template_settings_is_default(pool->settings);
+    if (will_recover)
         log_error("%s; starting it again", err->message);
+    else if (!is_reported && !streq(err->message, pool->template_failure.message))
+        log_error("%s", err->message);
+    pool->template_failure = *err;
     while (!will_recover && pool->waiter_count > pool->ready.count)
         answer_first_waiter(pool, NULL, err);
 }
 
-struct pool *pool_new(struct instance_supply *supply, const struct sandbox_limits *limits,
-                      uint32_t size)
+struct pool *pool_new(struct instance_supply *supply, const struct template_image *image,
+                      const struct template_settings *settings)
 {
     static const struct template_ops ops = { on_template_ready, on_template_down };
     AUTO_FREE struct pool *pool = malloc(sizeof *pool);
     if (!pool)
         return NULL;
-    *pool = (struct pool){ .supply = supply, .limits = limits, .size = size };
+    *pool = (struct pool){ .supply = supply, .settings = settings };
     TAILQ_INIT(&pool->starting.items);
     TAILQ_INIT(&pool->ready.items);
     TAILQ_INIT(&pool->waiters);
@@ -147,7 +156,7 @@ struct pool *pool_new(struct instance_supply *supply, const struct sandbox_limit
     ev_set_priority(&pool->tend_soon, EV_MAXPRI);
     ev_timer_init(&pool->retry, on_retry, 0, RETRY_SECONDS);
     pool->tend_soon.data = pool->retry.data = pool;
-    pool->tpl = template_new(supply->loop, &supply->host->image, limits, &ops, pool);
+    pool->tpl = template_new(supply->loop, image, settings, &ops, pool);
     return pool->tpl ? take_pointer(&pool) : NULL;
 }
 
@@ -165,11 +174,22 @@ void pool_free(struct pool *pool)
     free(pool);
 }
 
+bool pool_is_serving(const struct pool *pool)
+{
+    return template_is_ready(pool->tpl);
+}
+
+const struct error *pool_failure(const struct pool *pool)
+{
+    return pool->template_failure.code ? &pool->template_failure : NULL;
+}
+
 void pool_wait(struct pool *pool, struct pool_waiter *waiter)
 {
     waiter->pool = pool;
     TAILQ_INSERT_TAIL(&pool->waiters, waiter, link);
     pool->waiter_count++;
+    template_hurry(pool->tpl);
     ev_idle_start(pool->supply->loop, &pool->tend_soon);
 }
 

@@ -15,10 +15,14 @@ struct pool_waiter {
 };
 
 /* NULL if out of memory. */
-struct pool *pool_new(struct instance_supply *supply, const struct sandbox_limits *limits,
-                      uint32_t size);
+struct pool *pool_new(struct instance_supply *supply, const struct template_image *image,
+                      const struct template_settings *settings);
 /* No waiter may be left. */
 void pool_free(struct pool *pool);
+
+bool pool_is_serving(const struct pool *pool);
+/* Why the template last went down, or NULL if it has been ready since. */
+const struct error *pool_failure(const struct pool *pool);
 
 /* The answer comes from the loop, never from within this call. */
 void pool_wait(struct pool *pool, struct pool_waiter *waiter);

@@ -76,6 +76,22 @@ static void set_deadline(struct sandbox *sandbox, double seconds)
     ev_timer_start(loop, &sandbox->deadline);
 }
 
+static struct pool *pool_of(const struct sandbox *sandbox)
+{
+    return sandbox->registry->pools[sandbox->settings - sandbox->registry->options->templates];
+}
+
+static struct error *explain_late_start(const struct sandbox *sandbox, struct error *err)
+{
+    const struct pool *pool = pool_of(sandbox);
+    error_format(err, ETIMEDOUT, "no sandbox was ready in %g s", START_TIMEOUT_SECONDS);
+    if (pool_failure(pool))
+        return error_suffix(err, "Earlier, %s", pool_failure(pool)->message);
+    if (!pool_is_serving(pool))
+        return error_suffix(err, "The template '%s' is still starting", sandbox->template_id);
+    return err;
+}
+
 static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct sandbox *sandbox = timer->data;
@@ -83,8 +99,7 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
     if (sandbox_is_running(sandbox))
         sandbox_kill(sandbox, "its timeout passed");
     else
-        sandbox_lose(sandbox, error_format(&err, ETIMEDOUT, "no sandbox was ready in %g s",
-                                           START_TIMEOUT_SECONDS));
+        sandbox_lose(sandbox, explain_late_start(sandbox, &err));
 }
 
 /* The ceiling counts from the start, so a timeout of the whole ceiling is cut to what is left. */
@@ -144,7 +159,8 @@ static int configure(struct sandbox *sandbox, struct error *err)
     AUTO_JSON json_t *envs = json_pack("{ss ss}", "E2B_SANDBOX_ID", sandbox->id, "E2B_TEMPLATE_ID",
                                        sandbox->template_id);
     AUTO_BUFFER struct buffer text = { 0 };
-    if (network_settings_add_envs(&sandbox->registry->options->network, envs) < 0 ||
+    if (network_settings_add_envs(&sandbox->settings->network, envs) < 0 ||
+        (sandbox->settings->envs && json_object_update(envs, sandbox->settings->envs) < 0) ||
         (given && json_object_update(envs, given) < 0) ||
         json_object_set(tuning, "envs", envs) < 0 || json_append(&text, tuning) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's variables");
@@ -158,8 +174,7 @@ static int configure(struct sandbox *sandbox, struct error *err)
 int sandbox_set_network_rules(struct sandbox *sandbox, json_t *rules, policy_applied_fn *on_applied,
                               void *owner, struct error *err)
 {
-    AUTO_JSON json_t *policy =
-        network_settings_make_policy(&sandbox->registry->options->network, rules);
+    AUTO_JSON json_t *policy = network_settings_make_policy(&sandbox->settings->network, rules);
     if (network_link_set_policy(sandbox->network, policy, on_applied, owner, err) < 0)
         return error_result(err);
     AUTO_JSON json_t *old = sandbox->network_rules;
@@ -236,13 +251,13 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
 {
     double allowed;
     if (limit_timeout(registry, 0, request->timeout_seconds, &allowed, err) < 0 ||
-        network_settings_check_ports(&registry->options->network, request->network_rules,
-                                     registry->options->limits.max_ports, err) < 0 ||
+        network_settings_check_ports(&request->settings->network, request->network_rules,
+                                     request->settings->limits.max_ports, err) < 0 ||
         check_quota(registry, request->key, err) < 0 || check_capacity(registry, err) < 0)
         return error_result(err);
 
     AUTO_JSON json_t *tuning = NULL;
-    if (tuning_read(request->metadata, &registry->options->limits, &tuning, err) < 0)
+    if (tuning_read(request->metadata, &request->settings->limits, &tuning, err) < 0)
         return error_result(err);
 
     AUTO_FREE struct sandbox *sandbox = calloc(1, sizeof *sandbox);
@@ -258,6 +273,7 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
 
     memcpy(sandbox->owner, request->key->hash, sizeof sandbox->owner);
     sandbox->registry = registry;
+    sandbox->settings = request->settings;
     sandbox->template_id = request->template_id;
     sandbox->metadata = json_incref(request->metadata);
     sandbox->network_rules = json_incref(request->network_rules);
@@ -275,7 +291,7 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
     ev_init(&sandbox->deadline, on_deadline);
     sandbox->deadline.data = sandbox;
     set_deadline(sandbox, START_TIMEOUT_SECONDS);
-    pool_wait(registry->pool, &sandbox->starting.waiter);
+    pool_wait(pool_of(sandbox), &sandbox->starting.waiter);
     *out = take_pointer(&sandbox);
     return 0;
 }
@@ -305,12 +321,17 @@ int registry_init(struct registry *registry, struct ev_loop *loop, const struct 
 {
     *registry = (struct registry){ .options = options, .supply = { .loop = loop, .host = host } };
     TAILQ_INIT(&registry->sandboxes);
-    if (options->limits.max_ports > 0 &&
+    registry->started_at = ev_now(loop);
+    if (options->templates[0].limits.max_ports > 0 &&
         egress_new(loop, host->egress_program_fd, options->network.dns_servers, &registry->egress,
                    err) < 0)
         return error_result(err);
-    registry->pool = pool_new(&registry->supply, &options->limits, options->pool_size);
-    return registry->pool ? 0 : error_set(err, ENOMEM, "no memory for the pool");
+    for (size_t i = 0; i < options->template_count; i++) {
+        registry->pools[i] = pool_new(&registry->supply, &host->images[i], &options->templates[i]);
+        if (!registry->pools[i])
+            return error_set(err, ENOMEM, "no memory for the pool");
+    }
+    return 0;
 }
 
 static void on_stop_timeout(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
@@ -324,7 +345,8 @@ void registry_done(struct registry *registry)
         return;
     while (!TAILQ_EMPTY(&registry->sandboxes))
         sandbox_kill(TAILQ_FIRST(&registry->sandboxes), "the server is stopping");
-    pool_free(take_pointer(&registry->pool));
+    for (size_t i = 0; i < ARRAY_SIZE(registry->pools); i++)
+        pool_free(take_pointer(&registry->pools[i]));
     egress_free(take_pointer(&registry->egress));
 
     ev_timer patience;

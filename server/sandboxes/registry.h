@@ -12,7 +12,8 @@ struct registry {
     const struct options *options;
     struct instance_supply supply;
     struct egress_process *egress;
-    struct pool *pool;
+    struct pool *pools[TEMPLATES_MAX]; /* in the order of the options' templates */
+    double started_at;
     TAILQ_HEAD(sandbox_list, sandbox) sandboxes; /* the running ones are in order of starting */
     void *by_id;                                 /* a tsearch tree */
     size_t count;
@@ -27,7 +28,8 @@ struct sandbox {
     char envd_token[SANDBOX_TOKEN_BYTES];
     char traffic_token[SANDBOX_TOKEN_BYTES];
     char owner[SECRET_HASH_BYTES]; /* the hash of the key that made it */
-    const char *template_id;
+    const struct template_settings *settings;
+    const char *template_id; /* the name that its creator used */
     json_t *metadata;
     json_t *network_rules; /* from network_rules_read, or NULL */
     struct sandbox_log log;
@@ -54,8 +56,9 @@ struct sandbox {
 
 struct sandbox_request {
     const struct key *key;
-    const char *template_id; /* a static string */
-    json_t *metadata, *envs; /* checked objects of strings, or NULL */
+    const struct template_settings *settings; /* one of the options' */
+    const char *template_id;                  /* must outlive the sandbox */
+    json_t *metadata, *envs;                  /* checked objects of strings, or NULL */
     json_t *network_rules;
     uint32_t timeout_seconds;
 };

@@ -10,15 +10,14 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#define START_TIMEOUT_SECONDS 120.0
 #define SPAWN_TIMEOUT_SECONDS 20.0
 #define RESTART_MIN_SECONDS 0.1
-#define RESTART_MAX_SECONDS 10.0
+#define RESTART_MAX_SECONDS 600.0
 
 struct template_process {
     struct ev_loop *loop;
-    const struct image *image;
-    const struct sandbox_limits *limits;
+    const struct template_image *image;
+    const struct template_settings *settings;
     const struct template_ops *ops;
     void *owner;
 
@@ -45,20 +44,20 @@ static void stop_watching(struct ev_loop *loop, ev_io *watcher)
     close_fd(&watcher->fd);
 }
 
-static bool log_output(int fd)
+static bool log_output(const struct template_process *tpl)
 {
     char text[4 * KIB], *rest = text;
-    ssize_t count = read(fd, text, sizeof text - 1);
+    ssize_t count = read(tpl->output.fd, text, sizeof text - 1);
     text[MAX(count, 0)] = '\0';
     for (const char *line; (line = strsep(&rest, "\n"));)
         if (*line)
-            log_warning("template: %s", line);
+            log_warning("template %s: %s", tpl->settings->name, line);
     return count != 0;
 }
 
 static void on_output(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
-    if (!log_output(watcher->fd))
+    if (!log_output(watcher->data))
         stop_watching(loop, watcher);
 }
 
@@ -70,7 +69,7 @@ static void end_process(struct template_process *tpl, const struct error *err)
     ev_child_stop(tpl->loop, &tpl->process);
     ev_timer_stop(tpl->loop, &tpl->timer);
     if (ev_is_active(&tpl->output))
-        log_output(tpl->output.fd);
+        log_output(tpl);
     stop_watching(tpl->loop, &tpl->output);
     stop_watching(tpl->loop, &tpl->control);
 
@@ -80,8 +79,11 @@ static void end_process(struct template_process *tpl, const struct error *err)
     }
 }
 
-static void go_down(struct template_process *tpl, const struct error *err)
+static void go_down(struct template_process *tpl, struct error *err)
 {
+    if (err->code == ENOPKG && tpl->image->build_command && !tpl->image->fault.code)
+        error_suffix(err, "Run: %s", tpl->image->build_command);
+    error_prefix(err, "the template '%s' failed", tpl->settings->name);
     end_process(tpl, err);
     set_timer(tpl, tpl->restart_seconds);
     tpl->restart_seconds = MIN(2 * tpl->restart_seconds, RESTART_MAX_SECONDS);
@@ -112,10 +114,10 @@ static int handle_packet(struct template_process *tpl, const struct packet *pack
     } else if (packet->type == MESSAGE_FAILED) {
         error_from_wire(err, packet->payload, packet->size);
         if (!is_awaited)
-            return error_wrap(err, "the template failed");
+            return error_result(err);
         answer_request(tpl, 0, err);
     } else {
-        return error_set(err, EPROTO, "the template sent an unexpected message");
+        return error_set(err, EPROTO, "it sent an unexpected message");
     }
     return 0;
 }
@@ -153,8 +155,7 @@ static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int 
         result = receive_packet(tpl, &err);
     char how[WAIT_STATUS_TEXT_BYTES];
     if (result >= 0)
-        error_format(&err, EIO, "the template ended with %s",
-                     describe_wait_status(watcher->rstatus, how));
+        error_format(&err, EIO, "it ended with %s", describe_wait_status(watcher->rstatus, how));
     go_down(tpl, &err);
 }
 
@@ -166,6 +167,10 @@ static void watch(struct template_process *tpl, ev_io *watcher, int fd)
 
 static int launch(struct template_process *tpl, struct error *err)
 {
+    if (tpl->image->fault.code) {
+        *err = tpl->image->fault;
+        return error_result(err);
+    }
     int pair[2], ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(err, "create the template's socket");
@@ -182,11 +187,11 @@ static int launch(struct template_process *tpl, struct error *err)
     if (pid < 0)
         return error_errno(err, "fork the template");
     if (pid == 0)
-        template_exec(tpl->image, tpl->limits, their_control, their_output);
+        template_exec(&tpl->image->image, tpl->settings, their_control, their_output);
 
     ev_child_set(&tpl->process, pid, 0);
     ev_child_start(tpl->loop, &tpl->process);
-    set_timer(tpl, START_TIMEOUT_SECONDS);
+    set_timer(tpl, tpl->settings->max_startup_seconds);
     return 0;
 }
 
@@ -195,14 +200,14 @@ static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
     struct template_process *tpl = timer->data;
     struct error err;
     if (ev_is_active(&tpl->process))
-        go_down(tpl, error_format(&err, ETIMEDOUT, "the template gave no answer in %g s",
-                                  timer->repeat));
+        go_down(tpl, error_format(&err, ETIMEDOUT, "it gave no answer in %g s%s", timer->repeat,
+                                  tpl->ready ? "" : " (max-startup-seconds)"));
     else if (launch(tpl, &err) < 0)
         go_down(tpl, &err);
 }
 
-struct template_process *template_new(struct ev_loop *loop, const struct image *image,
-                                      const struct sandbox_limits *limits,
+struct template_process *template_new(struct ev_loop *loop, const struct template_image *image,
+                                      const struct template_settings *settings,
                                       const struct template_ops *ops, void *owner)
 {
     struct template_process *tpl = malloc(sizeof *tpl);
@@ -210,7 +215,7 @@ struct template_process *template_new(struct ev_loop *loop, const struct image *
         return NULL;
     *tpl = (struct template_process){ .loop = loop,
                                       .image = image,
-                                      .limits = limits,
+                                      .settings = settings,
                                       .ops = ops,
                                       .owner = owner,
                                       .restart_seconds = RESTART_MIN_SECONDS };
@@ -219,7 +224,7 @@ struct template_process *template_new(struct ev_loop *loop, const struct image *
     ev_init(&tpl->control, on_control);
     ev_init(&tpl->output, on_output);
     ev_timer_init(&tpl->timer, on_timer, 0, 0);
-    tpl->process.data = tpl->control.data = tpl->timer.data = tpl;
+    tpl->process.data = tpl->control.data = tpl->output.data = tpl->timer.data = tpl;
     ev_timer_start(loop, &tpl->timer);
     return tpl;
 }
@@ -230,6 +235,13 @@ void template_free(struct template_process *tpl)
         return;
     end_process(tpl, error_format(&(struct error){ 0 }, ECANCELED, "the server is stopping"));
     free(tpl);
+}
+
+void template_hurry(struct template_process *tpl)
+{
+    if (!ev_is_active(&tpl->process) &&
+        ev_timer_remaining(tpl->loop, &tpl->timer) > RESTART_MIN_SECONDS)
+        set_timer(tpl, RESTART_MIN_SECONDS);
 }
 
 bool template_is_ready(const struct template_process *tpl)

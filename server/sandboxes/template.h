@@ -1,8 +1,7 @@
 /* The template process as hutchd sees it: started in the image, asked for sandboxes, restarted. */
 #pragma once
 
-#include "sandbox/image.h"
-#include "sandbox/spec.h"
+#include "server/templates/image.h"
 
 #include <ev.h>
 #include <sys/queue.h>
@@ -23,12 +22,14 @@ struct spawn_request {
 };
 
 /* It starts once the loop runs. NULL if out of memory. */
-struct template_process *template_new(struct ev_loop *loop, const struct image *image,
-                                      const struct sandbox_limits *limits,
+struct template_process *template_new(struct ev_loop *loop, const struct template_image *image,
+                                      const struct template_settings *settings,
                                       const struct template_ops *ops, void *owner);
 /* Requests that are still open get their error. */
 void template_free(struct template_process *tpl);
 
+/* If it is down, the next attempt comes now: somebody is waiting. */
+void template_hurry(struct template_process *tpl);
 bool template_is_ready(const struct template_process *tpl);
 /* The caller keeps its descriptors. */
 int template_spawn(struct template_process *tpl, const struct sandbox_spec *spec, const int *fds,

@@ -10,18 +10,22 @@
 
 #define PROGRAM SANDBOX_KERNEL_DIR "/hutch-template"
 
-static char *const arguments[] = { "hutch-template", "numpy", "pandas", "matplotlib.pyplot", NULL };
+#define PATH_AFTER_VENV SANDBOX_RUNTIME_DIR "/bin:/usr/local/bin:/usr/bin:/bin"
 
-/* The whole environment of every sandbox, before its own variables. */
-static char *const fixed_variables[] = {
-    "PATH=" SANDBOX_VENV_DIR "/bin:" SANDBOX_RUNTIME_DIR "/bin:/usr/local/bin:/usr/bin:/bin",
-    "HOME=" SANDBOX_HOME,
-    "USER=" SANDBOX_USER,
-    "LOGNAME=" SANDBOX_USER,
-    "VIRTUAL_ENV=" SANDBOX_VENV_DIR,
-    "LANG=C.UTF-8",
-    "SHELL=/bin/bash",
-    "E2B_SANDBOX=true",
+static const char *const usual_preload[] = { "numpy", "pandas", "matplotlib.pyplot" };
+
+/* The whole environment of every sandbox, before its template's variables and its own. */
+static const struct {
+    const char *name, *value;
+} fixed_variables[] = {
+    { "PATH", SANDBOX_VENV_DIR "/bin:" PATH_AFTER_VENV },
+    { "HOME", SANDBOX_HOME },
+    { "USER", SANDBOX_USER },
+    { "LOGNAME", SANDBOX_USER },
+    { "VIRTUAL_ENV", SANDBOX_VENV_DIR },
+    { "LANG", "C.UTF-8" },
+    { "SHELL", "/bin/bash" },
+    { "E2B_SANDBOX", "true" },
 };
 
 /* Libraries size their pools by the host's cores unless told the sandbox's share. */
@@ -52,20 +56,46 @@ static int place_fds(int control_fd, int output_fd, struct error *err)
     return keep_only_fds(fds, ARRAY_SIZE(fds), err);
 }
 
-static void execute(const struct sandbox_limits *limits)
+static bool replace_environment(const struct template_settings *settings)
 {
-    char counts[ARRAY_SIZE(thread_count_names)][48];
-    char *environment[ARRAY_SIZE(fixed_variables) + ARRAY_SIZE(counts) + 1] = { NULL };
-    memcpy(environment, fixed_variables, sizeof fixed_variables);
-    for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
-        snprintf(counts[i], sizeof counts[i], "%s=%u", thread_count_names[i],
-                 (limits->millicpus + 999) / 1000);
-        environment[ARRAY_SIZE(fixed_variables) + i] = counts[i];
-    }
-    execve(PROGRAM, arguments, environment);
+    bool failed = clearenv() != 0;
+    for (size_t i = 0; i < ARRAY_SIZE(fixed_variables); i++)
+        failed |= setenv(fixed_variables[i].name, fixed_variables[i].value, true) < 0;
+    if (template_settings_has_requirements(settings))
+        failed |=
+            setenv("PATH", SANDBOX_VENV_DIR "/bin:" SANDBOX_PACKAGES_DIR "/bin:" PATH_AFTER_VENV,
+                   true) < 0;
+
+    char count[16];
+    snprintf(count, sizeof count, "%u", (settings->limits.millicpus + 999) / 1000);
+    for (size_t i = 0; i < ARRAY_SIZE(thread_count_names); i++)
+        failed |= setenv(thread_count_names[i], count, true) < 0;
+
+    const char *name;
+    json_t *value;
+    json_object_foreach (settings->envs, name, value)
+        failed |= setenv(name, json_string_value(value), true) < 0;
+    return !failed;
 }
 
-_Noreturn void template_exec(const struct image *image, const struct sandbox_limits *limits,
+/* Returns only on failure, with errno set. */
+static void execute(const struct template_settings *settings)
+{
+    size_t own_count = json_array_size(settings->preload), count = 0;
+    AUTO_FREE const char **arguments =
+        calloc(2 + ARRAY_SIZE(usual_preload) + own_count + 1, sizeof *arguments);
+    if (!arguments || !replace_environment(settings))
+        return;
+    arguments[count++] = "hutch-template";
+    arguments[count++] = settings->startup_script ? IMAGE_SCRIPT : "";
+    for (size_t i = 0; i < ARRAY_SIZE(usual_preload); i++)
+        arguments[count++] = usual_preload[i];
+    for (size_t i = 0; i < own_count; i++)
+        arguments[count++] = json_string_value(json_array_get(settings->preload, i));
+    execv(PROGRAM, (char *const *)arguments);
+}
+
+_Noreturn void template_exec(const struct image *image, const struct template_settings *settings,
                              int control_fd, int output_fd)
 {
     struct error err;
@@ -73,7 +103,7 @@ _Noreturn void template_exec(const struct image *image, const struct sandbox_lim
     reset_signals();
     if (image_enter(image, &err) == 0 && place_fds(control_fd, output_fd, &err) == 0) {
         control_fd = CONTROL_FD;
-        execute(limits);
+        execute(settings);
         error_format_errno(&err, "run " PROGRAM " (lib/hutch must be readable by everyone)");
     }
     packet_send_error(control_fd, &err);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "sandbox/image.h"
-#include "sandbox/spec.h"
+#include "server/templates/settings.h"
 
 /* A failure is reported on control_fd. */
-_Noreturn void template_exec(const struct image *image, const struct sandbox_limits *limits,
+_Noreturn void template_exec(const struct image *image, const struct template_settings *settings,
                              int control_fd, int output_fd);

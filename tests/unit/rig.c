@@ -28,8 +28,9 @@ struct spawn {
 static struct played_init unclaimed[UNCLAIMED_MAX];
 static size_t unclaimed_count;
 
-struct template_process *template_new(struct ev_loop *loop, UNUSED const struct image *image,
-                                      UNUSED const struct sandbox_limits *limits,
+struct template_process *template_new(struct ev_loop *loop,
+                                      UNUSED const struct template_image *image,
+                                      UNUSED const struct template_settings *settings,
                                       UNUSED const struct template_ops *ops, UNUSED void *owner)
 {
     static struct template_process tpl;
@@ -41,6 +42,10 @@ void template_free(UNUSED struct template_process *tpl)
 {
     while (unclaimed_count > 0)
         close_fd(&unclaimed[--unclaimed_count].control);
+}
+
+void template_hurry(UNUSED struct template_process *tpl)
+{
 }
 
 bool template_is_ready(UNUSED const struct template_process *tpl)
@@ -81,7 +86,10 @@ void rig_init(struct rig *rig, uint32_t pool_size)
     static const struct route *const tables[] = { e2b_routes, NULL };
     *rig = (struct rig){
         .loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_SIGNALFD),
-        .options = { .pool_size = pool_size, .max_sandboxes = 2, .max_lifetime_seconds = 3600 },
+        .options = { .templates = { { .name = TEMPLATE_DEFAULT_NAME, .pool_size = pool_size } },
+                     .template_count = 1,
+                     .max_sandboxes = 2,
+                     .max_lifetime_seconds = 3600 },
         .host.cgroups.version = CGROUP_NONE,
         .keys = { .items = &rig->key, .count = 1 },
         .router = { .registry = &rig->registry, .keys = &rig->keys, .tables = tables },

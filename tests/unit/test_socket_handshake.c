@@ -51,13 +51,13 @@ static void on_lost(void *loss, UNUSED struct instance *instance, const struct e
 TEST_TABLE(only_a_proper_handshake_is_accepted, handshakes)
 {
     static const struct instance_ops ops = { .on_ready = on_ready, .on_lost = on_lost };
-    const struct sandbox_limits limits = { .max_ports = TCP_SOCKETS };
+    const struct template_settings settings = { .limits.max_ports = TCP_SOCKETS };
     struct rig rig;
     struct instance *instance;
     struct error loss = { 0 };
     rig_init(&rig, 0);
     assert_ok(instance_new(&rig.registry.supply, template_new(rig.loop, NULL, NULL, NULL, NULL),
-                           &limits, &ops, &loss, &instance, &loss));
+                           &settings, &ops, &loss, &instance, &loss));
     struct played_init init = init_await_spawn(&rig);
 
     play(init.control, handshakes[row].script);

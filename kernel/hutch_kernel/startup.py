@@ -1,0 +1,77 @@
+"""The operator's start-up script, and what it may not leave behind in a process that every sandbox is forked from."""
+
+import linecache
+import os
+import random
+import sys
+import threading
+import traceback
+from importlib.util import decode_source
+from pathlib import Path
+from typing import Any
+
+from . import shell
+
+_FILENAME = "<start-up script>"
+
+_generators: list[Any] = []
+
+
+class TemplateError(Exception):
+    """Its message is the whole explanation."""
+
+
+def run(path: str) -> None:
+    namespace = shell.current().user_ns
+    try:
+        source = decode_source(Path(path).read_bytes())
+        linecache.cache[_FILENAME] = (len(source), None, source.splitlines(keepends=True), _FILENAME)
+        exec(compile(source, _FILENAME, "exec"), namespace)
+    except BaseException as error:
+        raise TemplateError(_describe_failure(error)) from error
+    _generators.extend(value for value in namespace.values() if isinstance(value, _generator_types()))
+
+
+def reseed_generators() -> None:
+    """Those that the script kept in variables would draw the same numbers in every sandbox."""
+    for generator in _generators:
+        if bits := getattr(generator, "bit_generator", None):
+            bits.state = type(bits)().state
+        else:
+            generator.seed()
+
+
+def check_leftovers(culprit: str) -> None:
+    """Threads that Python does not know of are the host's to find, once their libraries have had a chance to stop."""
+    if threads := [thread.name for thread in threading.enumerate() if thread is not threading.main_thread()]:
+        raise TemplateError(f"{culprit} left threads running, which a sandbox cannot inherit: {', '.join(threads)}")
+    if _has_running_child():
+        raise TemplateError(f"{culprit} left a process running, which a sandbox cannot inherit")
+    mappings = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text(errors="replace").splitlines())
+    if shared := {fields[-1] for fields in mappings if fields[1][1] == "w" and fields[1][3] == "s"}:
+        raise TemplateError(
+            f"{culprit} left shared memory, through which sandboxes could reach each other: {', '.join(sorted(shared))}"
+        )
+
+
+def _has_running_child() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _generator_types() -> tuple[type, ...]:
+    numpy_random = sys.modules.get("numpy.random")
+    return (random.Random, numpy_random.Generator, numpy_random.RandomState) if numpy_random else (random.Random,)
+
+
+def _describe_failure(error: BaseException) -> str:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _FILENAME]
+    message = str(error)
+    if isinstance(error, SyntaxError) and error.filename == _FILENAME:
+        lines, message = [error.lineno], error.msg
+    place = f", line {lines[-1]}" if lines else ""
+    return f"the start-up script{place}: {type(error).__name__}: {message}"

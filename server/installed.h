@@ -1,0 +1,10 @@
+/* Our files lie in lib/hutch, beside the folder of this program, in a build tree and installed. */
+#pragma once
+
+#include "common/error.h"
+
+#include <limits.h>
+
+int installed_find(const char *name, char out[PATH_MAX], struct error *err);
+/* chosen is the value of --runtime, or NULL. */
+int installed_find_runtime(const char *chosen, char out[PATH_MAX], struct error *err);

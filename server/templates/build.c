@@ -1,0 +1,53 @@
+#include "server/templates/build.h"
+
+#include "common/io.h"
+#include "common/json.h"
+#include "server/small_file.h"
+
+#include <stdio.h>
+#include <sys/file.h>
+
+#define REQUIREMENTS_MAX_BYTES (4 * MIB)
+
+int template_build_locate(struct template_build *build, const struct template_settings *settings,
+                          const char *state_dir, const char *runtime_dir, struct error *err)
+{
+    char path[2 * PATH_MAX], stamp[KIB];
+    snprintf(path, sizeof path, "%s/stamp", runtime_dir);
+    if (read_text_at(AT_FDCWD, path, stamp, sizeof stamp, err) < 0)
+        return error_result(err);
+    AUTO(small_file_done) struct small_file file = { 0 };
+    if (settings->requirements_file &&
+        small_file_load(&file, settings->requirements_file, REQUIREMENTS_MAX_BYTES, err) < 0)
+        return error_wrap(err, "requirements-file");
+
+    AUTO_JSON json_t *inputs = json_pack("[s O? o]", stamp, settings->requirements,
+                                         json_from_bytes(file.text ? file.text : "", file.size));
+    AUTO_FREE char *text = json_dumps(inputs, JSON_COMPACT);
+    if (!text)
+        return error_set(err, ENOMEM, "no memory for the requirements");
+    secret_hash(text, build->digest);
+    if (snprintf(build->folder, sizeof build->folder, "%s/templates/%s", state_dir,
+                 settings->name) >= (int)sizeof build->folder)
+        return error_set(err, ENAMETOOLONG, "the state directory's path is too long");
+    return 0;
+}
+
+int template_build_make_folder(const struct template_build *build, struct error *err)
+{
+    if (make_directories(build->folder, 0700, err) < 0)
+        return error_result(err);
+    /* The template looks into it, as the server's account. Its parents keep others out. */
+    return chmod(build->folder, 0755) < 0 ? error_errno(err, "chmod %s", build->folder) : 0;
+}
+
+int template_build_hold(const struct template_build *build, bool may_create, struct error *err)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s.lock", build->folder, build->digest);
+    AUTO_CLOSE int fd =
+        open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC | (may_create ? O_CREAT : 0), 0600);
+    if (fd < 0 || flock(fd, LOCK_SH) < 0)
+        return error_errno(err, "lock %s", path);
+    return take_fd(&fd);
+}

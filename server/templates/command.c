@@ -1,0 +1,138 @@
+/* This decides what is to be built and where. install.py does the work, with the runtime's pip. */
+#include "server/templates/command.h"
+
+#include "common/io.h"
+#include "server/installed.h"
+#include "server/log.h"
+#include "server/options.h"
+#include "server/templates/build.h"
+
+#include <sys/wait.h>
+
+#define USAGE                                                                                      \
+    "Usage: hutchd template build [NAME]... --config FILE [OPTION]...\n"                           \
+    "Install the requirements of the named templates, or of all. Give the server's --state-dir\n"  \
+    "and --runtime too, unless the file has them.\n"
+
+static json_t *make_plan(const struct template_settings *settings,
+                         const struct template_build *build, const char *runtime)
+{
+    const struct network_settings *network = &settings->network;
+    AUTO_JSON json_t *envs = json_object();
+    if (network_settings_add_envs(network, envs) < 0)
+        return NULL;
+    /* clang-format off */
+    return json_pack("{ss ss ss ss sO? ss? sO sO? sO?}",
+                     "name", settings->name,
+                     "folder", build->folder,
+                     "digest", build->digest,
+                     "runtime", runtime,
+                     "requirements", settings->requirements,
+                     "requirements_file", settings->requirements_file,
+                     "envs", envs,
+                     "services", network->services,
+                     "proxy", network->proxy);
+    /* clang-format on */
+}
+
+/* The plan may hold passwords, so it travels in the environment rather than as an argument. */
+static int run_installer(const char *runtime, const json_t *plan, struct error *err)
+{
+    char python[2 * PATH_MAX], script[PATH_MAX];
+    snprintf(python, sizeof python, "%s/skeleton" SANDBOX_VENV_DIR "/bin/python", runtime);
+    if (installed_find("template_install.py", script, err) < 0)
+        return error_result(err);
+    AUTO_FREE char *text = json_dumps(plan, JSON_COMPACT);
+    if (!text || setenv("HUTCH_BUILD_PLAN", text, true) < 0)
+        return error_set(err, EINVAL, "cannot describe the build; is a path not UTF-8?");
+
+    fflush(stdout);
+    pid_t pid = fork();
+    if (pid == 0) {
+        execl(python, python, "-I", "-B", "-u", script, NULL);
+        log_error("run %s: %s", python, strerror(errno));
+        _exit(EXIT_FAILURE);
+    }
+    int status;
+    if (pid < 0 || waitpid(pid, &status, 0) < 0)
+        return error_errno(err, "run the installer");
+    char how[WAIT_STATUS_TEXT_BYTES];
+    if (status != 0)
+        return error_set(err, EIO, "the installer ended with %s",
+                         describe_wait_status(status, how));
+    return 0;
+}
+
+static int build_one(const struct options *options, const struct template_settings *settings,
+                     struct error *err)
+{
+    if (!template_settings_has_requirements(settings)) {
+        printf("%s: nothing to build\n", settings->name);
+        return 0;
+    }
+    char runtime[PATH_MAX];
+    struct state_dir state;
+    struct template_build build;
+    if (installed_find_runtime(options->runtime_dir, runtime, err) < 0 ||
+        state_dir_locate(&state, options->state_dir, err) < 0 ||
+        template_build_locate(&build, settings, state.path, runtime, err) < 0 ||
+        template_build_make_folder(&build, err) < 0)
+        return error_result(err);
+    AUTO_CLOSE int hold_fd = template_build_hold(&build, true, err);
+    if (hold_fd < 0)
+        return error_result(err);
+    AUTO_JSON json_t *plan = make_plan(settings, &build, runtime);
+    return run_installer(runtime, plan, err);
+}
+
+/* With no names, every template but a default one that has no requirements. */
+static int choose(const struct options *options, char **names, size_t name_count,
+                  bool chosen[TEMPLATES_MAX], struct error *err)
+{
+    for (size_t i = 0; i < options->template_count; i++)
+        chosen[i] = name_count == 0 && (i > 0 || options->template_count == 1 ||
+                                        template_settings_has_requirements(&options->templates[i]));
+    for (size_t i = 0; i < name_count; i++) {
+        const struct template_settings *settings;
+        if (options_find_template(options, names[i], &settings, err) < 0)
+            return error_result(err);
+        chosen[settings - options->templates] = true;
+    }
+    return 0;
+}
+
+int template_command(char **arguments)
+{
+    if (!*arguments || !streq(*arguments, "build")) {
+        bool wants_help = *arguments && (streq(*arguments, "--help") || streq(*arguments, "-h"));
+        fputs(USAGE, wants_help ? stdout : stderr);
+        return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
+    }
+    char **names = arguments + 1;
+    size_t name_count = 0;
+    while (names[name_count] && *names[name_count] != '-')
+        name_count++;
+
+    AUTO(options_done) struct options options;
+    bool chosen[TEMPLATES_MAX] = { 0 };
+    struct error err;
+    if (options_parse(&options, names + name_count, &err) < 0 ||
+        (options.config_file && choose(&options, names, name_count, chosen, &err) < 0)) {
+        log_error("%s", err.message);
+        return EXIT_USAGE;
+    }
+    if (!options.config_file) {
+        fputs(USAGE, options.wants_help ? stdout : stderr);
+        return options.wants_help ? EXIT_SUCCESS : EXIT_USAGE;
+    }
+
+    int status = EXIT_SUCCESS;
+    for (size_t i = 0; i < options.template_count; i++) {
+        if (chosen[i] && build_one(&options, &options.templates[i], &err) < 0) {
+            log_error("the template '%s' was not built: %s", options.templates[i].name,
+                      err.message);
+            status = EXIT_FAILURE;
+        }
+    }
+    return status;
+}

@@ -1,0 +1,121 @@
+#include "server/templates/image.h"
+
+#include "server/installed.h"
+#include "server/small_file.h"
+#include "server/templates/build.h"
+
+#define SCRIPT_MAX_BYTES MIB
+/* Covered only in a private mount namespace. No mount may come from there. */
+#define STATELESS_SCRATCH_DIR "/sys/fs"
+
+/* A sandbox may read none of the server's state, and write to nothing that it or others run. */
+static int check_exposure(const struct image_sources *sources, const char *state_dir,
+                          struct error *err)
+{
+    char program[PATH_MAX], installer[PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return error_errno(err, "find this program");
+    if (installed_find("template_install.py", installer, err) < 0)
+        return error_result(err);
+    const char *const code[] = { "/usr", sources->kernel_dir, sources->runtime_dir, program,
+                                 installer };
+    for (size_t i = 0; i < ARRAY_SIZE(code); i++)
+        if (path_is_within(state_dir, code[i]))
+            return error_set(err, EINVAL, "--state-dir: sandboxes can see all of %s", code[i]);
+
+    const struct share_list *shares = sources->shares;
+    for (const struct share *share = shares->items; share < shares->items + shares->count;
+         share++) {
+        if (paths_overlap(share->host_path, state_dir))
+            return error_set(err, EINVAL, "--mount %s overlaps the state directory %s",
+                             share->host_path, state_dir);
+        for (size_t i = 0; share->writable && i < ARRAY_SIZE(code); i++)
+            if (paths_overlap(share->host_path, code[i]))
+                return error_set(err, EINVAL,
+                                 "--mount %s:rw would let code change %s, which the server runs",
+                                 share->host_path, code[i]);
+    }
+    return 0;
+}
+
+static char *make_build_command(const char *name, const struct options *options,
+                                const char *state_dir, const char *runtime_dir)
+{
+    AUTO_FREE char *config = realpath(options->config_file, NULL);
+    char *command;
+    if (asprintf(&command, "hutchd template build %s --config %s --state-dir %s%s%s", name,
+                 config ? config : options->config_file, state_dir,
+                 options->runtime_dir ? " --runtime " : "",
+                 options->runtime_dir ? runtime_dir : "") < 0)
+        return NULL;
+    return command;
+}
+
+/* A server gets the folder even if the build is missing, and so can pick it up once it is made. */
+static int hold_build(struct template_image *image, const struct template_build *build,
+                      bool owns_state, struct error *err)
+{
+    if (owns_state && template_build_make_folder(build, err) < 0)
+        return error_result(err);
+    image->build_hold_fd = template_build_hold(build, owns_state, err);
+    if (image->build_hold_fd == -ENOENT)
+        return error_set(err, ENOPKG, IMAGE_NOT_BUILT ". Run: %s", image->build_command);
+    return image->build_hold_fd < 0 ? error_result(err) : 0;
+}
+
+static int arrange(struct template_image *image, const struct template_settings *settings,
+                   const struct options *options, const struct state_dir *state,
+                   const struct identity *identity, struct error *err)
+{
+    char kernel[PATH_MAX], runtime[PATH_MAX], scratch[2 * PATH_MAX] = STATELESS_SCRATCH_DIR;
+    if (state->fd >= 0)
+        snprintf(scratch, sizeof scratch, "%s/" STATE_SCRATCH_DIR, state->path);
+    struct image_sources sources = { .kernel_dir = kernel,
+                                     .runtime_dir = runtime,
+                                     .shares = &settings->shares,
+                                     .scratch_dir = scratch };
+    if (installed_find_runtime(options->runtime_dir, runtime, err) < 0 ||
+        installed_find("kernel", kernel, err) < 0 || check_exposure(&sources, state->path, err) < 0)
+        return error_result(err);
+
+    AUTO(small_file_done) struct small_file script = { 0 };
+    if (settings->startup_script) {
+        if (small_file_load(&script, settings->startup_script, SCRIPT_MAX_BYTES, err) < 0)
+            return error_wrap(err, "startup-script");
+        sources.script = script.text;
+        sources.script_size = script.size;
+    }
+
+    struct template_build build;
+    if (template_settings_has_requirements(settings)) {
+        image->build_command = make_build_command(settings->name, options, state->path, runtime);
+        if (!image->build_command)
+            return error_set(err, ENOMEM, "no memory for the template");
+        if (template_build_locate(&build, settings, state->path, runtime, err) < 0 ||
+            hold_build(image, &build, state->fd >= 0, err) < 0)
+            return error_result(err);
+        sources.builds_dir = build.folder;
+        sources.build_name = build.digest;
+    }
+    return image_init(&image->image, &sources, identity, err);
+}
+
+int template_image_init(struct template_image *image, const struct template_settings *settings,
+                        const struct options *options, const struct state_dir *state,
+                        const struct identity *identity)
+{
+    *image = (struct template_image){ .image = IMAGE_EMPTY,
+                                      .build_hold_fd = -1,
+                                      .fault = settings->fault };
+    struct error err;
+    if (!image->fault.code && arrange(image, settings, options, state, identity, &err) < 0)
+        image->fault = err;
+    return -image->fault.code;
+}
+
+void template_image_done(struct template_image *image)
+{
+    image_done(&image->image);
+    close_fd(&image->build_hold_fd);
+    free(take_pointer(&image->build_command));
+}

@@ -1,0 +1,19 @@
+/* What start-up arranges for one template, while it can still read the operator's files. */
+#pragma once
+
+#include "sandbox/image.h"
+#include "server/options.h"
+#include "server/state_dir.h"
+
+struct template_image {
+    struct image image;
+    int build_hold_fd;
+    char *build_command; /* for the operator, should the build be missing */
+    struct error fault;  /* unless its code is 0, why there is no image */
+};
+
+/* Blocks. A failure is also kept as the fault. Call template_image_done in either case. */
+int template_image_init(struct template_image *image, const struct template_settings *settings,
+                        const struct options *options, const struct state_dir *state,
+                        const struct identity *identity);
+void template_image_done(struct template_image *image);

@@ -1,0 +1,322 @@
+"""What docs/templates.md promises."""
+
+import io
+import os
+import signal
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from e2b import SandboxException
+
+from harness.cells import outcomes, run, value_of
+from harness.network import web_server
+from harness.packages import compiled_wheel, wheel
+from harness.paths import HUTCHD
+from harness.server import Server, refused_start
+from harness.waiting import PATIENCE_SECONDS, wait_until
+
+PACKAGES = "/opt/hutch/template/"
+GREETER = {"greeter.py": "def main():\n    print('hello')"}
+
+SALES_SCRIPT = """
+import os, random, numpy as np, pandas as pd
+pd.read_csv('/data/sales.csv').to_parquet('/tmp/sales.parquet')
+sales = pd.read_parquet('/tmp/sales.parquet')
+big = pd.DataFrame({'x': np.ones(25_000_000)}, copy=False)
+region, loaded_as = os.environ['REGION'], os.urandom(8).hex()
+rng, dice = np.random.default_rng(), random.Random()
+try:
+    open('/out/from-script', 'w').close()
+except OSError as error:
+    refusal = error.strerror
+"""
+
+CONFIG = """
+memory-mb = 300
+disk-mb = 77
+pool-size = 0
+mount = common:/common
+allow-domain = a.test
+allow-domain = b.test
+service = a.test:80={origin}
+service = b.test:80={origin}
+service = c.test:80={origin}
+
+[template sales]
+startup-script = sales.py
+preload = sqlite3, tomllib
+mount = data:/data
+mount = out:/out:rw
+env = REGION=north = up
+memory-mb = 128
+allow-domain = b.test
+allow-domain = c.test
+
+[template offline]
+network = none
+
+[template slow]
+startup-script = slow.py
+"""
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return folder / "hutchd.conf"
+
+
+def refusal(server, template):
+    with pytest.raises(SandboxException) as raised:
+        server.create_sandbox(template=template)
+    return str(raised.value)
+
+
+def listing(server):
+    return {template["templateID"]: template for template in server.control.get("/templates").json()}
+
+
+def template_pids(server, argument):
+    """Inits have the same command line, but a pid namespace of their own."""
+    pid = server.process.pid
+    children = [Path("/proc", child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    return [
+        int(child.name)
+        for child in children
+        if argument in (child / "cmdline").read_text() and f"NSpid:\t{child.name}\n" in (child / "status").read_text()
+    ]
+
+
+@pytest.fixture(scope="class")
+def served(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("templates")
+    with web_server(folder / "common") as origin:
+        files = {
+            "hutchd.conf": CONFIG.format(origin=origin.address),
+            "sales.py": SALES_SCRIPT,
+            "slow.py": "import time; time.sleep(3600)",
+            "data/sales.csv": "amount\n120\n30\n",
+            "common/note": "for all",
+            "out/kept": "",
+        }
+        config = write_files(folder, files)
+        (folder / "data/sales.csv").chmod(0o600)
+        server = Server(tmp_path_factory.mktemp("server"), ["--config", config])
+        try:
+            server.wait_until_ready()
+            yield server
+        finally:
+            server.stop()
+
+
+class TestServing:
+    @pytest.fixture
+    def sales(self, served):
+        with served.create_sandbox(template="sales") as sandbox:
+            yield sandbox
+
+    def test_the_scripts_variables_are_there_and_it_ran_once(self, served, sales):
+        assert value_of(sales, "int(sales.amount.sum()), region") == (150, "north = up")
+        run(sales, "sales.loc[0, 'amount'] = 0")
+        other = served.create_sandbox(template="sales")
+        assert value_of(other, "int(sales.amount.sum()), loaded_as") == (150, value_of(sales, "loaded_as"))
+
+    def test_its_memory_is_not_charged_until_it_is_written(self, sales):
+        assert value_of(sales, "float(big.x.values.sum())", "import time; time.sleep(0.2)") == 25e6
+        assert sales.run_code("copy = big.copy(); time.sleep(20)").error.name == "MemoryError"
+
+    def test_a_restarted_kernel_has_the_variables(self, sales):
+        assert sales.run_code("import os; os._exit(1)").error.name == "KernelCrash"
+        run(sales, "del big")
+        sales.restart_code_context(sales.list_code_contexts()[0])
+        assert value_of(sales, "len(big)") == 25_000_000
+
+    def test_arrow_works_after_the_script_used_its_threads(self, sales):
+        assert value_of(sales, "len(pd.read_parquet('copy'))", "sales.to_parquet('copy')") == 2
+
+    def test_generators_are_reseeded(self, served, sales):
+        draws = "random.random(), np.random.random(), rng.random(), dice.random()"
+        assert len({*value_of(sales, draws), *value_of(served.create_sandbox(template="sales"), draws)}) == 8
+
+    def test_preloads_envs_and_mounts_are_the_templates_alone(self, served, sales):
+        facts = "'tomllib' in sys.modules, os.environ.get('REGION'), os.path.exists('/data'), read('/common/note')"
+        assert value_of(sales, facts) == (True, "north = up", True, "for all")
+        assert value_of(served.create_sandbox(), facts) == (False, None, False, "for all")
+        assert sales.commands.run("echo $REGION $E2B_TEMPLATE_ID").stdout == "north = up sales\n"
+        own = served.create_sandbox(template="sales", envs={"REGION": "south"})
+        assert value_of(own, "os.environ['REGION']") == "south"
+
+    def test_the_script_only_reads_a_writable_mount(self, sales):
+        assert value_of(sales, "refusal") == "Read-only file system"
+        assert outcomes(sales, "write('/out/new')", "write('/data/new')") == ["ok", "EROFS"]
+
+    def test_each_sandbox_is_described_by_its_own_template(self, served, sales):
+        info = served.control.get(f"/sandboxes/{sales.sandbox_id}").json()
+        assert (info["templateID"], info["memoryMB"], info["diskSizeMB"]) == ("sales", 128, 77)
+        assert info["sandboxID"] in [
+            each["sandboxID"] for each in served.control.get("/sandboxes?template=sales").json()
+        ]
+        policy = served.control.get(f"/hutch/v1/sandboxes/{sales.sandbox_id}/policy").json()
+        assert {mount["path"] for mount in policy["mounts"]} == {"/data", "/out", "/common"}
+        assert (policy["limits"]["memoryMB"], policy["network"]["templateAllowDomains"]) == (128, ["b.test", "c.test"])
+        assert "128 MB memory, 77 MB disk" in served.log().partition("Template    sales")[2]
+
+    @pytest.mark.parametrize(("template", "reached"), [("base", "ab"), ("sales", "b"), ("offline", "")])
+    def test_a_name_must_pass_both_ceilings(self, served, template, reached):
+        attempts = [f"socket.create_connection(('{name}.test', 80))" for name in "abc"]
+        setup = "def reaches(attempt):\n    try: return bool(attempt())\n    except OSError: return False"
+        sandbox = served.create_sandbox(template=template)
+        seen = [value_of(sandbox, f"reaches(lambda: {attempt})", setup) for attempt in attempts]
+        assert seen == [name in reached for name in "abc"]
+
+    def test_templates_are_listed_and_a_slow_one_holds_up_nothing(self, served, sales):
+        templates = listing(served)
+        assert templates["code-interpreter-v1"]["aliases"] == ["code-interpreter-v1", "base"]
+        assert (templates["sales"]["buildStatus"], templates["sales"]["memoryMB"]) == ("ready", 128)
+        assert templates["slow"]["buildStatus"] == "building"
+        assert "this server has base, code-interpreter-v1, sales, offline, slow" in refusal(served, "sale")
+
+    def test_one_that_dies_is_restarted(self, served, sales):
+        served.expect_error("the template 'sales' failed: it ended with signal SIGKILL")
+        (pid,) = template_pids(served, "tomllib")
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: "starting it again" in served.log(), "the death is noticed")
+        assert value_of(served.create_sandbox(template="sales"), "loaded_as") != value_of(sales, "loaded_as")
+
+
+# Each template's settings, its script, and what its failure must say.
+FAULTS = {
+    "raises": ("", "x = 1\n\nx / 0", "the start-up script, line 3: ZeroDivisionError"),
+    "thread": (
+        "",
+        "import threading, time\nthreading.Thread(target=time.sleep, args=[99], name='poll').start()",
+        "poll",
+    ),
+    "file": ("", "file = open('/etc/hostname')", "left files open, which a sandbox cannot inherit: /etc/hostname"),
+    "shared": ("", "import mmap; board = mmap.mmap(-1, 4096)", "left shared memory"),
+    "preload": ("preload = absent", None, "preload absent: ModuleNotFoundError"),
+    "late": ("max-startup-seconds = 1", "import time; time.sleep(99)", "no answer in 1 s (max-startup-seconds)"),
+    "no-script": ("startup-script = absent.py", None, "absent.py: No such file"),
+    "no-mount": ("mount = absent:/data", None, "absent: No such file"),
+    "state": ("mount = state:/data", None, "overlaps the state directory"),
+    "scripts": ("mount = scripts:/data:rw", None, "would let code change what the template 'raises' runs"),
+}
+
+
+def test_a_template_that_cannot_start_says_why_and_the_rest_serve(start_server, tmp_path):
+    files = {f"scripts/{name}.py": script for name, (_, script, _) in FAULTS.items() if script}
+    sections = [
+        f"[template {name}]\n{settings}\n" + (f"startup-script = scripts/{name}.py\n" if script else "")
+        for name, (settings, script, _) in FAULTS.items()
+    ]
+    config = write_files(tmp_path, files | {"hutchd.conf": "".join(sections), "state/unused": ""})
+    server = start_server("--config", config, "--pool-size", 0, state_dir=tmp_path / "state")
+    server.expect_error("the template '[a-z-]+' failed")
+
+    wait_until(lambda: all("error" in listing(server)[name] for name in FAULTS), "every template has failed")
+    for name, (_, _, cause) in FAULTS.items():
+        assert any(f"'{name}' failed" in line and cause in line for line in server.log().splitlines())
+        assert cause in listing(server)[name]["error"]
+    for name in ("raises", "state"):
+        assert FAULTS[name][2] in refusal(server, name)
+    assert server.create_sandbox().run_code("1 + 1").text == "2"
+
+
+def test_the_default_templates_failure_stops_the_server(tmp_path):
+    config = write_files(tmp_path, {"hutchd.conf": "[template base]\nstartup-script = a.py", "a.py": "\nx = ("})
+    assert "the start-up script, line 2: SyntaxError" in refused_start(tmp_path / "state", "--config", config)
+
+
+class TestBuilding:
+    @pytest.fixture
+    def index(self, tmp_path):
+        """A package index, which the config file that configure() writes knows as a service."""
+        wheels = [
+            wheel("greeter", "1", GREETER, requires=["numpy", "native"], scripts=["greet = greeter:main"]),
+            compiled_wheel(tmp_path),
+            *(wheel("tabulate", version) for version in ("97", "98", "99")),
+        ]
+        for each in wheels:
+            (tmp_path / "index" / each.project).mkdir(parents=True, exist_ok=True)
+            (tmp_path / "index" / each.project / each.filename).write_bytes(each.content)
+        with web_server(tmp_path / "index") as server:
+            yield server
+
+    @pytest.fixture
+    def configure(self, tmp_path, index):
+        head = f"pool-size = 0\npip-index = http://index.test/\nservice = index.test:80={index.address}\n"
+        return lambda sections: write_files(tmp_path, {"hutchd.conf": head + sections})
+
+    @pytest.fixture
+    def build(self, tmp_path):
+        environ = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
+
+        def run_build(*names, status=0):
+            options = ["--config", tmp_path / "hutchd.conf", "--state-dir", tmp_path / "state"]
+            result = subprocess.run(
+                [HUTCHD, "template", "build", *names, *options],
+                env=environ | {"PIP_CONFIG_FILE": os.devnull},
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE_SECONDS,
+            )
+            assert result.returncode == status, result.stdout + result.stderr
+            return result.stdout + result.stderr
+
+        return run_build
+
+    def test_a_running_server_picks_up_the_build_and_keeps_it(self, start_server, tmp_path, index, configure, build):
+        config = configure("[template tools]\nrequirement = greeter\nrequirements-file = pins.txt\npreload = native")
+        (tmp_path / "pins.txt").write_text("tabulate==97")
+        server = start_server("--config", config, state_dir=tmp_path / "state")
+        server.expect_error("it is not built")
+        assert f"Run: hutchd template build tools --config {config}" in refusal(server, "tools")
+
+        assert "Successfully installed greeter-1 native-1 tabulate-97" in build("tools")
+        index.requests.clear()
+        assert "tools: up to date" in build()
+        assert not index.requests
+        (tmp_path / "pins.txt").write_text("tabulate==98")
+        assert "tools: built" in build()
+
+        sandbox = server.create_sandbox(template="tools")
+        assert value_of(sandbox, "native.twice(2), tabulate.__version__", "import native, tabulate") == (4, "97")
+        assert sandbox.commands.run("greet").stdout == "hello\n"
+        assert outcomes(sandbox, f"write('{PACKAGES}new')") == ["EROFS"]
+        assert server.create_sandbox().run_code("import greeter").error.name == "ModuleNotFoundError"
+        folders = value_of(sandbox, "[path.partition('/lib/')[0] for path in sys.path if 'site-packages' in path]")
+        assert folders == ["/opt/venv", PACKAGES[:-1], "/opt/hutch/runtime/site-packages"]
+        version = "python -c 'import tabulate; print(tabulate.__version__)'"
+        assert sandbox.commands.run(f"pip install -q tabulate==99 && {version}").stdout == "99\n"
+
+        server.stop()
+        build()
+        assert sum(path.is_dir() for path in (tmp_path / "state/templates/tools").iterdir()) == 1
+
+    def test_a_failed_build_names_the_cause_and_runs_no_code(self, tmp_path, index, configure, build):
+        files = {
+            "pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']",
+            "backend.py": f"open('{tmp_path}/ran', 'w')",
+        }
+        with tarfile.open(tmp_path / "index/source-1.tar.gz", "w:gz") as archive:
+            for name, text in files.items():
+                entry = tarfile.TarInfo(f"source-1/{name}")
+                entry.size = len(text)
+                archive.addfile(entry, io.BytesIO(text.encode()))
+        configure(
+            "[template absent]\nrequirement = absent\n"
+            "[template source]\nrequirement = source @ http://index.test/source-1.tar.gz\n"
+            "[template good]\nrequirement = tabulate==99"
+        )
+
+        output = build(status=1)
+        assert "No matching distribution found for absent" in output
+        assert "a template takes only wheels" in output
+        assert "the template 'source' was not built" in output
+        assert "good: built" in output
+        assert not (tmp_path / "ran").exists()
+        assert not any(path.is_dir() for path in (tmp_path / "state/templates/source").iterdir())
+        assert "this server has base" in build("god", status=2)
