@@ -1,12 +1,13 @@
 #include "sandbox/init/rpc.h"
 
 #include "common/json.h"
+#include "sandbox/init/filesystem_service.h"
 #include "sandbox/init/process_service.h"
 
 #define ARRIVING_MAX_BYTES (2 * RPC_REQUEST_MAX_BYTES)
 
 /* Each ends with an empty method. */
-static const struct rpc_method *const services[] = { process_service };
+static const struct rpc_method *const services[] = { process_service, filesystem_service };
 
 struct arrival {
     struct stream *stream;

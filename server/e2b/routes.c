@@ -47,6 +47,12 @@ const struct route e2b_routes[] = {
     { "POST",   "/process.Process/SendSignal", e2b_unary_rpc,     CONNECT_ROUTE },
     { "POST",   "/process.Process/Update",     e2b_unary_rpc,     CONNECT_ROUTE },
 
+    { "POST",   "/filesystem.Filesystem/Stat",    e2b_unary_rpc, CONNECT_ROUTE },
+    { "POST",   "/filesystem.Filesystem/MakeDir", e2b_unary_rpc, CONNECT_ROUTE },
+    { "POST",   "/filesystem.Filesystem/Move",    e2b_unary_rpc, CONNECT_ROUTE },
+    { "POST",   "/filesystem.Filesystem/Remove",  e2b_unary_rpc, CONNECT_ROUTE },
+    { "POST",   "/filesystem.Filesystem/ListDir", e2b_unary_rpc, CONNECT_ROUTE },
+
     { "GET",    "/health",  sandbox_health, .service = SERVICE_INTERPRETER },
     { "POST",   "/execute", e2b_execute,    .service = SERVICE_INTERPRETER, .streams_body = true },
     { "POST",   "/contexts",              e2b_create_context, .service = SERVICE_INTERPRETER },
@@ -69,7 +75,7 @@ const struct route e2b_routes[] = {
     { NULL, "/files",                    .missing_feature = "signed file URLs", .is_public = true },
     { NULL, "/process.Process/*",        .missing_feature = "command calls such as streamed input",
       CONNECT_ROUTE },
-    { NULL, "/filesystem.Filesystem/*",  .missing_feature = "file calls besides reading and writing",
+    { NULL, "/filesystem.Filesystem/*",  .missing_feature = "watching folders",
       CONNECT_ROUTE },
     { 0 },
 };

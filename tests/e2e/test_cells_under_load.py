@@ -32,6 +32,7 @@ for _ in range({LIMITS["memory-mb"] // 4}): keep.append(b'z' * 2**24)
         confined.files.write("go", "")
         while True:
             assert confined.files.read("note") == "hello"
+            assert "note" in [entry.name for entry in confined.files.list(".")]
             if cell.done():
                 break
 

@@ -1,0 +1,66 @@
+"""Listing, making, moving and removing, through the SDK."""
+
+import pytest
+from e2b import FileNotFoundException, FileType, InvalidArgumentException, SandboxException
+
+from harness.cells import run, value_of
+
+
+def test_the_file_api_commands_and_cells_share_one_user_and_home(sandbox):
+    assert (sandbox.files.make_dir("w/deep"), sandbox.files.make_dir("w")) == (True, False)
+
+    sandbox.commands.run("echo one >w/command")
+    run(sandbox, "open('w/cell', 'w').write('three')")
+
+    assert [(entry.path, entry.type, entry.owner) for entry in sandbox.files.list("w")] == [
+        ("/home/user/w/cell", FileType.FILE, "user"),
+        ("/home/user/w/command", FileType.FILE, "user"),
+        ("/home/user/w/deep", FileType.DIR, "user"),
+    ]
+    info = sandbox.files.get_info("w/cell")
+    assert (info.name, info.size, info.mode, info.permissions) == ("cell", 5, 0o644, "-rw-r--r--")
+
+
+def test_a_listing_goes_to_its_depth_and_follows_a_link_only_at_the_top(sandbox):
+    odd = 'a "b"\n語'
+    sandbox.files.write(f"top/{odd}/inner/file", "")
+    run(sandbox, "import os; os.symlink('..', 'top/up'); os.symlink('top', 'alias'); os.utime('top', (0, 2**40))")
+
+    def names(path, depth):
+        return [entry.name for entry in sandbox.files.list(path, depth=depth)]
+
+    assert names("top", 1) == names("alias", 1) == [odd, "up"]
+    assert names("top", 9) == [odd, "inner", "file", "up"]
+    assert sandbox.files.get_info("top/up").symlink_target == "/home/user"
+    assert {"home", "proc", "user"} <= set(names("/", 2))
+    assert "self" not in names("/", 2)
+
+
+def test_move_and_remove(sandbox):
+    sandbox.files.write_files([{"path": "old/file", "data": "text"}, {"path": "kept/file", "data": ""}])
+    run(sandbox, "import os; os.symlink('/home/user/kept', 'old/link')")
+
+    assert sandbox.files.rename("old", "new/place").path == "/home/user/new/place"
+    assert (sandbox.files.exists("old"), sandbox.files.read("new/place/file")) == (False, "text")
+
+    sandbox.files.remove("new")
+    sandbox.files.remove("new")
+    assert value_of(sandbox, "os.listdir(), os.listdir('kept')") == (["kept"], ["file"])
+    assert not sandbox.files.exists("kept/file/below")
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "error"),
+    [
+        ("list", ["missing"], FileNotFoundException),
+        ("get_info", ["missing"], FileNotFoundException),
+        ("rename", ["missing", "other"], FileNotFoundException),
+        ("list", ["/etc/passwd"], InvalidArgumentException),
+        ("make_dir", ["/etc/passwd"], InvalidArgumentException),
+        ("list", ["/proc/1/fd"], SandboxException),
+        ("remove", ["/etc/passwd"], SandboxException),
+    ],
+)
+def test_errors_have_their_type_and_name_the_path(sandbox, method, arguments, error):
+    with pytest.raises(error, match=arguments[0]):
+        getattr(sandbox.files, method)(*arguments)
