@@ -45,15 +45,23 @@ class Sandbox:
         self._id = sandbox_id
         self._headers = {"E2b-Sandbox-Id": sandbox_id, "E2b-Sandbox-Port": "49999", "E2B-Traffic-Access-Token": token}
 
-    def run(self, code: str) -> str:
+    def run(self, code: str, context_id: str | None = None) -> str:
         text = ""
-        for line in self._server.request("POST", "/execute", self._headers, {"code": code}).splitlines():
+        body = {"code": code, "context_id": context_id}
+        for line in self._server.request("POST", "/execute", self._headers, body).splitlines():
             event = json.loads(line)
             if event["type"] == "error":
                 raise RuntimeError(f"a cell failed in Hutch: {event['name']}: {event['value']}")
             if event["type"] == "result" and event["is_main_result"]:
                 text = event["text"]
         return text
+
+    def fork(self) -> str:
+        """Returns the new context's id."""
+        return str(json.loads(self._server.request("POST", "/hutch/v1/contexts/python/fork", self._headers))["id"])
+
+    def remove_context(self, context_id: str) -> None:
+        self._server.request("DELETE", f"/contexts/{context_id}", self._headers)
 
     def close(self) -> None:
         self._server.request("DELETE", f"/sandboxes/{self._id}", self._server.control_headers)
