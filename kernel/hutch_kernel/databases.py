@@ -1,6 +1,6 @@
-"""SQLite after a takeover.
+"""SQLite and DuckDB after a takeover.
 
-A connection whose files were disabled must be closed: SQLite shares its record of locks between the connections of a
+A SQLite connection whose files were disabled must be closed: SQLite shares its record of locks between the connections of a
 process, so new ones would inherit the stale record. And closing it must not touch the files.
 """
 
@@ -15,15 +15,14 @@ from typing import Any
 from . import heap
 from .file_locks import Lock
 
-_MAGIC = b"SQLite format 3\0"
+_SQLITE_MAGIC = (0, b"SQLite format 3\0")
+_DUCKDB_MAGIC = (8, b"DUCK")
 _WAL_PRESENCE_BYTE = 128  # Of the -shm file. Every connection shares a lock on it; transactions lock those before it.
 _MAP_FIXED = 0x10
 
 
 def is_sqlite(path: str) -> bool:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.read(len(_MAGIC)) == _MAGIC
-    return False
+    return _has_magic(path, *_SQLITE_MAGIC)
 
 
 def is_idle_in_wal_mode(path: str, locks: list[tuple[str, Lock]]) -> bool:
@@ -51,6 +50,38 @@ def close_connections(disabled: set[str]) -> set[str]:
                     _close(connection, cursors)
                     closed |= paths
     return closed
+
+
+def reattach_duckdb(disabled: set[str], is_branch: bool) -> set[str]:
+    """Have DuckDB read these disabled files anew, or in a branch forget them. Returns the paths that it has reread.
+
+    Disabling is not enough, since it would open its log by name and write there.
+    """
+    reread: set[str] = set()
+    if not (duckdb := sys.modules.get("duckdb")):
+        return reread
+    for path in disabled:
+        if not _has_magic(path, *_DUCKDB_MAGIC):
+            continue
+        with suppress(duckdb.Error):
+            connection = duckdb.connect(path)  # Joins the instance that has the file open.
+            (name,) = connection.execute("SELECT current_database()").fetchone()
+            name, literal = '"' + name.replace('"', '""') + '"', "'" + path.replace("'", "''") + "'"
+            connection.execute("PRAGMA disable_checkpoint_on_shutdown")
+            connection.execute("ATTACH IF NOT EXISTS ':memory:' AS hutch_aside; USE hutch_aside")
+            with _kept(path + ".wal"):
+                connection.execute(f"DETACH {name}")
+            if not is_branch:
+                connection.execute(f"ATTACH {literal} AS {name}; USE {name}; DETACH hutch_aside")
+                connection.execute("PRAGMA enable_checkpoint_on_shutdown")
+                reread.add(path)
+    return reread
+
+
+def _has_magic(path: str, offset: int, magic: bytes) -> bool:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return os.pread(file.fileno(), len(magic), offset) == magic
+    return False
 
 
 def _close(connection: Any, cursors: list[Any]) -> None:

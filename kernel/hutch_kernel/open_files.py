@@ -18,6 +18,7 @@ from . import databases, file_buffers, file_locks
 DISABLED = "Files that were disabled to protect their contents, and must be opened again"
 READ_ONLY = "Files that only the original context can still write through the same object"
 CLOSED = "SQLite connections that were closed, losing only what was not committed"
+REREAD = "DuckDB databases that were read again, losing only what was not committed"
 
 # What a database keeps beside its main file. They stand or fall together.
 _COMPANION = re.compile(r"(-wal|-shm|-journal|\.wal)$")
@@ -101,7 +102,8 @@ def restore(descriptors: list[Descriptor], is_branch: bool) -> dict[str, set[str
         if outcome:
             outcomes[outcome].add(path)
     outcomes[CLOSED] = databases.close_connections(outcomes[DISABLED])
-    outcomes[DISABLED] -= outcomes[CLOSED]
+    outcomes[REREAD] = databases.reattach_duckdb(outcomes[DISABLED], is_branch)
+    outcomes[DISABLED] -= outcomes[CLOSED] | outcomes[REREAD]
     return outcomes
 
 

@@ -4,11 +4,10 @@ A standby has all of the kernel's memory, but only one thread, no children, no l
 (descriptors.h). Whatever relied on those is repaired, or made to fail at once rather than hang.
 """
 
-import os
 import random
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +22,7 @@ _NAME_MAX_CHARS = 100
 class _Checkpoint:
     random_state: tuple[Any, ...]
     thread_names: dict[int, str]
-    has_native_threads: bool
+    native_thread_names: list[str]
     children: dict[int, children.Child]
 
 
@@ -38,7 +37,7 @@ def note_checkpoint() -> None:
     _checkpoint = _Checkpoint(
         random_state=random.getstate(),
         thread_names={ident: names.get(ident, "unnamed") for ident in others},
-        has_native_threads=len(os.listdir("/proc/self/task")) > len(others) + 1,
+        native_thread_names=native_pools.survey(python_threads=len(others) + 1),
         children=children.survey(),
     )
 
@@ -52,6 +51,8 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool) -> str:
     streams.reset_buffers()
     eventloop.repair(eventloop.activate())
 
+    with report.repairing("imports"):
+        _abandon_imports(threads.keys())
     with report.repairing("files"):
         if threads:
             file_buffers.release_those_held_by(threads.keys())
@@ -68,8 +69,7 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool) -> str:
     with report.repairing("child processes"):
         children.disown(_checkpoint.children, is_branch)
     with report.repairing("native thread pools"):
-        if _checkpoint.has_native_threads:
-            report.sentences += native_pools.repair()
+        report.sentences += native_pools.repair(_checkpoint.native_thread_names)
 
     report.name("Threads that are gone", threads.values())
     for fate, names in children.fates(_checkpoint.children, is_branch).items():
@@ -78,6 +78,15 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool) -> str:
     report.name("Disconnected", (f"{count} {kind}{'s' * (count > 1)}" for kind, count in dead.items()))
     heap.forget()
     return " ".join(report.sentences).encode(errors="replace").decode()
+
+
+def _abandon_imports(thread_idents: Collection[int]) -> None:
+    """Forget the modules that these threads were halfway through, or importing them would wait for ever."""
+    locks = vars(sys.modules["_frozen_importlib"])["_module_locks"]
+    for name, reference in list(locks.items()):
+        if getattr(reference(), "owner", None) in thread_idents:
+            del locks[name]
+            sys.modules.pop(name, None)
 
 
 class _Report:

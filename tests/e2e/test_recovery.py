@@ -1,6 +1,7 @@
 """A cell that kills the interpreter costs only that cell, and the checkpoints behind this cost the living nothing."""
 
 import ast
+import subprocess
 import textwrap
 
 import pytest
@@ -23,6 +24,16 @@ def is_locked(path, how):
     done = subprocess.run([sys.executable, '-IS', '-c', probe], capture_output=True, text=True)
     assert done.returncode == 0 or 'BlockingIOError' in done.stderr, done.stderr
     return done.returncode != 0
+"""
+FORK_HANDLERS = """
+#include <pthread.h>
+#include <unistd.h>
+
+static void hang(void) { for (;;) pause(); }
+static void *work(void *unused) { hang(); return unused; }
+static void start_thread(void) { pthread_t thread; pthread_create(&thread, NULL, work, NULL); }
+void hangs(void) { pthread_atfork(hang, NULL, NULL); }
+void restarts(void) { pthread_atfork(NULL, start_thread, NULL); }
 """
 
 
@@ -152,12 +163,17 @@ def test_with_recovery_off_the_loss_is_reported(create_sandbox):
     assert session.failure("kept").startswith("NameError")
 
 
-def test_a_checkpoint_that_fails_is_reported_and_the_kernel_goes_on(session):
-    session.run("import os; kept = 1")
-    session.run("import threading; enumerate_threads, threading.enumerate = threading.enumerate, None; kept = 2")
+@pytest.mark.parametrize("misdeed", ["hangs", "restarts"])
+def test_a_library_that_cannot_be_forked_costs_the_checkpoint_and_not_the_kernel(session, tmp_path, misdeed):
+    library = tmp_path / "library.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=FORK_HANDLERS, text=True, check=True)
+    session.sandbox.files.write("library.so", library.read_bytes())
+    session.run("import ctypes; kept = 1")
+
+    session.run(f"ctypes.CDLL('./library.so').{misdeed}(); kept = 2")
 
     assert session.value("kept") == 2
-    assert "no newer checkpoint" in session.failure(CRASHES["SIGABRT"])
+    assert f"no newer checkpoint: a library {misdeed}" in session.failure(CRASHES["SIGABRT"])
     assert session.value("kept") == 1
 
 
@@ -257,6 +273,20 @@ def test_busy_threads_neither_prevent_a_checkpoint_nor_leave_a_file_locked(sessi
 
 
 # Libraries afterwards
+
+
+def test_an_import_that_a_lost_thread_had_begun_can_be_done_again(session):
+    session.sandbox.files.write("slow.py", "import __main__\n__main__.begun.set()\n__main__.pause()\nanswer = 42")
+    session.run("""
+        import threading
+        begun, pause = threading.Event(), threading.Event().wait
+        threading.Thread(target=__import__, args=['slow']).start(); begun.wait()
+    """)
+
+    session.crash()
+
+    session.run("pause = int; import slow")
+    assert session.value("slow.answer") == 42
 
 
 def test_native_thread_pools_work_afterwards(two_cpus):
