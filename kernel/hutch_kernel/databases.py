@@ -1,7 +1,7 @@
 """SQLite and DuckDB after a takeover.
 
-A SQLite connection whose files were disabled must be closed: SQLite shares its record of locks between the connections of a
-process, so new ones would inherit the stale record. And closing it must not touch the files.
+A SQLite connection whose files were disabled must be closed: SQLite shares its record of locks between the
+connections of a process, so new ones would inherit the stale record. And closing it must not touch the files.
 """
 
 import ctypes
