@@ -78,16 +78,17 @@ static int copy_symlink(const char *source, const char *target, struct error *er
     return 0;
 }
 
+const char *const mounts_system_folders[] = { "/usr",   "/bin",   "/sbin", "/lib",
+                                              "/lib32", "/lib64", NULL };
+
 int mounts_bind_system(struct error *err)
 {
-    static const char *const paths[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64" };
-    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+    for (const char *const *path = mounts_system_folders; *path; path++) {
         struct stat status;
-        if (lstat(paths[i], &status) < 0 && errno == ENOENT)
+        if (lstat(*path, &status) < 0 && errno == ENOENT)
             continue;
-        int result = S_ISLNK(status.st_mode)
-                         ? copy_symlink(paths[i], in_new_root(paths[i]), err)
-                         : mounts_bind(paths[i], paths[i], MOUNT_READ_ONLY, err);
+        int result = S_ISLNK(status.st_mode) ? copy_symlink(*path, in_new_root(*path), err)
+                                             : mounts_bind(*path, *path, MOUNT_READ_ONLY, err);
         if (result < 0)
             return result;
     }

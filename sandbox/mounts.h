@@ -20,7 +20,9 @@ int mounts_begin_root(const char *mount_point, const char *tmpfs_options, struct
 int mounts_bind(const char *source, const char *target, uint64_t attributes, struct error *err);
 /* Attaches a detached tree from open_tree, creating the target. */
 int mounts_attach(int tree_fd, const char *target, struct error *err);
-/* Shows /usr and its aliases (/bin, /lib...) as the old root has them. */
+/* /usr and its aliases (/bin, /lib...), then NULL. */
+extern const char *const mounts_system_folders[];
+/* Shows them as the old root has them. */
 int mounts_bind_system(struct error *err);
 /* Creates the writable folders that programs expect, and copies the runtime's skeleton in. */
 int mounts_furnish(struct error *err);

@@ -58,14 +58,16 @@ static int resolve_host_path(const char *path, char out[PATH_MAX], struct error 
     return 0;
 }
 
-static int append(struct share_list *list, const char *host_path, const char *guest_path,
-                  bool writable, struct error *err)
+static int append(struct share_list *list, const struct share *model, struct error *err)
 {
     if (list->count == SHARES_MAX)
         return error_set(err, EINVAL, "there can be at most %d mounts", SHARES_MAX);
     struct share *share = &list->items[list->count++];
-    *share = (struct share){ strdup(host_path), strdup(guest_path), writable };
-    return share->host_path && share->guest_path ? 0 : error_errno(err, "copy the value");
+    *share = (struct share){ strdup(model->typed_path), strdup(model->host_path),
+                             strdup(model->guest_path), model->writable };
+    return share->typed_path && share->host_path && share->guest_path
+               ? 0
+               : error_errno(err, "copy the value");
 }
 
 int share_list_add(struct share_list *list, const char *text, struct error *err)
@@ -91,14 +93,13 @@ int share_list_add(struct share_list *list, const char *text, struct error *err)
     if (path_absolute(colon + 1, strlen(colon + 1), guest_path, err) < 0 ||
         check_guest_path(list, guest_path, err) < 0 || resolve_host_path(host, host_path, err) < 0)
         return error_result(err);
-    return append(list, host_path, guest_path, writable, err);
+    return append(list, &(struct share){ host, host_path, guest_path, writable }, err);
 }
 
 int share_list_extend(struct share_list *list, const struct share_list *others, struct error *err)
 {
     for (const struct share *share = others->items; share < others->items + others->count; share++)
-        if (check_guest_path(list, share->guest_path, err) < 0 ||
-            append(list, share->host_path, share->guest_path, share->writable, err) < 0)
+        if (check_guest_path(list, share->guest_path, err) < 0 || append(list, share, err) < 0)
             return error_result(err);
     return 0;
 }
@@ -106,6 +107,7 @@ int share_list_extend(struct share_list *list, const struct share_list *others, 
 void share_list_done(struct share_list *list)
 {
     for (; list->count > 0; list->count--) {
+        free(list->items[list->count - 1].typed_path);
         free(list->items[list->count - 1].host_path);
         free(list->items[list->count - 1].guest_path);
     }

@@ -12,6 +12,7 @@
 #include "sandbox/spec.h"
 
 struct share {
+    char *typed_path; /* on the host, before any link is followed */
     char *host_path;
     char *guest_path;
     bool writable;

@@ -3,6 +3,7 @@
 #include "server/ini.h"
 #include "server/option_table.h"
 #include "server/small_file.h"
+#include "server/strict_modes.h"
 
 #include <libgen.h>
 
@@ -93,11 +94,11 @@ int config_file_apply(struct options *options, const char *path, struct error *e
 {
     static const struct ini_ops ops = { on_section, on_setting };
     AUTO(small_file_done) struct small_file file = { 0 };
-    if (small_file_load(&file, path, CONFIG_MAX_BYTES, err) < 0)
-        return error_wrap(err, "--config");
+    char resolved[PATH_MAX];
     /* Whoever can write here can mount any folder of the host. */
-    if (file.status.st_mode & S_IWOTH)
-        return error_set(err, EPERM, "anyone may write to the config file %s; chmod o-w it", path);
+    if (strict_modes_check(path, resolved, err) < 0 ||
+        small_file_load(&file, path, CONFIG_MAX_BYTES, err) < 0)
+        return error_wrap(err, "--config");
 
     AUTO_JSON json_t *server_lines = json_object();
     AUTO_JSON json_t *section_lines = json_object();
@@ -109,5 +110,7 @@ int config_file_apply(struct options *options, const char *path, struct error *e
         return error_errno(err, "find the folder of %s", path);
     if (ini_parse(file.text, file.size, &ops, &reader, err) < 0)
         return error_wrap(err, "%s", path);
+    options->config_holds_password =
+        json_object_get(options->network.proxy, "authorization") != NULL;
     return 0;
 }

@@ -1,6 +1,7 @@
 #include "server/host.h"
 
 #include "sandbox/privilege.h"
+#include "server/exposure.h"
 #include "server/installed.h"
 #include "server/log.h"
 #include "server/scope.h"
@@ -91,6 +92,7 @@ static int arrange(struct host *host, const struct options *options, bool owns_s
         cgroup_tree_remove(&host->cgroups);
         return error_result(err);
     }
+    exposure_warn(options);
     return open_egress_program(host, options, err) < 0 ? error_result(err)
                                                        : build_images(host, options, err);
 }

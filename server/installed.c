@@ -3,12 +3,21 @@
 #include <libgen.h>
 #include <stdio.h>
 
-int installed_find(const char *name, char out[PATH_MAX], struct error *err)
+int installed_name(const char *name, char out[PATH_MAX], struct error *err)
 {
-    char program[PATH_MAX], path[2 * PATH_MAX];
+    char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return error_errno(err, "find this program");
-    snprintf(path, sizeof path, "%s/lib/hutch/%s", dirname(dirname(program)), name);
+    if (snprintf(out, PATH_MAX, "%s/lib/hutch/%s", dirname(dirname(program)), name) >= PATH_MAX)
+        return error_set(err, ENAMETOOLONG, "the path of this program is too long");
+    return 0;
+}
+
+int installed_find(const char *name, char out[PATH_MAX], struct error *err)
+{
+    char path[PATH_MAX];
+    if (installed_name(name, path, err) < 0)
+        return error_result(err);
     if (!realpath(path, out))
         return error_errno(err, "find %s, which scripts/run builds", path);
     return 0;

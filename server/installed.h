@@ -5,6 +5,8 @@
 
 #include <limits.h>
 
+/* The path before any link is followed. It need not exist. */
+int installed_name(const char *name, char out[PATH_MAX], struct error *err);
 int installed_find(const char *name, char out[PATH_MAX], struct error *err);
 /* chosen is the value of --runtime, or NULL. */
 int installed_find_runtime(const char *chosen, char out[PATH_MAX], struct error *err);

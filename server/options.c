@@ -2,6 +2,7 @@
 #include "server/options.h"
 
 #include "server/config_file.h"
+#include "server/exposure.h"
 #include "server/option_table.h"
 
 struct argument {
@@ -85,19 +86,6 @@ static int default_state_dir(struct options *options, struct error *err)
     return 0;
 }
 
-/* The mount that holds path, if any. */
-static const struct share *find_share(const struct share_list *shares, const char *path,
-                                      bool only_writable)
-{
-    char resolved[PATH_MAX];
-    if (!path || !realpath(path, resolved))
-        return NULL;
-    for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
-        if (path_is_within(resolved, share->host_path) && (share->writable || !only_writable))
-            return share;
-    return NULL;
-}
-
 static int check_together(const struct options *options, struct error *err)
 {
     if (options->tls_certificate && !options->tls_key)
@@ -107,37 +95,16 @@ static int check_together(const struct options *options, struct error *err)
     return 0;
 }
 
-static int check_mounts(const struct options *options, const struct share_list *shares,
-                        struct error *err)
-{
-    const struct share *share = find_share(shares, options->tls_key, false);
-    if (share)
-        return error_set(err, EINVAL, "--mount %s would let code read --tls-key", share->host_path);
-    if ((share = find_share(shares, options->config_file, true)))
-        return error_set(err, EINVAL, "--mount %s:rw would let code change the config file",
-                         share->host_path);
-    for (size_t i = 0; i < options->template_count; i++) {
-        const struct template_settings *other = &options->templates[i];
-        if ((share = find_share(shares, other->startup_script, true)) ||
-            (share = find_share(shares, other->requirements_file, true)))
-            return error_set(err, EINVAL,
-                             "--mount %s:rw would let code change what the template '%s' runs",
-                             share->host_path, other->name);
-    }
-    return 0;
-}
-
-/* An unsafe mount rules out the template that has it, and the server only if that is the default.
- */
+/* An unsafe path rules out the template that names it, and the server if that is the default. */
 static int complete_templates(struct options *options, struct error *err)
 {
     for (size_t i = 0; i < options->template_count; i++) {
         struct template_settings *settings = &options->templates[i];
         if (options_pass_to_template(options, settings, err) < 0)
             return i == 0 ? error_result(err) : error_wrap(err, "[template %s]", settings->name);
-        if (check_mounts(options, &settings->shares, err) < 0)
-            settings->fault = *err;
     }
+    if (exposure_check(options, err) < 0)
+        return error_result(err);
     *err = options->templates[0].fault;
     return -err->code;
 }
@@ -185,7 +152,7 @@ int options_parse(struct options *options, char **arguments, struct error *err)
         apply_defaults(options, err) < 0 ||
         (config_file && config_file_apply(options, config_file, err) < 0) ||
         apply_arguments(options, arguments, err) < 0 || check_together(options, err) < 0 ||
-        complete_templates(options, err) < 0)
+        (!options->state_dir && default_state_dir(options, err) < 0))
         return error_result(err);
-    return options->state_dir ? 0 : default_state_dir(options, err);
+    return complete_templates(options, err);
 }

@@ -16,6 +16,7 @@
 /* Strings are owned, and NULL where there is neither a value nor a default. */
 struct options {
     char *config_file;
+    bool config_holds_password;
     char *listen;
     char *tls_certificate, *tls_key; /* paths; both or neither */
     struct allowed_hosts allowed_hosts;

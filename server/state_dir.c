@@ -1,6 +1,7 @@
 #include "server/state_dir.h"
 
 #include "common/io.h"
+#include "server/strict_modes.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -53,31 +54,30 @@ static int open_subfolder(const struct state_dir *state, const char *name, struc
     return fd < 0 ? error_errno(err, "create %s/%s", state->path, name) : fd;
 }
 
-/* Whoever can write here can put a key of their own in the env file. */
-static int check_private(const struct state_dir *state, const struct stat *status,
-                         struct error *err)
+/* Whoever can write here can put a key of their own in the env file. -ENOENT if it is missing. */
+static int find_private(struct state_dir *state, const char *path, struct error *err)
 {
-    if (!S_ISDIR(status->st_mode))
+    struct stat status;
+    if (strict_modes_check(path, state->path, err) < 0)
+        return error_wrap(err, "the state directory");
+    if (stat(state->path, &status) < 0 || !S_ISDIR(status.st_mode))
         return error_set(err, ENOTDIR, "the state directory %s is not a folder", state->path);
-    if (status->st_mode & S_IWOTH)
-        return error_set(err, EPERM,
-                         "anyone may write to the state directory %s; use a private one",
-                         state->path);
     return 0;
 }
 
 int state_dir_open(struct state_dir *state, const char *path, const struct identity *identity,
                    struct error *err)
 {
-    *state = STATE_DIR_EMPTY;
+    if (state_dir_locate(state, path, err) < 0)
+        return error_result(err);
     if (make_directories(path, 0700, err) < 0)
         return error_wrap(err, "--state-dir");
-    struct stat status;
-    if (!realpath(path, state->path) ||
-        (state->fd = open(state->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-        fstat(state->fd, &status) < 0)
+    /* Again, since in a folder such as /tmp another user may have made it first. */
+    if (find_private(state, path, err) < 0)
+        return error_result(err);
+    if ((state->fd = open(state->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_errno(err, "open the state directory %s", path);
-    if (check_private(state, &status, err) < 0 || lock(state, err) < 0)
+    if (lock(state, err) < 0)
         return error_result(err);
 
     if (renameat(state->fd, STATE_ENV_FILE, state->fd, STATE_STOPPED_ENV_FILE) < 0 &&
@@ -91,38 +91,11 @@ int state_dir_open(struct state_dir *state, const char *path, const struct ident
     return 0;
 }
 
-/* Moves a resolved path on by one component, which need not exist. Sets errno on failure. */
-static bool descend(char path[PATH_MAX], const char *name)
-{
-    if (!*name || streq(name, "."))
-        return true;
-    if (streq(name, "..")) {
-        char *slash = strrchr(path, '/');
-        slash[slash == path] = '\0';
-        return true;
-    }
-    char longer[PATH_MAX];
-    if (snprintf(longer, sizeof longer, "%s/%s", streq(path, "/") ? "" : path, name) >= PATH_MAX) {
-        errno = ENAMETOOLONG;
-        return false;
-    }
-    if (realpath(longer, path))
-        return true;
-    memcpy(path, longer, strlen(longer) + 1);
-    return errno == ENOENT;
-}
-
 int state_dir_locate(struct state_dir *state, const char *path, struct error *err)
 {
     *state = STATE_DIR_EMPTY;
-    AUTO_FREE char *copy = strdup(path);
-    bool found = copy && realpath(*path == '/' ? "/" : ".", state->path);
-    for (char *rest = copy; found && rest;)
-        found = descend(state->path, strsep(&rest, "/"));
-    if (!found)
-        return error_errno(err, "find the state directory %s", path);
-    struct stat status;
-    return stat(state->path, &status) == 0 ? check_private(state, &status, err) : 0;
+    int result = find_private(state, path, err);
+    return result == -ENOENT && *state->path ? 0 : result;
 }
 
 void state_dir_done(struct state_dir *state)

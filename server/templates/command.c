@@ -70,6 +70,11 @@ static int build_one(const struct options *options, const struct template_settin
         printf("%s: nothing to build\n", settings->name);
         return 0;
     }
+    /* Such as a requirements file that code could have changed. */
+    if (settings->fault.code) {
+        *err = settings->fault;
+        return error_result(err);
+    }
     char runtime[PATH_MAX];
     struct state_dir state;
     struct template_build build;

@@ -1,6 +1,7 @@
 """The config file, and how it combines with the command line."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -108,8 +109,15 @@ def test_a_mistake_on_the_command_line_is_named(tmp_path, arguments, message):
     assert message in refusal(tmp_path, *arguments)
 
 
-def test_the_sample_loads_as_shipped(start_server):
-    assert start_server("--config", SAMPLE).create_sandbox().run_code("1 + 1").text == "2"
+def test_the_sample_loads_as_shipped(start_server, tmp_path):
+    # A copy, since the checkout may belong to another user.
+    assert (
+        start_server("--config", shutil.copyfile(SAMPLE, tmp_path / "hutchd.conf"))
+        .create_sandbox()
+        .run_code("1 + 1")
+        .text
+        == "2"
+    )
 
 
 def test_the_sample_shows_every_option_with_its_real_default():

@@ -84,6 +84,16 @@ def test_no_setuid_program_can_be_left_on_the_host(bounded, confined):
     assert not [path for path in bounded.outbox.iterdir() if path.lstat().st_mode & 0o6000]
 
 
+@pytest.mark.parametrize(("mode", "expected"), [(":rw", "EPERM"), (":ro", "ok")])
+def test_a_setgid_share_gets_a_warning_where_it_will_trip_tools(start_server, tmp_path, mode, expected):
+    (tmp_path / "team").mkdir()
+    (tmp_path / "team").chmod(0o2775)
+    server = start_server("--max-sandboxes", 2, "--pool-size", 0, "--mount", f"{tmp_path}/team:/team{mode}")
+
+    assert outcomes(server.create_sandbox(), "os.mkdir('/tmp/a') or os.chmod('/tmp/a', 0o2775)") == [expected]
+    assert ("is setgid" in server.log()) == (expected == "EPERM")
+
+
 @needs_root
 @ways("own")
 def test_a_socket_or_fifo_is_no_way_through_a_read_only_mount(bounded, confined):

@@ -202,7 +202,7 @@ FAULTS = {
     "no-script": ("startup-script = absent.py", None, "absent.py: No such file"),
     "no-mount": ("mount = absent:/data", None, "absent: No such file"),
     "state": ("mount = state:/data", None, "overlaps the state directory"),
-    "scripts": ("mount = scripts:/data:rw", None, "would let code change what the template 'raises' runs"),
+    "scripts": ("mount = open:/data:rw\nstartup-script = open/a.py", None, "would let code change the start-up script"),
 }
 
 
@@ -212,7 +212,7 @@ def test_a_template_that_cannot_start_says_why_and_the_rest_serve(start_server, 
         f"[template {name}]\n{settings}\n" + (f"startup-script = scripts/{name}.py\n" if script else "")
         for name, (settings, script, _) in FAULTS.items()
     ]
-    config = write_files(tmp_path, files | {"hutchd.conf": "".join(sections), "state/unused": ""})
+    config = write_files(tmp_path, files | {"hutchd.conf": "".join(sections), "state/unused": "", "open/a.py": ""})
     server = start_server("--config", config, "--pool-size", 0, state_dir=tmp_path / "state")
     server.expect_error("the template '[a-z-]+' failed")
 
