@@ -7,7 +7,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import host, hutch, jupyter, relay, template
+from bench import branching, host, hutch, jupyter, relay, template
 from bench.backend import Backend
 from bench.measures import MEASURES, Measure, first_result
 from bench.report import Row, Summary, table
@@ -16,7 +16,7 @@ from bench.report import Row, Summary, table
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures Hutch beside ipykernel.")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures and every sample")
-    names = [*(measure.name for measure in MEASURES), relay.NAME, template.NAME]
+    names = [*(measure.name for measure in MEASURES), relay.NAME, template.NAME, branching.NAME]
     parser.add_argument("--only", action="append", choices=names, help="repeatable")
     parser.add_argument("--rounds", type=int, metavar="N", help="instead of each measure's own number")
     arguments = parser.parse_args()
@@ -47,6 +47,8 @@ def main() -> None:
     transfers = relay.measure(arguments.rounds or relay.ROUNDS) if wants_relay else []
     wants_template = not arguments.only or template.NAME in arguments.only
     costs = template.measure(arguments.rounds or template.ROUNDS) if wants_template else []
+    wants_branching = not arguments.only or branching.NAME in arguments.only
+    copies = branching.measure(arguments.rounds or branching.ROUNDS) if wants_branching else {}
 
     if rows:
         print(table(rows), end="\n\n")
@@ -54,11 +56,14 @@ def main() -> None:
         print(relay.table(transfers), end="\n\n")
     if costs:
         print(template.table(costs), end="\n\n")
+    if copies:
+        print(branching.table(copies), end="\n\n")
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
     if arguments.json:
         measures = {row.measure.name: row.as_json() for row in rows}
         figures = {"host": machine, "measures": measures, relay.NAME: [asdict(transfer) for transfer in transfers]}
         figures[template.NAME] = [asdict(cost) for cost in costs]
+        figures[branching.NAME] = copies
         arguments.json.write_text(json.dumps(figures, indent=2) + "\n")
 
 

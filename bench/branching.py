@@ -39,7 +39,10 @@ def measure(rounds: int) -> dict[str, list[float]]:
 
 def table(samples: dict[str, list[float]]) -> str:
     pickling = statistics.median(samples["pickle"])
-    lines = ["| Median ms, with a 1 GB array | Fork | Pickle and load | Ratio | Samples each |", "|---|---|---|---|---|"]
+    lines = [
+        "| Median ms, 1 GB array | Fork | Pickle and load | Ratio | Samples each |",
+        "|---|---|---|---|---|",
+    ]
     for key, title in (("fork", "The copy"), ("fork_and_cell", "The copy and its first cell")):
         fork = statistics.median(samples[key])
         lines.append(f"| {title} | {fork:.1f} | {pickling:,.0f} | {pickling / fork:.1f} | {len(samples[key])} |")

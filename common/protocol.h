@@ -58,12 +58,14 @@ enum message_type {
 
 enum resume_kind {
     RESUME_RECOVERY, /* the original is dead */
+    RESUME_QUIETLY,  /* it died outside a cell, so its background tasks are cancelled */
     RESUME_BRANCH,   /* the original lives on, with its locks and children */
 };
 
 struct cell_usage {
     uint64_t cpu_us; /* of the kernel and the children that it waited for */
     uint64_t peak_resident_bytes;
+    uint64_t leaves_background_work; /* 0 or 1; this wide so that there is no padding */
 };
 
 /* The socket to its parent, in the template and in init. */

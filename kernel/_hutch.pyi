@@ -16,3 +16,6 @@ def send_result(event: bytes, /) -> None:
 
 def send_error(event: bytes, /) -> None:
     """Send the cell's one `error` event."""
+
+def note_background_work() -> None:
+    """Say that threads or tasks outlive this cell, so that init takes a new checkpoint just before the next."""

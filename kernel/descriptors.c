@@ -5,6 +5,7 @@
 #include "sandbox/spawner.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -81,6 +82,51 @@ static int record_locks(struct descriptors *descriptors, pid_t kernel_pid, struc
     return 0;
 }
 
+/* line is "START-END rw-s OFFSET MAJOR:MINOR INODE PATH". Private pages could not be carried over.
+ */
+static int remap_if_of_file(char *line, const struct record *record)
+{
+    char *at = line;
+    uintptr_t start = strtoull(at, &at, 16), end = strtoull(at + 1, &at, 16);
+    const char *access = at + 1;
+    off_t offset = (off_t)strtoull(at + strlen(" rw-s"), &at, 16);
+    unsigned device_major = (unsigned)strtoul(at, &at, 16),
+             device_minor = (unsigned)strtoul(at + 1, &at, 16);
+    if (strtoull(at, NULL, 10) != record->status.st_ino ||
+        makedev(device_major, device_minor) != record->status.st_dev)
+        return 0;
+    if (access[3] != 's')
+        return -EBUSY;
+
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", record->fd);
+    int protection = (access[0] == 'r' ? PROT_READ : 0) | (access[1] == 'w' ? PROT_WRITE : 0);
+    AUTO_CLOSE int fresh = open(path, access[1] == 'w' ? O_RDWR : O_RDONLY);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address comes as text */
+    if (fresh < 0 || mmap((void *)start, end - start, protection, MAP_SHARED | MAP_FIXED, fresh,
+                          offset) == MAP_FAILED)
+        return -errno;
+    return 0;
+}
+
+/* A flock belongs to the open file, which a mapping keeps alive just as a descriptor does. */
+static int release_mappings(const struct descriptors *descriptors, const struct record *record)
+{
+    const char *locks = buffer_data(&descriptors->fdinfo) + record->fdinfo_start;
+    if (!memmem(locks, record->fdinfo_size, "FLOCK", 5) &&
+        !memmem(locks, record->fdinfo_size, "OFDLCK", 6))
+        return 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return -errno;
+    AUTO_FREE char *line = NULL;
+    int result = 0;
+    for (size_t capacity = 0; result == 0 && getline(&line, &capacity, maps) > 0;)
+        result = remap_if_of_file(line, record);
+    fclose(maps);
+    return result;
+}
+
 static int cover(struct record *record)
 {
     mode_t mode = record->status.st_mode;
@@ -117,6 +163,8 @@ static int shed_one(struct descriptors *descriptors, pid_t kernel_pid, int fd)
         record.offset = lseek(fd, 0, SEEK_CUR);
         result = record_locks(descriptors, kernel_pid, &record);
     }
+    if (result == 0 && record.fdinfo_size > 0)
+        result = release_mappings(descriptors, &record);
     if (result < 0 || (result = cover(&record)) < 0)
         return result;
     return buffer_append(&descriptors->records, &record, sizeof record);

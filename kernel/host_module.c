@@ -11,7 +11,7 @@
 /* Init ends a kernel whose frames are out of order, so the order is kept here. */
 static struct {
     pid_t pid; /* of the kernel while a cell runs, else 0 */
-    bool started, failed;
+    bool started, failed, leaves_background_work;
     struct cell_usage usage_before;
 } cell;
 
@@ -63,12 +63,19 @@ static PyObject *send_error(UNUSED PyObject *module, PyObject *event)
     return send_event(MESSAGE_CELL_ERROR, event);
 }
 
+static PyObject *note_background_work(UNUSED PyObject *module, UNUSED PyObject *nothing)
+{
+    cell.leaves_background_work = true;
+    Py_RETURN_NONE;
+}
+
 PyObject *host_module_create(void)
 {
     static PyMethodDef methods[] = {
         { "send_started", send_started, METH_O, NULL },
         { "send_result", send_result, METH_O, NULL },
         { "send_error", send_error, METH_O, NULL },
+        { "note_background_work", note_background_work, METH_NOARGS, NULL },
         { 0 },
     };
     static PyModuleDef definition = {
@@ -107,7 +114,7 @@ void host_module_begin_cell(void)
     write_setting(AT_FDCWD, "/proc/self/clear_refs", &ignored, "5");
     cell.usage_before = usage_so_far();
     cell.pid = getpid();
-    cell.started = cell.failed = false;
+    cell.started = cell.failed = cell.leaves_background_work = false;
 }
 
 int host_module_end_cell(void)
@@ -115,5 +122,6 @@ int host_module_end_cell(void)
     cell.pid = 0;
     struct cell_usage usage = usage_so_far();
     usage.cpu_us -= cell.usage_before.cpu_us;
+    usage.leaves_background_work = cell.leaves_background_work;
     return frame_write(KERNEL_CHANNEL_FD, MESSAGE_CELL_DONE, &usage, sizeof usage);
 }

@@ -5,6 +5,7 @@
 #include "kernel/kernel.h"
 
 #include "common/frame.h"
+#include "common/io.h"
 #include "common/json.h"
 #include "common/protocol.h"
 #include "sandbox/spawner.h"
@@ -84,8 +85,9 @@ static int run_cell(struct kernel *kernel, const struct frame *code, struct erro
 
 static int serve_request(struct kernel *kernel, struct error *err)
 {
-    /* A cell follows its variables at once, so there is no idle time to give away. */
-    if (!kernel->cell_envs &&
+    /* A request that is waiting comes before background tasks, one of which may be about to crash.
+     */
+    if (!kernel->cell_envs && wait_readable(KERNEL_CHANNEL_FD, 0) < 0 &&
         interpreter_call("wait_for_request", err, "(i)", KERNEL_CHANNEL_FD) < 0)
         return error_result(err);
     exit_if_forked(kernel);

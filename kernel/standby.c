@@ -84,7 +84,9 @@ static int restore_python(const struct descriptors *descriptors, uint32_t kind, 
     AUTO_PYTHON PyObject *shed = descriptors_to_python(descriptors);
     AUTO_PYTHON PyObject *package = shed ? PyImport_ImportModule("hutch_kernel") : NULL;
     AUTO_PYTHON PyObject *losses =
-        package ? PyObject_CallMethod(package, "resume", "Oi", shed, kind == RESUME_BRANCH) : NULL;
+        package ? PyObject_CallMethod(package, "resume", "Oii", shed, kind == RESUME_BRANCH,
+                                      kind == RESUME_QUIETLY)
+                : NULL;
     const char *text = losses ? PyUnicode_AsUTF8(losses) : NULL;
     if (!text)
         return interpreter_take_error(err, "resume");

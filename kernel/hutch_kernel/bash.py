@@ -1,6 +1,7 @@
 """A bash context: one shell that lives from cell to cell, with the kernel's stdout and stderr."""
 
 import os
+import select
 import shlex
 import socket
 import subprocess
@@ -9,24 +10,26 @@ from collections.abc import Mapping
 from . import streams
 
 # Each cell is sourced, so that its variables are global and an interrupt can return from it. That return leaves only
-# one function, so a DEBUG trap repeats it until none is left. The socket is closed while the cell runs.
+# one function, so a DEBUG trap repeats it until none is left. The driver's own stderr is silenced, for `set -x`.
+# 29 is the real stderr, 30 the code and 31 the socket: above what scripts use, below the lowest --max-open-files.
 _DRIVER = """
-exec SOCKET<&0 </dev/null
+exec 31<&0 29>&2 </dev/null 2>/dev/null
 set -o functrace
 __hutch_unwind='((${#BASH_SOURCE[@]})) && return 130'
 trap 'trap "$__hutch_unwind" DEBUG; ((${#BASH_SOURCE[@]})) && return 130' INT
-while IFS= builtin read -r -d '' -u SOCKET __hutch_before && IFS= builtin read -r -d '' -u SOCKET __hutch_after &&
-    IFS= builtin read -r -d '' -u SOCKET __hutch_code; do
+while IFS= builtin read -r -d '' -u 31 __hutch_before && IFS= builtin read -r -d '' -u 31 __hutch_after &&
+    IFS= builtin read -r -d '' -u 31 __hutch_code; do
     trap - DEBUG
     eval "$__hutch_before"
-    for __hutch_once in 1; do builtin source /dev/fd/9 9<<<"$__hutch_code" SOCKET<&-; done
-    __hutch_status=$?
+    __hutch_status=
+    for __hutch_once in 1; do builtin source /dev/fd/30 30<<<"$__hutch_code" 2>&29 29>&- 31<&-; done
+    __hutch_status=${__hutch_status:-$?}
     eval "$__hutch_after"
-    builtin echo "$__hutch_status" >&SOCKET
+    builtin echo "$__hutch_status" >&31
 done
 """
-# Above the descriptors that scripts name, and below the lowest --max-open-files.
-_SOCKET_FD = "31"
+# Ends the cell with a success, or under `set -e` a last test that is false would end the shell.
+_KEEP_STATUS = "\n\n{ __hutch_status=$?; } 2>/dev/null"
 
 
 class ExitStatusError(Exception):
@@ -47,7 +50,13 @@ class Bash:
         if self._process is None or self._process.poll() is not None:
             self._process = self._start()
 
-        status = self._exchange("\0".join([*_export_for_one_cell(envs), code.replace("\r\n", "\n"), ""]).encode())
+        fields = [*_export_for_one_cell(envs), code.replace("\r\n", "\n") + _KEEP_STATUS]
+        # A background subshell keeps the socket open, so only the process itself shows that the shell has ended.
+        ended_fd = os.pidfd_open(self._process.pid)
+        try:
+            status = self._exchange("".join(field + "\0" for field in fields).encode(), ended_fd)
+        finally:
+            os.close(ended_fd)
         if status is None:
             status, self._process = self._process.wait(), None
             streams.note("The shell ended, so the next cell gets a new one: its variables and folder are lost.")
@@ -58,16 +67,17 @@ class Bash:
         self._socket.close()
         self._socket, theirs = socket.socketpair()
         with theirs:
-            driver = _DRIVER.replace("SOCKET", _SOCKET_FD)
-            return subprocess.Popen(["bash", "-c", driver], stdin=theirs.fileno(), env=self._environment)
+            return subprocess.Popen(["bash", "-c", _DRIVER], stdin=theirs.fileno(), env=self._environment)
 
-    def _exchange(self, request: bytes) -> int | None:
+    def _exchange(self, request: bytes, ended_fd: int) -> int | None:
         """Return the cell's status, or None if the shell ended."""
         interrupt, answer = None, b""
         while not answer.endswith(b"\n"):
             try:
                 if request:
                     request = request[self._socket.send(request) :]
+                elif select.select([self._socket, ended_fd], [], [])[0] == [ended_fd]:
+                    break
                 elif piece := self._socket.recv(16):
                     answer += piece
                 else:

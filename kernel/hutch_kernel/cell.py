@@ -9,7 +9,19 @@ from typing import NoReturn
 
 import _hutch
 
-from . import contexts, environment, eventloop, events, imports, interrupts, shell, streams, strict_json, tracebacks
+from . import (
+    background,
+    contexts,
+    environment,
+    eventloop,
+    events,
+    imports,
+    interrupts,
+    shell,
+    streams,
+    strict_json,
+    tracebacks,
+)
 
 
 def run_cell(code: str, envs: dict[str, str]) -> None:
@@ -64,6 +76,9 @@ class _Cell:
 
     def finish(self) -> None:
         self._announce()
+        with suppress(Exception):
+            if background.exists():
+                _hutch.note_background_work()
         if self._error_event is not None:
             _hutch.send_error(self._error_event)
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from . import databases, file_buffers, file_locks
 
 DISABLED = "Files that were disabled to protect their contents, and must be opened again"
-READ_ONLY = "Files that only the original context can still write through the same object"
+READ_ONLY = "Files whose descriptor is read-only here, as the original context writes through it"
 CLOSED = "SQLite connections that were closed, losing only what was not committed"
 REREAD = "DuckDB databases that were read again, losing only what was not committed"
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from . import children, eventloop, file_buffers, heap, native_pools, open_files, pools, streams
+from . import background, children, eventloop, file_buffers, heap, native_pools, open_files, pools, streams
 
 _NAMES_MAX = 8
 _NAME_MAX_CHARS = 100
@@ -42,7 +42,7 @@ def note_checkpoint() -> None:
     )
 
 
-def resume(shed: list[tuple[Any, ...]], is_branch: bool) -> str:
+def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) -> str:
     """Repair this process, and return a few sentences on what was lost, or none."""
     descriptors = [open_files.Descriptor(*fields) for fields in shed]
     threads = _checkpoint.thread_names
@@ -71,6 +71,16 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool) -> str:
     with report.repairing("native thread pools"):
         report.sentences += native_pools.repair(_checkpoint.native_thread_names)
 
+    with report.repairing("background tasks"):
+        fate = "were cancelled, as one may be the cause" if cancels_tasks else "go on, and may repeat a step"
+        report.name(f"Tasks that {fate}", background.task_names())
+        if cancels_tasks:
+            background.cancel_tasks()
+
+    with report.repairing("shared memory"):
+        report.name(
+            f"Shared memory that {'the original sees too' if is_branch else 'was not rolled back'}", _shared_memory()
+        )
     report.name("Threads that are gone", threads.values())
     for fate, names in children.fates(_checkpoint.children, is_branch).items():
         report.name(fate, names)
@@ -87,6 +97,14 @@ def _abandon_imports(thread_idents: Collection[int]) -> None:
         if getattr(reference(), "owner", None) in thread_idents:
             del locks[name]
             sys.modules.pop(name, None)
+
+
+def _shared_memory() -> set[str]:
+    """Writable shared mappings, less the semaphores and SQLite's indexes, which hold no data of the user's."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        paths = {line.split(maxsplit=5)[-1].strip().removesuffix(" (deleted)") for line in maps if " rw-s " in line}
+    named = {"an anonymous mmap" if path == "/dev/zero" else path for path in paths}
+    return {path for path in named if not path.startswith("/dev/shm/sem.") and not path.endswith("-shm")}
 
 
 class _Report:

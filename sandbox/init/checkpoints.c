@@ -28,7 +28,7 @@ void checkpoints_take_if_due(struct checkpoints *checkpoints)
         !checkpoints->pending && checkpoints->current && !standby_is_alive(checkpoints->current);
     if (!checkpoints->is_due && !has_died)
         return;
-    checkpoints->is_due = false;
+    checkpoints->is_due = checkpoints->state_drifts;
     standby_free(take_pointer(&checkpoints->pending));
 
     struct error err;

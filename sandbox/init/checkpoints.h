@@ -8,12 +8,15 @@
 
 #include "sandbox/init/standby.h"
 
+#define CHECKPOINT_FAILURE_BYTES 200
+
 struct checkpoints {
     struct kernel_process *kernel;
     struct standby *current, *pending;
     uint32_t last_cell;
     bool is_due;
-    char failure[200]; /* why the last attempt gave none; empty if it did */
+    bool state_drifts; /* threads or tasks change it between cells, so each cell gets a new one */
+    char failure[CHECKPOINT_FAILURE_BYTES]; /* why the last attempt gave none; empty if it did */
     ev_timer idle;
 };
 

@@ -9,6 +9,8 @@
 #include <stdio.h>
 
 #define INTERRUPT_GRACE_SECONDS 2.0
+/* Before a cell starts, the kernel may be taking a checkpoint, which is not the cell's time. */
+#define START_GRACE_SECONDS 10.0
 
 const char *const language_names[LANGUAGE_COUNT] = { "python", "bash" };
 
@@ -35,19 +37,20 @@ void context_update_flow(struct context *context)
                               stream && !has_deadline && channel_is_congested(stream->channel));
 }
 
-/* Each loss must be told, so a second is added to the first. A lesser notice gives way. */
+/* Each must be told, so a second is added to the first, unless it only repeats it. */
 static void keep_notice(struct context *context, const struct ending *ending)
 {
-    if (context->notice.name && context->notice.replaced_kernel && ending->replaced_kernel) {
-        if (strlen(context->notice.text) + strlen(ending->text) >=
-            ENDING_TEXT_BYTES - sizeof " Then: ")
-            snprintf(context->notice.text, sizeof context->notice.text,
-                     "The interpreter was replaced several times, and more may be lost than the "
-                     "last time says.");
-        ending_append(&context->notice, " Then: %s", ending->text);
-    } else if (!context->notice.name || ending->replaced_kernel) {
-        context->notice = *ending;
+    struct ending *notice = &context->notice;
+    if (!notice->name) {
+        *notice = *ending;
+        return;
     }
+    if (strstr(notice->text, ending->text))
+        return;
+    if (strlen(notice->text) + strlen(ending->text) >= ENDING_TEXT_BYTES - sizeof " Then: ")
+        snprintf(notice->text, sizeof notice->text,
+                 "Several things went wrong, and more may be lost than the last says.");
+    ending_append(notice, " Then: %s", ending->text);
 }
 
 void context_end_cell(struct context *context, const struct ending *ending)
@@ -80,7 +83,8 @@ void context_interrupt(struct context *context, enum stop_reason reason)
     context_update_flow(context);
     if (context->running->has_started)
         kernel_process_signal(&context->kernel, SIGINT);
-    context_set_timer(context, INTERRUPT_GRACE_SECONDS);
+    context_set_timer(context, context->running->has_started ? INTERRUPT_GRACE_SECONDS
+                                                             : START_GRACE_SECONDS);
 }
 
 static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -91,7 +95,8 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     if (!is_resuming && context->stop_reason == STOP_NONE) {
         context_interrupt(context, STOP_TIME_LIMIT);
     } else if (context->kill_reason == STOP_NONE) {
-        context->kill_reason = is_resuming ? STOP_TIME_LIMIT : context->stop_reason;
+        context->kill_reason = is_resuming || !context->running->has_started ? STOP_UNRESPONSIVE
+                                                                             : context->stop_reason;
         kernel_process_signal(&context->kernel, SIGKILL);
     }
 }
@@ -106,16 +111,18 @@ static bool on_cell_started(struct context *context, struct cell *cell, const st
     events_add_count(&cell->events, cell->execution_count);
     if ((cell->was_given_notice = context->notice.name))
         events_add_note(&cell->events, "Before this cell: %s", context->notice.text);
-    if (context->stop_reason != STOP_NONE)
+    bool is_stopping = context->stop_reason != STOP_NONE;
+    if (is_stopping)
         kernel_process_signal(&context->kernel, SIGINT);
+    context_set_timer(context, is_stopping ? INTERRUPT_GRACE_SECONDS : cell->time_limit_seconds);
     return true;
 }
 
-void context_schedule_checkpoint(struct context *context)
+void context_schedule_checkpoint(struct context *context, uint32_t last_cell)
 {
     /* A shell's state is in a child process, which no copy of the kernel would have. */
     if (context->init->recovery && context->language == LANGUAGE_PYTHON)
-        checkpoints_schedule(&context->checkpoints, context->last_cell);
+        checkpoints_schedule(&context->checkpoints, last_cell);
 }
 
 static void on_cell_done(struct context *context, struct cell *cell, const struct frame *frame)
@@ -130,7 +137,8 @@ static void on_cell_done(struct context *context, struct cell *cell, const struc
 
     kernel_process_drain_text(&context->kernel);
     context->last_cell = cell->execution_count;
-    context_schedule_checkpoint(context);
+    context->checkpoints.state_drifts = cell->usage.leaves_background_work;
+    context_schedule_checkpoint(context, context->last_cell);
     bool hit_limit = context->stop_reason == STOP_TIME_LIMIT || context->stop_reason == STOP_MEMORY;
     struct ending ending;
     struct ending_cause cause = context_describe_cause(context, context->stop_reason);

@@ -51,8 +51,9 @@ struct context {
     struct checkpoints checkpoints;
     struct ending death;   /* while resuming: the cause, or no name for a branch */
     uint32_t resumed_cell; /* while resuming: what last_cell will be */
-    unsigned idle_deaths;  /* since a cell last started */
-    struct ending notice;  /* what no caller has yet been told, if it has a name */
+    char why_stale[CHECKPOINT_FAILURE_BYTES]; /* while resuming: why there was no newer one */
+    unsigned idle_deaths;                     /* since a cell last started */
+    struct ending notice; /* what no caller has yet been told, if it has a name */
 
     TAILQ_HEAD(, cell) queue;
     TAILQ_HEAD(, context_visitor) visitors;

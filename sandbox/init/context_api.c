@@ -11,6 +11,7 @@ struct fork_job {
     struct context_visitor visitor;
     enum language language;
     char *cwd;
+    struct ending notice; /* what the original has yet to be told holds for its copy too */
     struct standby *standby;
     ev_timer timeout;
 };
@@ -84,6 +85,7 @@ static int adopt_copy(struct fork_job *job, struct error *err)
         return error_set(err, EIO, "the copy of the interpreter died");
     if (contexts_add(job->stream->init, NULL, job->language, job->cwd, &branch, err) < 0)
         return error_result(err);
+    branch->notice = job->notice;
     if (job->standby)
         context_resume_branch(branch, take_pointer(&job->standby));
     return reply(job->stream, describe(branch), err);
@@ -112,6 +114,8 @@ static void on_fork_turn(void *owner, struct context *source)
 {
     struct fork_job *job = owner;
     struct error err;
+    if (source)
+        job->notice = source->notice;
     if (!source)
         finish_fork(job, error_format(&err, ENOENT, "it was removed or restarted meanwhile"));
     else if (source->kernel.pid == 0)

@@ -9,7 +9,7 @@ struct ending_cause context_describe_cause(const struct context *context, enum s
 void context_end_cell(struct context *context, const struct ending *ending);
 void context_run_next(struct context *context);
 /* The kernel is idle, and has finished last_cell. */
-void context_schedule_checkpoint(struct context *context);
+void context_schedule_checkpoint(struct context *context, uint32_t last_cell);
 
 void succession_on_exit(void *context, int wait_status);
 /* The first frame of a kernel that is starting or resuming. False if it is not READY. */

@@ -44,7 +44,7 @@ void ending_of_interrupt(struct ending *ending, const struct ending_cause *cause
 void ending_of_exit(struct ending *ending, const struct ending_cause *cause, int wait_status)
 {
     char how[WAIT_STATUS_TEXT_BYTES];
-    *ending = (struct ending){ .name = ENDING_CRASH, .replaced_kernel = true };
+    *ending = (struct ending){ .name = ENDING_CRASH };
     switch (cause->reason) {
     case STOP_CALLER_LEFT:
         ending_append(ending,
@@ -65,6 +65,10 @@ void ending_of_exit(struct ending *ending, const struct ending_cause *cause, int
     case STOP_PROTOCOL:
         ending_append(ending, "The interpreter was killed for closing its control socket "
                               "(descriptor 3), or writing malformed messages to it");
+        break;
+    case STOP_UNRESPONSIVE:
+        ending_append(ending, "The interpreter never began the cell, as when a background task "
+                              "blocks it, and was killed");
         break;
     case STOP_NONE:
         ending_append(ending, "The interpreter ended with %s",

@@ -15,12 +15,12 @@ enum stop_reason {
     STOP_TIME_LIMIT,
     STOP_MEMORY,
     STOP_PROTOCOL,
+    STOP_UNRESPONSIVE,
 };
 
 struct ending {
     const char *name; /* NULL for no ending */
     char text[ENDING_TEXT_BYTES];
-    bool replaced_kernel;
 };
 
 struct ending_cause {

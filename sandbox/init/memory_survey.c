@@ -17,6 +17,7 @@
 struct holding {
     uint64_t share_bytes; /* with each shared page divided among its users */
     uint64_t own_bytes;
+    uint64_t mapped_bytes; /* with each shared page counted in full */
     bool has_standby_name;
 };
 
@@ -65,26 +66,31 @@ static uint64_t measure_memfds(int thread_fd)
     return bytes;
 }
 
+static uint64_t read_bytes(const char *text, const char *key)
+{
+    uint64_t kb = 0;
+    find_counter(text, key, &kb);
+    return kb * KIB;
+}
+
 static struct holding measure_process(uint64_t pid, bool with_memfds)
 {
     char status[PROC_TEXT_BYTES], rollup[PROC_TEXT_BYTES];
-    uint64_t anonymous_kb = 0, shared_kb = 0, own_kb = 0;
     AUTO_CLOSE int thread_fd = open_live_thread(pid, status);
     if (thread_fd < 0)
         return (struct holding){ 0 };
-    if (read_file(thread_fd, "smaps_rollup", rollup)) {
-        find_counter(rollup, "Pss_Anon:", &anonymous_kb);
-        find_counter(rollup, "Pss_Shmem:", &shared_kb);
-        find_counter(rollup, "Private_Dirty:", &own_kb);
-    } else {
-        /* A process can hide the precise figures. It then answers for all that it maps. */
-        find_counter(status, "RssAnon:", &anonymous_kb);
-        find_counter(status, "RssShmem:", &shared_kb);
-        own_kb = anonymous_kb + shared_kb;
-    }
-    return (struct holding){ (anonymous_kb + shared_kb) * KIB,
-                             own_kb * KIB + (with_memfds ? measure_memfds(thread_fd) : 0),
-                             skip_prefix(status, "Name:\thutch-standby\n") };
+    /* A process can hide the precise figures. It then answers for all that it maps. */
+    uint64_t mapped = read_bytes(status, "RssAnon:") + read_bytes(status, "RssShmem:");
+    bool is_precise = read_file(thread_fd, "smaps_rollup", rollup);
+    uint64_t memfds = with_memfds ? measure_memfds(thread_fd) : 0;
+    return (struct holding){
+        .share_bytes = is_precise
+                           ? read_bytes(rollup, "Pss_Anon:") + read_bytes(rollup, "Pss_Shmem:")
+                           : mapped,
+        .own_bytes = (is_precise ? read_bytes(rollup, "Private_Dirty:") : mapped) + memfds,
+        .mapped_bytes = mapped + memfds,
+        .has_standby_name = skip_prefix(status, "Name:\thutch-standby\n"),
+    };
 }
 
 static bool is_kernel(const struct init *init, pid_t pid)
@@ -109,13 +115,21 @@ struct memory_survey memory_survey_take(const struct init *init)
         struct holding holding = pid == 1 ? own : measure_process(pid, !is_excused);
         bool is_fork = is_excused || is_kernel(init, (pid_t)pid);
         /* While a standby is being made, a go-between shares the kernel's whole address space. */
-        if (holding.has_standby_name && !is_fork)
+        if (holding.has_standby_name && !is_fork && standbys_are_awaited(init))
             continue;
         survey.total_bytes +=
             holding.share_bytes - (is_fork ? MIN(holding.share_bytes, template_share_bytes) : 0);
         if (is_excused) {
             survey.excused_bytes += holding.own_bytes;
-        } else if (holding.own_bytes > survey.largest_bytes) {
+            survey.standby_count += pid != 1;
+            continue;
+        }
+        survey.mapped_bytes +=
+            holding.mapped_bytes -
+            (is_fork ? MIN(holding.mapped_bytes,
+                           own.mapped_bytes - MIN(own.mapped_bytes, own.own_bytes))
+                     : 0);
+        if (holding.own_bytes > survey.largest_bytes) {
             survey.largest_bytes = holding.own_bytes;
             survey.largest = (pid_t)pid;
         }

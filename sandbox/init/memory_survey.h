@@ -7,6 +7,8 @@
 struct memory_survey {
     uint64_t total_bytes;   /* less what is shared with the template */
     uint64_t excused_bytes; /* what init and the standbys alone hold */
+    uint64_t mapped_bytes;  /* by the user's processes, each counted by itself */
+    size_t standby_count;
     uint64_t largest_bytes;
     pid_t largest; /* the user's process whose death would free the most; 0 if there is none */
 };

@@ -105,7 +105,10 @@ void memory_watch_check(struct memory_watch *watch)
     memory_survey_wait_for_the_dying();
     uint64_t used_bytes = measure_used_bytes(watch);
     struct memory_survey survey = memory_survey_take(watch->init);
-    if (MIN(used_bytes, measure_used_bytes(watch)) > limit_bytes + survey.excused_bytes)
+    /* Standbys of a context and its fork share old pages, which are then private to neither. */
+    bool may_be_standbys = survey.standby_count > 1 && survey.mapped_bytes <= limit_bytes;
+    if (!may_be_standbys &&
+        MIN(used_bytes, measure_used_bytes(watch)) > limit_bytes + survey.excused_bytes)
         kill_process(watch, survey.largest);
 }
 

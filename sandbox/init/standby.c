@@ -117,3 +117,12 @@ bool standbys_include(const struct init *init, pid_t pid)
             return true;
     return false;
 }
+
+bool standbys_are_awaited(const struct init *init)
+{
+    const struct standby *standby;
+    LIST_FOREACH (standby, &init->standbys, link)
+        if (standby->on_answer)
+            return true;
+    return false;
+}

@@ -34,3 +34,5 @@ bool standby_is_alive(const struct standby *standby);
 /* Makes a live standby the process of a kernel that has none, and frees it. */
 void standby_resume(struct standby *standby, struct kernel_process *kernel, enum resume_kind kind);
 bool standbys_include(const struct init *init, pid_t pid);
+/* Whether any has been asked for and has yet to answer. */
+bool standbys_are_awaited(const struct init *init);

@@ -4,6 +4,7 @@
  */
 #include "sandbox/init/context_internal.h"
 
+#include "sandbox/init/cell.h"
 #include "sandbox/init/memory_watch.h"
 
 #define RESUME_TIMEOUT_SECONDS 10.0
@@ -16,6 +17,9 @@ static void resume(struct context *context, struct standby *standby, enum resume
     context->kernel_state = KERNEL_RESUMING;
     context->kill_reason = STOP_NONE;
     standby_resume(standby, &context->kernel, kind);
+    /* Straight behind, before any of the user's code can run: it is the only copy now. */
+    context_schedule_checkpoint(context, context->resumed_cell);
+    checkpoints_take_if_due(&context->checkpoints);
     context_update_flow(context);
     context_set_timer(context, RESUME_TIMEOUT_SECONDS);
 }
@@ -23,6 +27,7 @@ static void resume(struct context *context, struct standby *standby, enum resume
 void context_resume_branch(struct context *context, struct standby *standby)
 {
     context->last_cell = standby->last_cell;
+    context->checkpoints.state_drifts = true; /* until a cell of its own says otherwise */
     resume(context, standby, RESUME_BRANCH);
 }
 
@@ -31,8 +36,7 @@ static void finish_resuming(struct context *context, const struct frame *casualt
     struct ending *death = &context->death;
     ev_timer_stop(context->init->loop, &context->timer);
     if (death->name)
-        ending_add_restore(death, context->resumed_cell, context->last_cell,
-                           context->checkpoints.failure);
+        ending_add_restore(death, context->resumed_cell, context->last_cell, context->why_stale);
     else if (casualties->size > 0)
         *death = (struct ending){
             .name = ENDING_CRASH,
@@ -43,8 +47,6 @@ static void finish_resuming(struct context *context, const struct frame *casualt
                       casualties->payload);
 
     context->last_cell = context->resumed_cell;
-    context_schedule_checkpoint(context);
-    checkpoints_take_if_due(&context->checkpoints); /* at once: it is the only copy now */
     if (death->name)
         context_end_cell(context, death);
     death->name = NULL;
@@ -94,29 +96,34 @@ static void describe_death(struct context *context, int wait_status)
     ending_of_exit(&context->death, &cause, wait_status);
 }
 
+static const char *explain_no_checkpoint(const struct context *context)
+{
+    if (context->kernel_state == KERNEL_RESUMING)
+        return "the copy of the interpreter did not resume";
+    if (context->language != LANGUAGE_PYTHON)
+        return "only Python contexts have them";
+    return context->init->recovery ? context->checkpoints.failure : "hutch.recovery is off";
+}
+
 void succession_on_exit(void *owner, int wait_status)
 {
     struct context *context = owner;
     ev_timer_stop(context->init->loop, &context->timer);
-    if (context->kernel_state == KERNEL_RESUMING) {
-        if (!context->death.name)
-            context->death =
-                (struct ending){ ENDING_CRASH, "The fork of this context failed.", true };
-        give_up_state(context, "the copy of the interpreter did not resume");
-        return;
-    }
-    describe_death(context, wait_status);
+    bool was_resuming = context->kernel_state == KERNEL_RESUMING;
+    if (!context->death.name) /* else the first cause stands */
+        describe_death(context, wait_status);
     if (!context->init->ready)
         init_report_failure(error_format(&(struct error){ 0 }, EIO, "%.500s", context->death.text));
 
     struct standby *standby = checkpoints_claim(&context->checkpoints);
-    if (standby && ++context->idle_deaths <= IDLE_DEATHS_MAX) {
-        resume(context, standby, RESUME_RECOVERY);
+    if (!standby || ++context->idle_deaths > IDLE_DEATHS_MAX) {
+        standby_free(standby);
+        give_up_state(context, standby ? "the last one kept failing by itself"
+                                       : explain_no_checkpoint(context));
         return;
     }
-    standby_free(standby);
-    give_up_state(context, standby ? "the last one kept failing by itself"
-                           : context->language != LANGUAGE_PYTHON ? "only Python contexts have them"
-                           : !context->init->recovery             ? "hutch.recovery is off"
-                                                                  : context->checkpoints.failure);
+    if (!was_resuming)
+        memcpy(context->why_stale, context->checkpoints.failure, sizeof context->why_stale);
+    bool was_in_cell = !was_resuming && context->running && context->running->has_started;
+    resume(context, standby, was_in_cell ? RESUME_RECOVERY : RESUME_QUIETLY);
 }

@@ -225,3 +225,25 @@ def test_an_interrupted_bash_cell_keeps_the_shell(sandbox, code):
         bash(sandbox, f"{code}; kept=8", timeout=1)
 
     assert stdout_of(bash(sandbox, "echo $kept")) == "7\n"
+
+
+def test_shell_options_and_descriptors_work_as_in_a_terminal(sandbox):
+    bash(sandbox, "exec 9>/tmp/lock; flock -n 9; set -e; kept=7; (sleep 600; :) &")
+
+    assert bash(sandbox, "[ -f /missing ] && echo found").error.value == "exit status 1"
+    assert stdout_of(bash(sandbox, "flock -n /tmp/lock true || echo $kept held")) == "7 held\n"
+    bash(sandbox, "set -x")
+    assert "".join(bash(sandbox, "true").logs.stderr).lstrip("+") == " true\n"
+    assert bash(sandbox, "exit 3").error.value == "exit status 3"
+
+
+def test_a_fork_is_told_of_a_rollback_that_nobody_has_heard_of(server, sandbox):
+    run(sandbox, "import signal, time; x = 1")
+    with server.interpreter(sandbox).execute(
+        "signal.signal(2, signal.SIG_IGN); x = 2; print(); time.sleep(600)"
+    ) as events:
+        next_event(events, "stdout")
+
+    seen = sandbox.run_code("x", context=fork_context(server, sandbox))
+
+    assert (seen.text, "were restored" in "".join(seen.logs.stderr)) == ("1", True)

@@ -10,7 +10,7 @@ from e2b import NotEnoughSpaceException
 
 from harness.accounts import IS_CGROUP_V2, cgroups_of
 from harness.boundary import LIMITS, ways
-from harness.cells import outcomes, run, value_of
+from harness.cells import fork_context, outcomes, run, value_of
 from harness.client import next_event
 from harness.processes import descendants, status_field
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -428,3 +428,18 @@ def test_a_process_whose_main_thread_has_exited_is_still_the_one_killed(confined
     assert_names_the_memory_limit(confined.run_code("os.system('exec ./a.out')").error)
 
     assert confined.run_code("pid == os.getpid()").text == "True"
+
+
+@ways("own")
+def test_standbys_of_a_context_and_its_fork_cost_neither(bounded, confined):
+    run(confined, f"import numpy as np, os, time; a = np.ones({MEMORY_MB * 3 // 8} * 2**17)")
+    branch, client = fork_context(bounded, confined), bounded.interpreter(confined)
+    code = "a += 1; print()\nwhile not os.path.exists('go'): time.sleep(0.01)"
+
+    with client.execute(code) as first, client.execute(code, context_id=branch.id) as second:
+        for events in (first, second):
+            next_event(events, "stdout")
+        confined.files.write("go", "")
+
+        assert [event for event in (*first, *second) if event["type"] == "error"] == []
+    assert_names_the_memory_limit(confined.run_code("b = a.copy()").error)
