@@ -76,7 +76,7 @@ class Bash:
             try:
                 if request:
                     request = request[self._socket.send(request) :]
-                elif select.select([self._socket, ended_fd], [], [])[0] == [ended_fd]:
+                elif select.select([self._socket.fileno(), ended_fd], [], [])[0] == [ended_fd]:
                     break
                 elif piece := self._socket.recv(16):
                     answer += piece
