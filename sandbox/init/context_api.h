@@ -3,4 +3,4 @@
 
 #include "sandbox/init/stream.h"
 
-int context_api_start(struct stream *stream, const struct frame *request, struct error *err);
+int context_api_start(struct stream *stream, const struct frame *frame, struct error *err);

@@ -11,6 +11,6 @@ void context_run_next(struct context *context);
 /* The kernel is idle, and has finished last_cell. */
 void context_schedule_checkpoint(struct context *context, uint32_t last_cell);
 
-void succession_on_exit(void *context, int wait_status);
+void succession_on_exit(void *owner, int wait_status);
 /* The first frame of a kernel that is starting or resuming. False if it is not READY. */
 bool succession_on_first_frame(struct context *context, const struct frame *frame);
