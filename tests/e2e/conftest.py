@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import signal
 
 import pytest
 
@@ -17,6 +18,8 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith("E2B_") or name.lower().endswith("_proxy"):
             del os.environ[name]
+    # A shell's background job ignores SIGINT, and so would every program that the tests start and then interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
