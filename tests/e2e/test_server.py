@@ -1,13 +1,12 @@
 """hutchd as its operator meets it: starting, stopping and being killed."""
 
-import os
 import re
 import stat
 
 import pytest
 
 from harness.client import next_event
-from harness.processes import ProcessSet, descendants
+from harness.processes import ProcessSet, descendants, descriptors_besides_clients
 from harness.server import refused_start
 from harness.waiting import wait_until
 
@@ -75,14 +74,12 @@ def test_killed_sandboxes_leave_no_process_or_descriptor(start_server):
             assert sandbox.run_code("import subprocess; subprocess.Popen(['sleep', '3600'])").error is None
 
     idle_processes = len(descendants(pid))
-    use_a_sandbox()
-    # Counted only now, as the SDK keeps its connections open.
-    descriptors = len(os.listdir(f"/proc/{pid}/fd"))
+    idle_descriptors = len(descriptors_besides_clients(pid))
     for _ in range(10):
         use_a_sandbox()
 
     wait_until(lambda: len(descendants(pid)) <= idle_processes, "the processes are gone")
-    wait_until(lambda: len(os.listdir(f"/proc/{pid}/fd")) <= descriptors, "the descriptors are closed")
+    wait_until(lambda: len(descriptors_besides_clients(pid)) <= idle_descriptors, "the descriptors are closed")
 
 
 @pytest.mark.parametrize(
