@@ -10,7 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.boundary import bounded_server  # noqa: E402
-from harness.server import Server  # noqa: E402
+from harness.server import running_server  # noqa: E402
 
 
 def pytest_configure():
@@ -25,13 +25,9 @@ def pytest_configure():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """The server that tests share. The environment points the SDK at it."""
-    shared = Server(tmp_path_factory.mktemp("server"))
-    try:
-        shared.wait_until_ready()
+    with running_server(tmp_path_factory.mktemp("server")) as shared:
         os.environ.update(shared.env)
         yield shared
-    finally:
-        shared.stop()
 
 
 @pytest.fixture(autouse=True)
@@ -48,10 +44,7 @@ def start_server(tmp_path_factory):
     with contextlib.ExitStack() as cleanup:
 
         def start(*options, **settings):
-            started = Server(tmp_path_factory.mktemp("server"), options, **settings)
-            cleanup.callback(started.stop)
-            started.wait_until_ready()
-            return started
+            return cleanup.enter_context(running_server(tmp_path_factory.mktemp("server"), options, **settings))
 
         yield start
 

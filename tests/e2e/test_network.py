@@ -17,7 +17,7 @@ from harness.accounts import needs_root
 from harness.cells import PRELUDE, outcomes, run, value_of
 from harness.network import Authority, dns_server, proxy_server, tcp_server, web_server
 from harness.processes import descendants, peak_memory_bytes, status_field
-from harness.server import Server, refused_start
+from harness.server import refused_start, running_server
 from harness.waiting import wait_until
 
 ONLY_API = {"allow_out": ["api.test"], "deny_out": [ALL_TRAFFIC]}
@@ -85,12 +85,10 @@ def world(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def online(world, tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("server"), ["--dns-server", world.dns.address, *world.options])
-    try:
-        server.wait_until_ready()
+    with running_server(
+        tmp_path_factory.mktemp("server"), ["--dns-server", world.dns.address, *world.options]
+    ) as server:
         yield server
-    finally:
-        server.stop()
 
 
 @pytest.fixture

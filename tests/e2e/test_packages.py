@@ -12,7 +12,7 @@ from harness.accounts import needs_root
 from harness.cells import run, value_of
 from harness.network import Authority
 from harness.packages import compiled_wheel, package_index, wheel
-from harness.server import Server
+from harness.server import running_server
 
 VENV = "/opt/venv/"
 RUNTIME = "/opt/hutch/runtime/"
@@ -95,12 +95,8 @@ def index(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def online(index, tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("server"), index.options)
-    try:
-        server.wait_until_ready()
+    with running_server(tmp_path_factory.mktemp("server"), index.options) as server:
         yield server
-    finally:
-        server.stop()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from harness.cells import outcomes, run, value_of
 from harness.network import web_server
 from harness.packages import compiled_wheel, wheel
 from harness.paths import HUTCHD
-from harness.server import Server, refused_start
+from harness.server import refused_start, running_server
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 PACKAGES = "/opt/hutch/template/"
@@ -104,12 +104,8 @@ def served(tmp_path_factory):
         }
         config = write_files(folder, files)
         (folder / "data/sales.csv").chmod(0o600)
-        server = Server(tmp_path_factory.mktemp("server"), ["--config", config])
-        try:
-            server.wait_until_ready()
+        with running_server(tmp_path_factory.mktemp("server"), ["--config", config]) as server:
             yield server
-        finally:
-            server.stop()
 
 
 class TestServing:

@@ -14,7 +14,7 @@ import pytest
 from harness.accounts import needs_root
 from harness.certificates import make_certificate, openssl
 from harness.paths import ROOT
-from harness.server import Server, refused_start
+from harness.server import refused_start, running_server
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 HALF_A_HELLO = b"\x16\x03\x01\x02\x00\x01"
@@ -42,12 +42,8 @@ def tls_options(pki, name="server"):
 
 @pytest.fixture(scope="module")
 def secure(pki, tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("server"), tls_options(pki))
-    try:
-        server.wait_until_ready()
+    with running_server(tmp_path_factory.mktemp("server"), tls_options(pki)) as server:
         yield server
-    finally:
-        server.stop()
 
 
 def run_client(server, trusted, *arguments):

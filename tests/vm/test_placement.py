@@ -1,6 +1,5 @@
 """Where a server puts itself under systemd and cgroup v2, in the way that the scenario starts it."""
 
-import contextlib
 import os
 import pwd
 import re
@@ -11,7 +10,7 @@ from harness.accounts import CGROUP_ROOT, cgroups_of
 from harness.cells import value_of
 from harness.paths import HUTCHD
 from harness.processes import status_field
-from harness.server import Server
+from harness.server import running_server
 
 pytestmark = pytest.mark.boundary
 
@@ -21,11 +20,9 @@ LIMITS = ["--memory-mb=200", "--disk-mb=20", "--max-pids=20", "--cpus=0.9", "--p
 
 @pytest.fixture(scope="module")
 def placed(tmp_path_factory):
-    with contextlib.ExitStack() as cleanup:
-        server = Server(tmp_path_factory.mktemp("server"), LIMITS)
-        cleanup.callback(server.stop)
-        server.wait_until_ready()
-        yield server, cleanup.enter_context(server.create_sandbox(timeout=900))
+    folder = tmp_path_factory.mktemp("server")
+    with running_server(folder, LIMITS) as server, server.create_sandbox(timeout=900) as sandbox:
+        yield server, sandbox
 
 
 def test_the_server_has_a_delegated_unit_to_itself(placed):

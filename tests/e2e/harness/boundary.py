@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from harness.accounts import needs_root, ordinary_account, own_account
-from harness.server import Server
+from harness.server import running_server
 
 LIMITS = {
     "memory-mb": 256,
@@ -42,10 +42,6 @@ def bounded_server(way):
         options = [f"--{name}={value}" for name, value in LIMITS.items()] + extra
         if shares:
             options += ["--mount", f"{inbox}:/data/in", "--mount", f"{outbox}:/out:rw"]
-        server = Server(account.make_folder(), options, launcher=account.launcher)
-        server.way, server.account, server.inbox, server.outbox = way, account, inbox, outbox
-        try:
-            server.wait_until_ready()
+        with running_server(account.make_folder(), options, launcher=account.launcher) as server:
+            server.way, server.account, server.inbox, server.outbox = way, account, inbox, outbox
             yield server
-        finally:
-            server.stop()

@@ -1,5 +1,6 @@
 """A real hutchd, started for a test and held to a clean log and a clean exit."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -140,3 +141,13 @@ class Server:
             raise AssertionError(f"hutchd ignored SIGTERM:\n{self.log()}") from None
         self.check_log()
         assert self._killed or self.process.returncode == 0, f"exit status {self.process.returncode}:\n{self.log()}"
+
+
+@contextlib.contextmanager
+def running_server(directory, options=(), **settings):
+    server = Server(directory, options, **settings)
+    try:
+        server.wait_until_ready()
+        yield server
+    finally:
+        server.stop()
