@@ -5,7 +5,7 @@
 #include "common/json.h"
 #include "sandbox/init/cells/contexts.h"
 #include "sandbox/init/saves/notes.h"
-#include "sandbox/init/saves/variables.h"
+#include "sandbox/init/saves/variables_load.h"
 
 #include <limits.h>
 #include <sys/socket.h>

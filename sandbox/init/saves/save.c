@@ -5,7 +5,7 @@
 #include "sandbox/init/cells/contexts.h"
 #include "sandbox/init/commands/command.h"
 #include "sandbox/init/saves/notes.h"
-#include "sandbox/init/saves/variables.h"
+#include "sandbox/init/saves/variables_save.h"
 #include "sandbox/privilege.h"
 
 #define DEFAULT_SECONDS 12.0

@@ -1,0 +1,64 @@
+/*
+ * Moves one context's variables between an interpreter and hutch-archive, over a socket that init
+ * does not read. This is what saving and loading have in common.
+ *
+ * Both run the user's code, so each has a deadline, and whatever goes wrong is a note rather than
+ * an error.
+ */
+#pragma once
+
+#include "sandbox/init/archiver.h"
+#include "sandbox/init/cells/context.h"
+
+/* Python keeps to its deadline where it can, and then says what it left out. */
+#define TRANSFER_GRACE_SECONDS 2.0
+
+struct transfer;
+
+struct transfer_plan {
+    struct archiver *archiver; /* has asked for the socket, and is sent it */
+    const char *context_id;
+    bool had_variables; /* when the save began */
+    double seconds;
+    json_t *notes;
+    void (*on_done)(void *owner); /* optional; from the loop, and may free the transfer */
+    void *owner;
+};
+
+struct transfer_ops {
+    /* From the loop: at first, and whenever the timer ends before the interpreter was asked. */
+    void (*step)(struct transfer *transfer);
+    void (*on_failed)(struct transfer *transfer, const char *why); /* adds the note */
+    void (*on_answered)(struct transfer *transfer);                /* optional */
+    void (*on_stop)(struct transfer *transfer);                    /* optional */
+    const char *crash; /* why it failed, if the interpreter ends without an answer */
+};
+
+/* The first member of a save or a load. */
+struct transfer {
+    const struct transfer_ops *ops;
+    struct init *init;
+    struct transfer_plan plan;
+    char context_id[CONTEXT_ID_BYTES];
+    bool is_done;
+    double began_at;
+    int socket;             /* the interpreter's end */
+    struct channel *answer; /* from when the interpreter has been asked */
+    ev_timer timer;
+};
+
+/* Allocates size bytes, which are zero after the transfer. */
+int transfer_new(const struct transfer_plan *plan, const struct transfer_ops *ops, size_t size,
+                 struct transfer **out, struct error *err);
+bool transfer_is_done(const struct transfer *transfer);
+void transfer_free(struct transfer *transfer);
+
+double transfer_elapsed_seconds(const struct transfer *transfer);
+void transfer_set_timer(struct transfer *transfer, double seconds);
+struct context *transfer_find_context(const struct transfer *transfer);
+
+/* Each of these may free the transfer. */
+void transfer_ask(struct transfer *transfer, struct channel *interpreter, uint32_t type,
+                  uint64_t spare_bytes);
+void transfer_give_up(struct transfer *transfer, const char *why);
+void transfer_finish(struct transfer *transfer);

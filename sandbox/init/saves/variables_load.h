@@ -1,0 +1,7 @@
+/* Loads a context's variables from an archive, in the context's own kernel. */
+#pragma once
+
+#include "sandbox/init/saves/transfer.h"
+
+/* Into a context that has yet to run a cell. If that fails, the context is restarted. */
+int variables_load(const struct transfer_plan *plan, struct transfer **out, struct error *err);
