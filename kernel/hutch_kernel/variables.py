@@ -35,17 +35,17 @@ _NAMES_MAX_BYTES = 1300
 def prepare() -> None:
     """Call in the template, last."""
     variables_pickler.note_template_modules()
-    context.note_template_path()
-    anchors.note_script_values(_variables())
+    anchors.note_script_values(context.prepare() | _variables())
 
 
 def save(fd: int, seconds: float) -> list[str]:
     """Call in a fork that is then thrown away. Raises OSError if fd cannot be written to."""
     gc.disable()  # A collection would copy every page that holds an object, and run finalizers.
-    sys.setrecursionlimit(_RECURSION_LIMIT)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with alarm.installed():
-        return _sentences(_Saving(Writer(fd), seconds).run())
+        saving = _Saving(Writer(fd), seconds)
+        sys.setrecursionlimit(_RECURSION_LIMIT)  # Only now that the cells' own has been read.
+        return _sentences(saving.run())
 
 
 def load(fd: int, seconds: float, spare_bytes: int) -> list[str]:
@@ -67,7 +67,7 @@ def load(fd: int, seconds: float, spare_bytes: int) -> list[str]:
     finally:
         if collects:
             gc.enable()
-    return _sentences(loading.failures)
+    return _sentences(loading.failures | context.finish())
 
 
 def _variables() -> dict[str, Any]:
@@ -87,7 +87,8 @@ class _Saving:
     def __init__(self, writer: Writer, seconds: float) -> None:
         self._writer = writer
         self._deadline = time.monotonic() + seconds
-        self._variables = _variables()
+        self._context = context.capture(self._after_share(1 / 4))
+        self._variables = self._context.entries | _variables()
         self._failures: dict[str, str] = {}
         self._anchors: dict[str, str | None] = dict.fromkeys(anchors.interpreter_keys())
         self._pickler: Pickler | None = None
@@ -98,9 +99,8 @@ class _Saving:
         self._aliases = {names[0]: names for names in groups.values()}
 
     def run(self) -> dict[str, str]:
-        settings, failures = context.capture()
-        self._writer.json(Kind.CONTEXT, {"names": list(self._variables), "settings": settings})
-        self._note(failures)
+        self._writer.json(Kind.CONTEXT, {"names": list(self._variables), "settings": self._context.settings})
+        self._note(self._context.failures)
 
         scalars = [name for name in self._aliases if not anchors.has_identity(self._variables[name])]
         others = [name for name in self._aliases if anchors.has_identity(self._variables[name])]
@@ -223,7 +223,7 @@ class _Loading:
             self._awaited.pop(name, None)
             if type(value) is Lost:
                 self.failures[name] = value.reason
-            else:
+            elif not context.take_entry(name, value):
                 self._namespace[name] = value
 
 

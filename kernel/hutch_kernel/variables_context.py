@@ -3,28 +3,38 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from . import environment, imports, seeding, shell
+from . import environment, imports, own_modules, seeding, shell
 from . import variables_rebuild as rebuild
 from .variables_pickler import explain
 
 _template_path: list[str] = []
 
 
-def note_template_path() -> None:
+class Captured(NamedTuple):
+    # JSON, which is restored before any variable.
+    settings: dict[str, Any]
+    # Objects that are saved beside the variables, and may share parts with them. No name is an identifier.
+    entries: dict[str, Any]
+    # The reason for each thing that could not be had.
+    failures: dict[str, str]
+
+
+def prepare() -> dict[str, Any]:
+    """In the template. Returns the entries that the start-up script made."""
     _template_path[:] = sys.path
+    return own_modules.entries()
 
 
-def capture() -> tuple[dict[str, Any], dict[str, str]]:
-    """The settings as JSON, and the reason for each that could not be had."""
+def capture(_deadline: float) -> Captured:
     settings, failures = {}, {}
     for key, (label, read, _) in _SETTINGS.items():
         try:
             settings[key] = read()
         except Exception as error:
             failures[label] = explain(error)
-    return settings, failures
+    return Captured(settings, own_modules.entries(), failures)
 
 
 def restore(settings: dict[str, Any]) -> dict[str, str]:
@@ -39,6 +49,16 @@ def restore(settings: dict[str, Any]) -> dict[str, str]:
         except Exception as error:
             failures[label] = explain(error)
     return failures
+
+
+def take_entry(_name: str, _value: object) -> bool:
+    """Returns False for a variable."""
+    return False
+
+
+def finish() -> dict[str, str]:
+    """Call once loading has ended, in whatever way. Returns the reason for each entry that could not be applied."""
+    return {}
 
 
 def _read_path() -> dict[str, list[str]]:

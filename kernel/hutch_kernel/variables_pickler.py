@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from typing import Any, Protocol
 
-from . import alarm, seeding, tracebacks
+from . import alarm, own_modules, seeding, tracebacks
 from . import variables_arrays as arrays
 from . import variables_definitions as definitions
 from . import variables_rebuild as rebuild
@@ -78,6 +78,8 @@ class Pickler(pickle.Pickler):
         self.dispatch_table = dict(_cloudpickle.Pickler.dispatch_table)  # A ChainMap, which is slow.
         super().__init__(sink, _PROTOCOL, buffer_callback=self._write_buffer)
         self.memo = {id(anchor): (index, anchor) for index, anchor in enumerate(padded(anchors))}
+        for name in own_modules.names:
+            _cloudpickle.register_pickle_by_value(sys.modules[name])
         self.has_reduced = False
         self._sink = sink
         self._scopes = {id(value): value for value in variables if type(value) is dict}
@@ -103,9 +105,9 @@ class Pickler(pickle.Pickler):
             return self._reduce_function
         if kind is _loaded("numpy", "ndarray"):
             return self._reduce_array
-        if issubclass(kind, BaseException) and kind.__module__ == "__main__":
+        if issubclass(kind, BaseException) and own_modules.is_users(kind.__module__):
             return _reduce_exception if kind.__reduce__ is BaseException.__reduce__ else None
-        if issubclass(kind, io.IOBase) and kind.__module__ != "__main__":
+        if issubclass(kind, io.IOBase) and not own_modules.is_users(kind.__module__):
             return None if issubclass(kind, io.BytesIO | io.StringIO) else _refuse_file
         for module, name, reducer in _LIBRARY_REDUCERS:
             if (base := _loaded(module, name)) and issubclass(kind, base):
@@ -159,8 +161,13 @@ def _is_made_by_hand(module: types.ModuleType) -> bool:
     return type(module) is types.ModuleType and module.__spec__ is None and "." not in module.__name__
 
 
+def _is_in_library(named: Any) -> bool:
+    found = _cloudpickle._lookup_module_and_qualname(named)
+    return found is not None and not own_modules.is_users(found[0].__name__)
+
+
 def _reduce_cached_function(cached: Any) -> Reduction | None:
-    if _cloudpickle._lookup_module_and_qualname(cached):
+    if _is_in_library(cached):
         return None
     parameters = cached.cache_parameters()
     attributes = {name: value for name, value in vars(cached).items() if name != "cache_parameters"}
@@ -168,7 +175,7 @@ def _reduce_cached_function(cached: Any) -> Reduction | None:
 
 
 def _reduce_new_type(new_type: Any) -> Reduction | None:
-    if _cloudpickle._lookup_module_and_qualname(new_type):
+    if _is_in_library(new_type):
         return None
     return typing.NewType, (new_type.__name__, new_type.__supertype__), vars(new_type)
 

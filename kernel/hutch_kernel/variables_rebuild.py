@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import preloaded
+from . import own_modules, preloaded
 
 
 class Unavailable(Exception):
@@ -115,7 +115,8 @@ def exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException
 
 def empty_class(metaclass: Any, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
     """The cells' own hooks do not run again: they would find the class empty, and what they did is saved too."""
-    maker: Any = next(kind for kind in metaclass.__mro__ if kind.__module__ != "__main__" and issubclass(kind, type))
+    makers = (kind for kind in metaclass.__mro__ if issubclass(kind, type))
+    maker: Any = next(kind for kind in makers if not own_modules.is_users(kind.__module__))
     namespace = maker.__prepare__(name, bases)
     for key, value in body.items():
         namespace[key] = value
@@ -130,7 +131,7 @@ def _without_cells_hooks(bases: tuple[type, ...]) -> Iterator[None]:
     hooks = [
         (kind, name, vars(kind)[name])
         for kind in {
-            id(kind): kind for base in bases for kind in base.__mro__ if kind.__module__ == "__main__"
+            id(kind): kind for base in bases for kind in base.__mro__ if own_modules.is_users(kind.__module__)
         }.values()
         for name in ("__init_subclass__", *(["__init__"] if issubclass(kind, enum.Enum) else []))
         if name in vars(kind)
