@@ -25,6 +25,35 @@ void close_directory(DIR **directory)
     errno = saved;
 }
 
+const struct dirent *next_in_directory(DIR *folder)
+{
+    if (!folder)
+        return NULL;
+    const struct dirent *entry;
+    do {
+        errno = 0;
+        entry = readdir(folder);
+    } while (entry && (streq(entry->d_name, ".") || streq(entry->d_name, "..")));
+    return entry;
+}
+
+/* As opposed to what one file may answer, such as that it is gone or forbidden. */
+static bool is_storage_failure(int code)
+{
+    return code == EIO || code == EBADMSG || code == EUCLEAN || code == ESTALE ||
+           code == ENOTCONN || code == ETIMEDOUT;
+}
+
+FTSENT *next_in_tree(FTS *tree)
+{
+    if (!tree)
+        return NULL;
+    errno = 0;
+    FTSENT *entry = fts_read(tree);
+    /* glibc takes a failed readdir for the end of that folder, and only errno still tells. */
+    return is_storage_failure(errno) ? NULL : entry;
+}
+
 int write_all(int fd, const void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {

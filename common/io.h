@@ -4,12 +4,20 @@
 #include "common/error.h"
 
 #include <dirent.h>
+#include <fts.h>
 #include <sys/types.h>
 
 #define AUTO_CLOSEDIR AUTO(close_directory)
 /* NULL, with errno set, on failure. */
 DIR *open_directory_at(int dir_fd, const char *name);
 void close_directory(DIR **directory);
+
+/*
+ * The next entry, or NULL: at the end with errno 0, and after a failure with errno set. A folder or
+ * tree that is NULL has failed to open, and errno is left as it is. "." and ".." are passed over.
+ */
+const struct dirent *next_in_directory(DIR *folder);
+FTSENT *next_in_tree(FTS *tree);
 
 /* These retry after a signal and set errno too. A premature end of file is -EPIPE. */
 int write_all(int fd, const void *data, size_t size);

@@ -109,11 +109,11 @@ static bool try_remove_groups(int own_fd, const char *name)
 {
     bool done = true;
     AUTO_CLOSEDIR DIR *subtree = open_directory_at(own_fd, name);
-    for (const struct dirent *entry; subtree && (entry = readdir(subtree));)
-        if (entry->d_type == DT_DIR && entry->d_name[0] != '.' &&
-            !try_remove_group(dirfd(subtree), entry->d_name) && !streq(entry->d_name, SERVER_LEAF))
+    for (const struct dirent *entry; (entry = next_in_directory(subtree));)
+        if (entry->d_type == DT_DIR && !try_remove_group(dirfd(subtree), entry->d_name) &&
+            !streq(entry->d_name, SERVER_LEAF))
             done = false;
-    return done;
+    return done && (errno == 0 || !subtree);
 }
 
 static bool try_remove_subtree(int own_fd, const char *name)
@@ -135,11 +135,11 @@ static bool keep_trying(bool (*step)(int own_fd, const char *name), int own_fd, 
 static void thaw_groups(int own_fd, const char *name)
 {
     AUTO_CLOSEDIR DIR *subtree = open_directory_at(own_fd, name);
-    for (const struct dirent *entry; subtree && (entry = readdir(subtree));) {
+    for (const struct dirent *entry; (entry = next_in_directory(subtree));) {
         char path[NAME_MAX + sizeof "/freezer.state"];
         struct error ignored;
         snprintf(path, sizeof path, "%s/freezer.state", entry->d_name);
-        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+        if (entry->d_type == DT_DIR)
             write_setting(dirfd(subtree), path, &ignored, "THAWED");
     }
 }
@@ -168,7 +168,7 @@ static void remove_subtree(int own_fd, const char *name)
 static void for_stale_subtrees(int own_fd, void (*act)(int own_fd, const char *name))
 {
     AUTO_CLOSEDIR DIR *own = open_directory_at(own_fd, ".");
-    for (const struct dirent *entry; own && (entry = readdir(own));) {
+    for (const struct dirent *entry; (entry = next_in_directory(own));) {
         const char *number = skip_prefix(entry->d_name, TREE_PREFIX);
         uint64_t pid;
         if (number && parse_unsigned(number, INT32_MAX, &pid) &&

@@ -134,7 +134,7 @@ static int copy_skeleton(struct error *err)
     AUTO(path_close_tree) FTS *walk = fts_open(roots, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
     if (!walk)
         return error_errno(err, "read " SKELETON_DIR);
-    for (const FTSENT *entry; (entry = fts_read(walk));)
+    for (const FTSENT *entry; (entry = next_in_tree(walk));)
         if (copy_entry(entry, err) < 0)
             return error_result(err);
     return errno ? error_errno(err, "read " SKELETON_DIR) : 0;

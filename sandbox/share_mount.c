@@ -102,7 +102,7 @@ static int refuse_sockets(const struct share *share, struct error *err)
         return error_errno(err, "look through it");
     int result = 0;
     size_t seen = 0;
-    for (const FTSENT *entry; result == 0 && (entry = fts_read(walk));) {
+    for (const FTSENT *entry; result == 0 && (entry = next_in_tree(walk));) {
         mode_t mode = entry->fts_info == FTS_DEFAULT ? entry->fts_statp->st_mode : 0;
         if (S_ISSOCK(mode) || S_ISFIFO(mode))
             result = error_set(err, EPERM,

@@ -92,15 +92,10 @@ static int list_names(const struct walk *walk, int handle, struct buffer *names,
     if (!folder)
         return error_errno(err, "list it");
     take_fd(&fd);
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(folder);
-        if (!entry)
-            return errno ? error_errno(err, "list it") : 0;
-        if (!streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
-            buffer_append(names, entry->d_name, strlen(entry->d_name) + 1) < 0)
+    for (const struct dirent *entry; (entry = next_in_directory(folder));)
+        if (buffer_append(names, entry->d_name, strlen(entry->d_name) + 1) < 0)
             return error_set(err, ENOMEM, "no memory to list it");
-    }
+    return errno ? error_errno(err, "list it") : 0;
 }
 
 static int enter_folder(struct walk *walk, int handle, const struct stat *status, struct error *err)

@@ -48,7 +48,7 @@ static bool strike_named_files(json_t *inodes)
 {
     AUTO(path_close_tree)
     FTS *tree = fts_open((char *[]){ "/", NULL }, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
-    for (const FTSENT *entry; tree && json_object_size(inodes) > 0 && (entry = fts_read(tree));) {
+    for (const FTSENT *entry; json_object_size(inodes) > 0 && (entry = next_in_tree(tree));) {
         char number[24];
         if (entry->fts_errno != 0 && entry->fts_errno != ENOENT)
             return false;
@@ -57,7 +57,7 @@ static bool strike_named_files(json_t *inodes)
         snprintf(number, sizeof number, "%ju", (uintmax_t)entry->fts_statp->st_ino);
         json_object_del(inodes, number);
     }
-    return tree != NULL;
+    return json_object_size(inodes) == 0 || errno == 0;
 }
 
 /* Removes the records of files that code has removed. Returns how many are left. */
@@ -66,7 +66,7 @@ static size_t sweep(void)
     AUTO_CLOSEDIR DIR *store = open_directory_at(AT_FDCWD, FILE_METADATA_STORE);
     AUTO_JSON json_t *orphans = json_object();
     uint64_t inode;
-    for (const struct dirent *entry; store && (entry = readdir(store));)
+    for (const struct dirent *entry; (entry = next_in_directory(store));)
         if (parse_unsigned(entry->d_name, UINT64_MAX, &inode))
             json_object_set_new(orphans, entry->d_name, json_true());
     size_t count = json_object_size(orphans);

@@ -25,7 +25,7 @@ struct holding {
 
 static bool next_id(DIR *folder, uint64_t *id)
 {
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+    for (const struct dirent *entry; (entry = next_in_directory(folder));)
         if (parse_unsigned(entry->d_name, INT32_MAX, id))
             return true;
     return false;
@@ -58,7 +58,7 @@ static uint64_t measure_memfds(int thread_fd)
 {
     uint64_t bytes = 0;
     AUTO_CLOSEDIR DIR *fds = open_directory_at(thread_fd, "fd");
-    for (const struct dirent *entry; fds && (entry = readdir(fds));) {
+    for (const struct dirent *entry; (entry = next_in_directory(fds));) {
         char target[sizeof "/memfd:"] = "";
         struct stat status;
         if (readlinkat(dirfd(fds), entry->d_name, target, sizeof target - 1) > 0 &&

@@ -26,14 +26,17 @@ static uint64_t read_ticks(int proc_fd, uint64_t pid)
     return ticks;
 }
 
-static uint64_t measure_cpu_us(void)
+static int measure_cpu_us(uint64_t *out, struct error *err)
 {
     uint64_t ticks = 0, pid;
     AUTO_CLOSEDIR DIR *proc = opendir("/proc");
-    for (const struct dirent *entry; proc && (entry = readdir(proc));)
+    for (const struct dirent *entry; (entry = next_in_directory(proc));)
         if (parse_unsigned(entry->d_name, INT32_MAX, &pid))
             ticks += read_ticks(dirfd(proc), pid);
-    return ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+    if (errno)
+        return error_errno(err, "list the sandbox's processes");
+    *out = ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+    return 0;
 }
 
 int usage_report(struct stream *stream, struct error *err)
@@ -47,11 +50,14 @@ int usage_report(struct stream *stream, struct error *err)
     if (is_full && !init->disk_was_full)
         init_report_incident(init, INCIDENT_DISK_LIMIT);
     init->disk_was_full = is_full;
+    uint64_t cpu_us = 0;
+    if (init->spec->cgroup_version == CGROUP_NONE && measure_cpu_us(&cpu_us, err) < 0)
+        return error_result(err);
     const struct sandbox_usage usage = {
         .disk_used_bytes = (uint64_t)(disk.f_blocks - disk.f_bfree) * disk.f_frsize,
         .disk_total_bytes = (uint64_t)disk.f_blocks * disk.f_frsize,
         .memory_bytes = memory_watch_measure(init->memory_watch),
-        .cpu_us = init->spec->cgroup_version == CGROUP_NONE ? measure_cpu_us() : 0,
+        .cpu_us = cpu_us,
     };
     channel_send(stream->channel, MESSAGE_ACCEPTED, &usage, sizeof usage);
     return 0;

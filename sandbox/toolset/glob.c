@@ -1,6 +1,7 @@
 /* The newest paths that match a pattern. One walk, which enters only folders that can hold one. */
 #include "sandbox/toolset/toolset.h"
 
+#include "common/io.h"
 #include "sandbox/files/paths.h"
 #include "sandbox/toolset/link.h"
 
@@ -172,7 +173,7 @@ static int walk(char *root, const struct pattern *pattern, struct newest *newest
         fts_open((char *[]){ root, NULL }, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
     if (!tree)
         return error_errno(err, "search %s", root);
-    for (FTSENT *entry; (entry = fts_read(tree));) {
+    for (FTSENT *entry; (entry = next_in_tree(tree));) {
         if (search_time_left_ms() == 0)
             return 1;
         if (entry->fts_level == FTS_ROOTLEVEL) {
@@ -189,7 +190,7 @@ static int walk(char *root, const struct pattern *pattern, struct newest *newest
         if (!(entry->fts_number & ~whole) || streq(entry->fts_path, "/proc"))
             fts_set(tree, entry, FTS_SKIP);
     }
-    return 0;
+    return errno ? error_errno(err, "search %s", root) : 0;
 }
 
 static void show(const struct newest *newest, bool is_out_of_time, struct answer *answer)

@@ -39,10 +39,12 @@ static int hand_over_data(int data_fd, const struct identity *identity, struct e
     AUTO_CLOSEDIR DIR *folder = open_directory_at(data_fd, ".");
     if (!folder)
         return error_errno(err, "read " DATA_DIR);
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    for (const struct dirent *entry; (entry = next_in_directory(folder));)
         if (entry->d_name[0] != '.' &&
             fchownat(data_fd, entry->d_name, uid, gid, AT_SYMLINK_NOFOLLOW) < 0)
             return error_errno(err, "give " DATA_DIR "/%s to uid %u", entry->d_name, uid);
+    if (errno)
+        return error_errno(err, "read " DATA_DIR);
     return fchown(data_fd, uid, gid) < 0 ? error_errno(err, "give " DATA_DIR " to uid %u", uid) : 0;
 }
 

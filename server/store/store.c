@@ -20,13 +20,11 @@ struct change {
 static int remove_stray_archives(const struct store *store, struct error *err)
 {
     AUTO_CLOSEDIR DIR *folder = open_directory_at(store->data_fd, ".");
-    if (!folder)
-        return error_errno(err, "read data");
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    for (const struct dirent *entry; (entry = next_in_directory(folder));)
         if (skip_prefix(entry->d_name, ARCHIVE_PREFIX) &&
             !records_may_name_archive(store->db, entry->d_name))
             unlinkat(store->data_fd, entry->d_name, 0);
-    return 0;
+    return errno ? error_errno(err, "read data") : 0;
 }
 
 /* With a new database they would all pass for strays. */
@@ -35,14 +33,12 @@ static int check_no_archives_lack_records(int data_fd, struct error *err)
     if (records_exist(data_fd))
         return 0;
     AUTO_CLOSEDIR DIR *folder = open_directory_at(data_fd, ".");
-    if (!folder)
-        return error_errno(err, "read data");
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    for (const struct dirent *entry; (entry = next_in_directory(folder));)
         if (skip_prefix(entry->d_name, ARCHIVE_PREFIX))
             return error_set(err, EIO,
                              "data/store.db is missing or empty, but there are archives. Restore "
                              "it, or delete data/" ARCHIVE_PREFIX "* to start afresh");
-    return 0;
+    return errno ? error_errno(err, "read data") : 0;
 }
 
 int store_open(struct ev_loop *loop, int data_fd, struct store_quota quota, struct store **out,

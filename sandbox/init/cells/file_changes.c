@@ -66,9 +66,7 @@ static void read_folder(struct walk *walk, const char *folder)
         note_failure(walk);
         return;
     }
-    for (const struct dirent *entry; errno = 0, (entry = readdir(entries));) {
-        if (streq(entry->d_name, ".") || streq(entry->d_name, ".."))
-            continue;
+    for (const struct dirent *entry; (entry = next_in_directory(entries));) {
         walk->entry_count++;
         if (is_exhausted(walk))
             return;

@@ -101,14 +101,15 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     }
 }
 
-void command_signal(struct command *command, int signal_number)
+int command_signal(struct command *command, int signal_number)
 {
-    process_tree_signal(command->pid, signal_number);
+    int result = process_tree_signal(command->pid, signal_number);
     if (signal_number != SIGKILL || command->state != COMMAND_RUNNING)
-        return;
+        return result;
     command->state = COMMAND_KILLED;
     command->timer.repeat = KILL_GRACE_SECONDS;
     ev_timer_again(command->init->loop, &command->timer);
+    return result;
 }
 
 static int open_fds(struct command_fds *fds, const struct command_config *config, struct error *err)

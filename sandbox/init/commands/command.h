@@ -33,8 +33,8 @@ struct command {
 int command_start(const struct rpc *rpc, const struct command_config *config, struct error *err);
 /* For a command that has ended, answers with its ending. */
 int command_listen(struct command *command, const struct rpc *rpc, struct error *err);
-/* To its whole tree. */
-void command_signal(struct command *command, int signal_number);
+/* To its whole tree. Fails as process_tree_signal does. */
+int command_signal(struct command *command, int signal_number);
 
 /* The newest that has the selector's pid or tag, or NULL and an error. */
 struct command *commands_find(const struct init *init, const json_t *selector, bool must_run,

@@ -94,7 +94,9 @@ static int process_send_signal(const struct rpc *rpc, struct error *err)
     struct command *command = find_command(rpc, true, err);
     if (!command)
         return error_result(err);
-    command_signal(command, is_kill ? SIGKILL : SIGTERM);
+    int result = command_signal(command, is_kill ? SIGKILL : SIGTERM);
+    if (result < 0)
+        return error_set(err, -result, "list the command's processes: %s", strerror(-result));
     rpc_reply_empty(rpc->stream);
     return 0;
 }

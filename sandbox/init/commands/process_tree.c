@@ -61,28 +61,29 @@ static bool belongs(pid_t pid, pid_t leader, const struct buffer *members)
            (read_parent(pid, &parent) && is_member(members, parent));
 }
 
-/* Returns whether it found any that were not known. */
-static bool scan(pid_t leader, bool stop, struct buffer *members)
+/* Returns whether it found any that were not known, or a negative errno. */
+static int scan(pid_t leader, bool stop, struct buffer *members)
 {
     size_t before = buffer_size(members);
     AUTO_CLOSEDIR DIR *proc = opendir("/proc");
     uint64_t number;
-    for (const struct dirent *entry; proc && (entry = readdir(proc));) {
+    for (const struct dirent *entry; (entry = next_in_directory(proc));) {
         pid_t pid = parse_unsigned(entry->d_name, INT32_MAX, &number) ? (pid_t)number : 0;
         if (pid > INIT_PID && !is_member(members, pid) && belongs(pid, leader, members) &&
             buffer_append(members, &pid, sizeof pid) == 0 && stop)
             kill(pid, SIGSTOP);
     }
-    return buffer_size(members) > before;
+    return errno ? -errno : buffer_size(members) > before;
 }
 
-void process_tree_signal(pid_t leader, int signal_number)
+int process_tree_signal(pid_t leader, int signal_number)
 {
     /* All are found before any dies and orphans its children. Stopped, they cannot add more. */
     bool is_fatal = signal_number == SIGKILL;
     AUTO_BUFFER struct buffer members = { 0 };
-    for (int scans = 0; scans < MAX_SCANS && scan(leader, is_fatal, &members); scans++)
-        continue;
+    int result = 1;
+    for (int scans = 0; scans < MAX_SCANS && result != 0; scans++)
+        result = scan(leader, is_fatal, &members);
 
     size_t count;
     const pid_t *pids = pids_of(&members, &count);
@@ -90,4 +91,5 @@ void process_tree_signal(pid_t leader, int signal_number)
         kill(pids[i], signal_number);
     if (is_fatal)
         kill(-leader, SIGKILL); /* needs neither memory nor a descriptor, as a scan does */
+    return MIN(result, 0);
 }

@@ -6,7 +6,8 @@
 
 #include "common/base.h"
 
-void process_tree_signal(pid_t leader, int signal_number);
+/* A negative errno says that processes could not be listed, so that some may have been missed. */
+int process_tree_signal(pid_t leader, int signal_number);
 
 typedef bool session_match_fn(void *context, pid_t session);
 /* Offers the session of the process, then those of its ancestors, until one matches. */

@@ -83,12 +83,14 @@ static int filesystem_remove(const struct rpc *rpc, struct error *err)
     FTS *tree = fts_open((char *[]){ path, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
     if (!tree)
         return error_errno(err, "remove %s", path);
-    for (const FTSENT *entry; (entry = fts_read(tree));) {
+    for (const FTSENT *entry; (entry = next_in_tree(tree));) {
         if (entry->fts_info != FTS_D && remove(entry->fts_path) < 0 && errno != ENOENT)
             return error_errno(err, "remove %s", entry->fts_path);
         if (entry->fts_info == FTS_F)
             file_record_release(entry->fts_statp);
     }
+    if (errno)
+        return error_errno(err, "remove %s", path);
     rpc_reply_empty(rpc->stream);
     return 0;
 }
@@ -102,7 +104,7 @@ static int compare_names(const FTSENT **a, const FTSENT **b)
 static int append_entries(FTS *tree, uint32_t depth, struct buffer *text, struct error *err)
 {
     const char *separator = "";
-    for (FTSENT *entry; (entry = fts_read(tree));) {
+    for (FTSENT *entry; (entry = next_in_tree(tree));) {
         if (entry->fts_level == FTS_ROOTLEVEL && entry->fts_info == FTS_DNR)
             return error_set(err, entry->fts_errno, "%.500s cannot be read", entry->fts_path);
         if (entry->fts_level == 1 && entry->fts_info == FTS_NS && entry->fts_errno == EACCES)
@@ -120,7 +122,7 @@ static int append_entries(FTS *tree, uint32_t depth, struct buffer *text, struct
                              LISTING_MAX_BYTES / MIB);
         separator = ",";
     }
-    return 0;
+    return errno ? error_errno(err, "list the folder") : 0;
 }
 
 static int filesystem_list_dir(const struct rpc *rpc, struct error *err)

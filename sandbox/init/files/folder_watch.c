@@ -1,6 +1,7 @@
 #include "sandbox/init/files/folder_watch.h"
 
 #include "common/buffer.h"
+#include "common/io.h"
 #include "sandbox/files/paths.h"
 #include "sandbox/init/files/upload.h"
 #include "sandbox/share.h"
@@ -145,7 +146,7 @@ static int add_tree(struct folder_watch *watch, char *top, bool is_from_within, 
     AUTO(path_close_tree) FTS *tree = fts_open((char *[]){ top, NULL }, options, NULL);
     if (!tree)
         return error_errno(err, "watch %s", top);
-    for (FTSENT *entry; (entry = fts_read(tree));) {
+    for (FTSENT *entry; (entry = next_in_tree(tree));) {
         if (entry->fts_info == FTS_DP || entry->fts_info == FTS_DNR)
             continue;
         if (entry->fts_pathlen >= PATH_MAX || streq(entry->fts_path, "/proc") ||
@@ -162,7 +163,7 @@ static int add_tree(struct folder_watch *watch, char *top, bool is_from_within, 
         if (entry->fts_info == FTS_F && entry->fts_statp->st_size > 0)
             report(watch, CHANGE_WRITE, entry->fts_path, true);
     }
-    return 0;
+    return errno ? error_errno(err, "watch %s", top) : 0;
 }
 
 /* Linux reports on a file that has no name yet as "#" and its inode's number. */
