@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
 project(hutch VERSION 0.1.0 LANGUAGES C)
 
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  message(FATAL_ERROR "Hutch runs on x86-64 and AArch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
 option(HUTCH_TESTS "Build the unit tests, and treat warnings as errors" OFF)
 option(HUTCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(HUTCH_FUZZ "With clang and both of the above, link the fuzz targets to libFuzzer" OFF)

@@ -24,8 +24,8 @@
  * Elsewhere clone's flags may come second, calls have other names, and libseccomp would also allow
  * socket() by way of socketcall, whose arguments no filter can see.
  */
-#if !defined(__LP64__) || !(defined(__x86_64__) || defined(__aarch64__) || defined(__riscv))
-#error "the system call filter is written for x86-64, AArch64 and 64-bit RISC-V"
+#if !defined(__LP64__) || !(defined(__x86_64__) || defined(__aarch64__))
+#error "the system call filter is written for x86-64 and AArch64"
 #endif
 
 #define NAMESPACE_FLAGS                                                                            \

@@ -75,7 +75,7 @@ const char *const allowed_syscalls[] = {
     "shmctl", "shmdt", "shmget",
 
     /* The machine */
-    "getrandom", "riscv_flush_icache", "sysinfo", "uname",
+    "getrandom", "sysinfo", "uname",
 
     NULL,
 };

@@ -25,6 +25,19 @@ die() {
     exit 1
 }
 
+check_machine() {
+    local machine version
+    machine=$(uname -m)
+    [[ $machine == x86_64 || $machine == aarch64 ]] ||
+        die "Hutch runs on x86-64 and AArch64, not on $machine: the sandboxes' Python packages have no wheels for it"
+
+    # One that is missing is checked once it has been installed.
+    [[ -x $system_python ]] || return 0
+    version=$("$system_python" --version)
+    [[ $version =~ ^Python\ 3\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 11)) && return
+    die "Hutch needs Python 3.11 or later, as in Debian 12 or Ubuntu 24.04. It embeds $system_python, which is $version"
+}
+
 # install_packages PACKAGE...
 install_packages() {
     command -v dpkg-query >/dev/null || die "these scripts need Debian or a relative; elsewhere, build with CMake"
@@ -45,6 +58,7 @@ install_packages() {
     # One broken third-party source fails the update, though the packages may well be available.
     "${apt_get[@]}" update >&2 || say "Some package lists could not be updated"
     "${apt_get[@]}" install --no-install-recommends "${missing[@]}" </dev/null >&2
+    check_machine
 }
 
 # make_venv DIRECTORY LOCK...
@@ -109,3 +123,5 @@ build_server() {
     compile build -DHUTCH_TESTS="${HUTCH_TESTS:-OFF}"
     finish_background
 }
+
+check_machine

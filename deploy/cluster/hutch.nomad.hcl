@@ -21,6 +21,13 @@ job "hutch" {
     operator  = "is_set"
   }
 
+  # Before 1.11 a system job has no deployments, so an update would not wait for each node.
+  constraint {
+    attribute = "${attr.nomad.version}"
+    operator  = "semver"
+    value     = ">= 1.11.0"
+  }
+
   # A change to this job replaces one node at a time.
   update {
     max_parallel      = 1
