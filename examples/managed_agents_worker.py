@@ -1,6 +1,6 @@
 """A self-hosted worker for Anthropic's Managed Agents, whose tools act in a Hutch sandbox and not on this machine.
 
-    pip install anthropic mcp e2b
+    pip install anthropic mcp 'e2b<3'
     source STATE_DIR/env
     ANTHROPIC_ENVIRONMENT_ID=... ANTHROPIC_ENVIRONMENT_KEY=... python managed_agents_worker.py
 
@@ -24,7 +24,11 @@ from e2b import AsyncSandbox, SandboxQuery
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-# Read first, because without them the E2B SDK would turn to a public host.
+# Without these the E2B SDK would turn to a public host.
+for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY", "E2B_DOMAIN"):
+    if not os.environ.get(name):
+        raise SystemExit(f"{name} is not set. Source the env file that hutchd names.")
+
 HUTCH_URL, HUTCH_KEY = os.environ["E2B_API_URL"], os.environ["E2B_API_KEY"]
 WEEK_SECONDS = 7 * 24 * 3600
 

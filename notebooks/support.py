@@ -8,7 +8,7 @@ from IPython.display import display
 
 def require_hutch() -> None:
     """Without these variables the SDK would send your code and files to E2B's cloud."""
-    for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY"):
+    for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY", "E2B_DOMAIN"):
         if not os.environ.get(name):
             raise RuntimeError(f"{name} is not set. Source the env file that hutchd names, then start Jupyter.")
 

@@ -96,7 +96,7 @@ void banner_print(const struct options *options, const struct host *host,
     snprintf(env_path, sizeof env_path, "%s/" STATE_ENV_FILE, host->state.path);
     escape_shell_word(stdout, env_path);
     printf("%s\n"
-           "  python3 -m venv demo && demo/bin/pip install e2b-code-interpreter\n"
+           "  python3 -m venv demo && demo/bin/pip install e2b-code-interpreter 'e2b<3'\n"
            "  demo/bin/python -c 'from e2b_code_interpreter import Sandbox; "
            "print(Sandbox.create().run_code(\"6 * 7\").text)'\n\n",
            needs_sudo ? ")" : "");

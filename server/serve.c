@@ -79,7 +79,8 @@ static int prepare(struct server *server, struct error *err)
     if (keys_load(&server->keys, host->state.data_fd, err) < 0)
         return error_wrap(err, "%s", host->state.path);
     server->had_keys_file = server->keys.file_fd >= 0;
-    if (env_file_prepare(&host->state, &server->keys, server->url, err) < 0)
+    if (env_file_prepare(&host->state, &server->keys, server->url, server->listener.reachable_host,
+                         err) < 0)
         return error_wrap(err, "%s", host->state.path);
     return host_drop_privilege(host, err);
 }

@@ -1,7 +1,7 @@
 """Hutch through its HTTP API."""
 
 import json
-import shlex
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -75,7 +75,6 @@ def serve(*options: str, **settings: object) -> Iterator[Hutch]:
         state = Path(directory, "state")
         command = [str(HUTCHD), "--listen=127.0.0.1:0", f"--state-dir={state}", "--stop-seconds=0", *options]
         with server.running(command, Path(directory), (state / "env").exists) as pid:
-            words = shlex.split((state / "env").read_text(), comments=True)
-            env = dict(word.split("=", 1) for word in words if word != "export")
+            env = dict(re.findall(r"(?m)^export (\w+)=(.*)", (state / "env").read_text()))
             with closing(http.Client(int(env["E2B_API_URL"].rpartition(":")[2]))) as client:
                 yield Hutch(client, env["E2B_API_KEY"], pid, settings)

@@ -10,6 +10,7 @@
 /*
  * Writes it under its stopped name; the janitor renames it when the server is ready. It keeps its
  * key from the last start, and gets a new one if it had none or that one is no longer valid.
+ * host is the URL's IP address, without brackets.
  */
 int env_file_prepare(const struct state_dir *state, struct keys *keys, const char *url,
-                     struct error *err);
+                     const char *host, struct error *err);

@@ -39,8 +39,8 @@ static int read_env_file(const char *state_dir, struct local_server *out, hutch_
         return fail(err, ENOTCONN, "no server is running in %s", state_dir);
     if (fd < 0 && errno == EACCES)
         return fail(err, EACCES,
-                    "%s is another user's. Get a key from them (hutchd keys create NAME), and set "
-                    "E2B_API_URL and E2B_API_KEY",
+                    "%s is another user's. Ask them for a copy with a key of your own (hutchd keys "
+                    "create NAME), and source it",
                     path);
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail(err, errno, "read %s: %m", path);
@@ -69,6 +69,6 @@ int local_server_find(const char *state_dir, struct local_server *out, hutch_err
         return result;
     return fail(err, ENOTCONN,
                 "no server is running in %s%s" SYSTEM_STATE_DIR
-                ". Start hutchd, or set E2B_API_URL and E2B_API_KEY",
+                ". Start hutchd, or source a server's env file",
                 own, *own ? " or " : "");
 }

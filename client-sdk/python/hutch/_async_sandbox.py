@@ -7,6 +7,8 @@ from typing import Any, Unpack
 
 import httpx
 from e2b import ApiParams
+from e2b.api import proxy_to_config
+from e2b.api.client_async import get_httpx_transport
 from e2b_code_interpreter import Context, ExecutionError, OutputMessage, Result
 from e2b_code_interpreter import code_interpreter_async as official
 from e2b_code_interpreter.models import OutputHandlerWithAsync, aextract_exception, async_parse_output
@@ -101,7 +103,9 @@ class AsyncSandbox(official.AsyncSandbox):
                     file.write(piece)
 
     async def _post_answer(self, call_id: str, answer: bytes) -> httpx.Response:
-        return await self._client.request(**_connection.answer(self, call_id, answer))
+        proxy = proxy_to_config(self.connection_config.proxy)
+        transport = get_httpx_transport(proxy, _connection.ANSWER_READ_TIMEOUT, http_version="1.1")
+        return await httpx.AsyncClient(transport=transport).request(**_connection.answer(self, call_id, answer))
 
     async def _ask(self, request: _connection.Request) -> dict[str, Any]:
         async with self._open(request) as response:

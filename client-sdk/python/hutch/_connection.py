@@ -4,9 +4,11 @@ import contextlib
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies_environment
 
 import httpx
 from e2b import ApiParams, InvalidArgumentException, SandboxException
@@ -22,6 +24,11 @@ Request = dict[str, Any]
 
 CUT_OFF = (httpx.ReadError, httpx.RemoteProtocolError)
 
+ANSWER_READ_TIMEOUT = 3600.0
+"""The SDK keeps a pool of connections for each read timeout. No cell or download uses this one, so none can fill it."""
+
+_NO_DOMAIN = "hutch.invalid"
+
 
 class NotConfiguredError(SandboxException):
     """No Hutch server is named, and the official SDK would have gone to E2B's cloud."""
@@ -35,7 +42,24 @@ def require_server(params: ApiParams) -> ApiParams:
         )
     # One port serves both, so the environment's second URL goes only with its first.
     from_environment = os.environ.get("E2B_SANDBOX_URL") if api_url == os.environ.get("E2B_API_URL") else None
-    return {**params, "api_url": api_url, "sandbox_url": params.get("sandbox_url") or from_environment or api_url}
+    sandbox_url = params.get("sandbox_url") or from_environment or api_url
+    domain = params.get("domain") or os.environ.get("E2B_DOMAIN") or _NO_DOMAIN
+    for url in api_url, sandbox_url:
+        _bypass_proxy_for_loopback(urlsplit(url).hostname or "")
+    return {**params, "api_url": api_url, "sandbox_url": sandbox_url, "domain": domain}
+
+
+def _bypass_proxy_for_loopback(host: str) -> None:
+    """A proxy would be sent the key, and could not reach the server. The SDK takes exceptions only from here."""
+    try:
+        is_loopback = ip_address(host).is_loopback
+    except ValueError:
+        is_loopback = host == "localhost"
+    if is_loopback and getproxies_environment().keys() & {"http", "https", "all"}:
+        hosts = os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
+        if host not in hosts.split(","):
+            hosts = f"{hosts},{host}".removeprefix(",")
+        os.environ["NO_PROXY"] = hosts
 
 
 def _to_sandbox(sandbox: SandboxBase, method: str, path: str, headers: Mapping[str, str], **more: Any) -> Request:

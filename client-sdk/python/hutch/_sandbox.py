@@ -7,6 +7,8 @@ from typing import Any, Unpack
 
 import httpx
 from e2b import ApiParams
+from e2b.api import proxy_to_config
+from e2b.api.client_sync import get_httpx_transport
 from e2b_code_interpreter import Context, ExecutionError, OutputMessage, Result
 from e2b_code_interpreter import code_interpreter_sync as official
 from e2b_code_interpreter.models import OutputHandler, extract_exception, parse_output
@@ -94,7 +96,9 @@ class Sandbox(official.Sandbox):
                 file.write(piece)
 
     def _post_answer(self, call_id: str, answer: bytes) -> httpx.Response:
-        return self._client.request(**_connection.answer(self, call_id, answer))
+        proxy = proxy_to_config(self.connection_config.proxy)
+        transport = get_httpx_transport(proxy, _connection.ANSWER_READ_TIMEOUT, http_version="1.1")
+        return httpx.Client(transport=transport).request(**_connection.answer(self, call_id, answer))
 
     def _ask(self, request: _connection.Request) -> dict[str, Any]:
         with self._open(request) as response:

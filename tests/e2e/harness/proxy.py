@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import uuid
 
 from harness.paths import ROOT
-from harness.server import Endpoint
+from harness.server import Endpoint, read_env_file
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 SCRIPTS = ROOT / "deploy/cluster"
@@ -16,6 +17,13 @@ ID_DIGITS = 20
 
 def node_of(sandbox):
     return getattr(sandbox, "sandbox_id", sandbox)[:-ID_DIGITS]
+
+
+def documented_env_file(url, api_key):
+    """What the manual tells a cluster's clients to set."""
+    [text] = re.findall(r"(?s)```sh\n(export E2B_.*?)```", (ROOT / "docs/cluster.md").read_text())
+    text = text.replace("https://hutch.example.com", url).replace("hutch.example.com", "127.0.0.1")
+    return text.replace("e2b_...", api_key)
 
 
 class Proxy(Endpoint):
@@ -44,10 +52,9 @@ class Proxy(Endpoint):
                 stderr=log,
             )
             url = "http://{}:{}".format(*listener.getsockname())
-        urls = dict.fromkeys(["E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"], url)
-        self.point_at(urls | {"E2B_API_KEY": api_key, "E2B_DOMAIN": "hutch.invalid", "E2B_HTTP_VERSION": "1.1"})
         self.env_file = directory / "env"
-        self.env_file.write_text("".join(f"export {name}={value}\n" for name, value in self.env.items()))
+        self.env_file.write_text(documented_env_file(url, api_key))
+        self.point_at(read_env_file(self.env_file))
 
     def wait_until_serving(self, names):
         """Until creates reach exactly these nodes."""

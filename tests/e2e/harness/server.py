@@ -32,13 +32,9 @@ def check_stays_here(env):
 
 
 def read_env_file(path):
-    env = {}
-    for line in path.read_text().splitlines():
-        if words := shlex.split(line, comments=True):
-            keyword, assignment = words
-            assert keyword == "export"
-            name, value = assignment.split("=", 1)
-            env[name] = value
+    """The SDKs' variables, without the lines that only a shell can evaluate."""
+    lines = [shlex.split(line) for line in path.read_text().splitlines() if line.startswith("export E2B_")]
+    env = dict(assignment.split("=", 1) for _, assignment in lines)
     check_stays_here(env)
     return env
 
