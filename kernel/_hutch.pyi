@@ -1,7 +1,7 @@
-"""The module that the C host builds into its interpreter: a cell's channel to the sandbox's init.
+"""The module that the C host builds into its interpreter: a cell's channel to the sandbox's init, and forks.
 
-The functions are thread-safe and cannot be torn by a signal. They do nothing in the template, in a forked child or
-between cells. An event is one line of strict, ASCII-only JSON; one over EVENT_MAX_BYTES raises ValueError.
+The functions that send are thread-safe and cannot be torn by a signal. They do nothing in the template, in a forked
+child or between cells. An event is one line of strict, ASCII-only JSON; one over EVENT_MAX_BYTES raises ValueError.
 """
 
 from typing import Final
@@ -19,3 +19,9 @@ def send_error(event: bytes, /) -> None:
 
 def note_background_work() -> None:
     """Say that threads or tasks outlive this cell, so that init takes a new checkpoint just before the next."""
+
+def restart_workers() -> list[str]:
+    """In a resumed standby, let native libraries' threads go on. Returns the names of those that cannot."""
+
+def fork() -> int:
+    """Like os.fork(), but native libraries keep their threads, and no Python hook runs."""

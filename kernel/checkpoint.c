@@ -1,10 +1,9 @@
 /*
  * The live kernel's side of a checkpoint. Whatever goes wrong here, the kernel goes on.
  *
- * Only fork() leaves malloc and the libraries' thread pools usable in the copy, but it makes a
- * child, which the user's waitpid and SIGCHLD would see. So it is called by a go-between: a child
- * of init that borrows the kernel's memory as after vfork, and exits at once. Page tables are
- * copied once, and the orphaned copy falls to init.
+ * A fork makes a child, which the user's waitpid and SIGCHLD would see. So it is made by a
+ * go-between: a child of init that borrows the kernel's memory as after vfork, and exits at once.
+ * Page tables are copied once, and the orphaned copy falls to init.
  */
 #include "kernel/interpreter.h"
 
@@ -54,9 +53,10 @@ static const char *lasting_refusal;
 
 static void shed_descriptors_in_copy(void)
 {
-    if (current)
-        current->shed_result = descriptors_shed(&current->descriptors, current->kernel_pid,
-                                                current->socket, current->done);
+    struct attempt *attempt = take_pointer(&current);
+    if (attempt)
+        attempt->shed_result = descriptors_shed(&attempt->descriptors, attempt->kernel_pid,
+                                                attempt->socket, attempt->done);
 }
 
 /* Ahead of every library's handler, so that the descriptors those make for the copy are spared. */
@@ -92,7 +92,7 @@ static int go_between(void *argument)
     struct attempt *attempt = argument;
     prctl(PR_SET_NAME, STANDBY_NAME);
     limit_fork_time(attempt);
-    pid_t pid = fork();
+    pid_t pid = threads_fork();
     if (pid == 0)
         siglongjmp(attempt->in_copy, 1);
     attempt->fork_errno = errno;
@@ -114,7 +114,7 @@ __attribute__((noinline)) static int run_go_between(struct attempt *attempt)
 static pid_t fork_for_init(struct attempt *attempt, struct error *err)
 {
     if (sigsetjmp(attempt->in_copy, true) != 0) {
-        current = NULL;
+        shed_descriptors_in_copy(); /* if no fork handler has run */
         sigaction(SIGALRM, &attempt->users_alarm, NULL);
         return 0;
     }
@@ -172,16 +172,18 @@ static int make_copy(struct attempt *attempt, struct error *err)
 {
     if (lasting_refusal)
         return error_set(err, ENOTSUP, "%s", lasting_refusal);
-    /* In this order: running Python would hand the GIL to threads that have come to rest. */
-    if (interpreter_call("note_checkpoint", err, "()") < 0 || threads_await_rest(err) < 0)
-        return error_result(err);
     if (pipe2(attempt->done, O_CLOEXEC) < 0)
         return error_errno(err, "create a pipe");
+    /* In this order: running Python would hand the GIL to threads that have come to rest. */
+    if (interpreter_call("note_checkpoint", err, "()") < 0 || threads_prepare_fork(err) < 0)
+        return error_result(err);
 
     sigset_t all, users_mask;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &users_mask);
     int result = fork_for_init(attempt, err);
+    if (result != 0)
+        threads_release();
     if (result > 0) {
         result = await_copy(attempt, err);
     } else if (result == 0) {

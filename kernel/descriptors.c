@@ -165,10 +165,7 @@ int descriptors_shed(struct descriptors *descriptors, pid_t kernel_pid, int sock
     if (result < 0)
         return result;
     AUTO_CLOSEDIR DIR *listing = open_directory_at(AT_FDCWD, "/proc/self/fd");
-    if (!listing)
-        return -errno;
-
-    for (const struct dirent *entry; result == 0 && (entry = readdir(listing));) {
+    for (const struct dirent *entry; result == 0 && (entry = next_in_directory(listing));) {
         uint64_t number;
         if (!parse_unsigned(entry->d_name, INT_MAX, &number))
             continue;
@@ -176,6 +173,8 @@ int descriptors_shed(struct descriptors *descriptors, pid_t kernel_pid, int sock
         if ((fd == STDIN_FILENO || fd > KERNEL_CHANNEL_FD) && fd != done[1] && fd != dirfd(listing))
             result = shed_one(descriptors, kernel_pid, fd);
     }
+    if (result == 0)
+        result = -errno;
 
     size_t count;
     const struct record *records = records_of(descriptors, &count);

@@ -1,5 +1,7 @@
 #include "kernel/host_module.h"
 
+#include "kernel/threads.h"
+
 #include "common/frame.h"
 #include "common/io.h"
 #include "common/protocol.h"
@@ -69,6 +71,29 @@ static PyObject *note_background_work(UNUSED PyObject *module, UNUSED PyObject *
     Py_RETURN_NONE;
 }
 
+static PyObject *restart_workers(UNUSED PyObject *module, UNUSED PyObject *nothing)
+{
+    return threads_restart_workers();
+}
+
+static PyObject *fork_with_workers(UNUSED PyObject *module, UNUSED PyObject *nothing)
+{
+    struct error err;
+    if (threads_prepare_fork(&err) < 0)
+        return PyErr_Format(PyExc_OSError, "%s", err.message);
+    pid_t pid = threads_fork();
+    if (pid == 0) {
+        AUTO_PYTHON PyObject *lost =
+            threads_renew_descriptors(&err) == 0 ? threads_restart_workers() : NULL;
+        if (!lost)
+            _exit(EXIT_FAILURE);
+        return PyLong_FromLong(0);
+    }
+    PyObject *result = pid < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(pid);
+    threads_release();
+    return result;
+}
+
 PyObject *host_module_create(void)
 {
     static PyMethodDef methods[] = {
@@ -76,6 +101,8 @@ PyObject *host_module_create(void)
         { "send_result", send_result, METH_O, NULL },
         { "send_error", send_error, METH_O, NULL },
         { "note_background_work", note_background_work, METH_NOARGS, NULL },
+        { "restart_workers", restart_workers, METH_NOARGS, NULL },
+        { "fork", fork_with_workers, METH_NOARGS, NULL },
         { 0 },
     };
     static PyModuleDef definition = {

@@ -1,5 +1,7 @@
 #include "kernel/standby.h"
 
+#include "kernel/thread_stops.h"
+#include "kernel/threads.h"
 #include "kernel/variables.h"
 
 #include "common/frame.h"
@@ -9,8 +11,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/rseq.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define KERNEL_NAME "hutch-template"
@@ -18,8 +18,6 @@
 #define REQUEST_MAX_BYTES 64
 #define ADOPTION_POLL_US 100
 #define ADOPTION_MAX_POLLS 30000
-/* What glibc registers at least. The headers' struct rseq may be larger than glibc's area. */
-#define RSEQ_MIN_BYTES 32U
 
 int standby_announce(void)
 {
@@ -48,10 +46,7 @@ static int take_outputs(const struct frame_fds *pipes, struct error *err)
 
 static void restore_process(void)
 {
-    /* glibc still relies on this registration, which Linux dropped for the go-between. */
-    if (__rseq_size > 0)
-        syscall(SYS_rseq, (char *)__builtin_thread_pointer() + __rseq_offset,
-                MAX(__rseq_size, RSEQ_MIN_BYTES), 0, RSEQ_SIG);
+    thread_register_rseq(); /* Linux dropped it for the go-between */
     /* What was sent while it was parked was not meant for a kernel. */
     sigset_t all;
     sigfillset(&all);
@@ -78,7 +73,7 @@ static int hold_import_lock(struct error *err)
 static int restore_python(const struct descriptors *descriptors, uint32_t kind, char **losses,
                           struct error *err)
 {
-    if (hold_import_lock(err) < 0)
+    if (threads_renew_descriptors(err) < 0 || hold_import_lock(err) < 0)
         return error_result(err);
     PyOS_AfterFork_Child();
 
@@ -129,7 +124,7 @@ _Noreturn static void save_variables(const struct descriptors *descriptors,
 
 /*
  * Returns in the copy too, whose channel is then the socket. Twice, so that the copy falls to init.
- * The libraries' fork handlers have run once, and nothing has since.
+ * Whatever the first fork needed has been done, and nothing has run since.
  */
 static void copy_self(int socket)
 {

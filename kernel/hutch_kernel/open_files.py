@@ -101,6 +101,10 @@ def restore(descriptors: list[Descriptor], is_branch: bool) -> dict[str, set[str
                 descriptor.reopen(os.O_PATH)
         if outcome:
             outcomes[outcome].add(path)
+    return outcomes
+
+
+def settle_databases(outcomes: dict[str, set[str]], is_branch: bool) -> dict[str, set[str]]:
     outcomes[CLOSED] = databases.close_connections(outcomes[DISABLED])
     outcomes[REREAD] = databases.reattach_duckdb(outcomes[DISABLED], is_branch)
     outcomes[DISABLED] -= outcomes[CLOSED] | outcomes[REREAD]

@@ -8,10 +8,13 @@ import _imp
 import random
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+import _hutch
 
 from . import (
     background,
@@ -20,7 +23,6 @@ from . import (
     file_buffers,
     heap,
     mappings,
-    native_pools,
     open_files,
     pools,
     streams,
@@ -35,7 +37,6 @@ _NAME_MAX_CHARS = 100
 class _Checkpoint:
     random_state: tuple[Any, ...]
     thread_names: dict[int, str]
-    native_thread_names: list[str]
     children: dict[int, children.Child]
 
 
@@ -50,7 +51,6 @@ def note_checkpoint() -> None:
     _checkpoint = _Checkpoint(
         random_state=random.getstate(),
         thread_names={ident: names.get(ident, "unnamed") for ident in others},
-        native_thread_names=native_pools.survey(python_threads=len(others) + 1),
         children=children.survey(),
     )
 
@@ -60,6 +60,7 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) ->
     descriptors = [open_files.Descriptor(*fields) for fields in shed]
     threads = _checkpoint.thread_names
     report = _Report()
+    outcomes: dict[str, set[str]] = defaultdict(set)
     random.setstate(_checkpoint.random_state)
     streams.reset_buffers()
     if is_branch:
@@ -71,7 +72,11 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) ->
     with report.repairing("files"):
         if threads:
             file_buffers.release_those_held_by(threads.keys())
-        for outcome, paths in open_files.restore(descriptors, is_branch).items():
+        outcomes = open_files.restore(descriptors, is_branch)
+    # Once their files are back, and before anything calls their libraries.
+    lost_workers = _hutch.restart_workers()
+    with report.repairing("databases"):
+        for outcome, paths in open_files.settle_databases(outcomes, is_branch).items():
             report.name(outcome, paths)
     # Before the pools and the children, whose waiters are woken through the loops.
     with report.repairing("event loops"):
@@ -83,8 +88,6 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) ->
             pools.repair()
     with report.repairing("child processes"):
         children.disown(_checkpoint.children, is_branch)
-    with report.repairing("native thread pools"):
-        report.sentences += native_pools.repair(_checkpoint.native_thread_names)
 
     with report.repairing("background tasks"):
         fate = "were cancelled, as one may be the cause" if cancels_tasks else "go on, and may repeat a step"
@@ -96,7 +99,7 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) ->
         report.name(
             f"Shared memory that {'the original sees too' if is_branch else 'was not rolled back'}", _shared_memory()
         )
-    report.name("Threads that are gone", threads.values())
+    report.name("Threads that are gone", [*threads.values(), *lost_workers])
     for fate, names in children.fates(_checkpoint.children, is_branch).items():
         report.name(fate, names)
     dead = open_files.count_dead(descriptors)

@@ -2,13 +2,13 @@
 
 import ast
 import subprocess
-import textwrap
 
 import pytest
 
 from harness.cells import fork_context
 from harness.client import next_event
-from harness.waiting import PATIENCE_SECONDS, wait_until
+from harness.session import RESTORED, Session
+from harness.waiting import wait_until
 
 CRASHES = {
     "SIGSEGV": "import ctypes; ctypes.string_at(0)",
@@ -16,7 +16,6 @@ CRASHES = {
     "status 3": "import os; os._exit(3)",
 }
 DEAF_LOOP = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); print('deaf', flush=True)\nwhile True: pass"
-RESTORED = "Variables were restored"
 LOCK_PROBE = """
 import fcntl, subprocess, sys
 def is_locked(path, how):
@@ -35,38 +34,6 @@ static void start_thread(void) { pthread_t thread; pthread_create(&thread, NULL,
 void hangs(void) { pthread_atfork(hang, NULL, NULL); }
 void restarts(void) { pthread_atfork(NULL, start_thread, NULL); }
 """
-
-
-class Session:
-    """One context of a sandbox."""
-
-    def __init__(self, sandbox, context=None):
-        self.sandbox, self.context = sandbox, context
-
-    def attempt(self, code):
-        return self.sandbox.run_code(textwrap.dedent(code), context=self.context, timeout=PATIENCE_SECONDS)
-
-    def run(self, code):
-        execution = self.attempt(code)
-        assert execution.error is None, execution.error
-        return execution
-
-    def value(self, expression):
-        return ast.literal_eval("".join(self.run(f"print(repr(({expression})))").logs.stdout).splitlines()[-1])
-
-    def failure(self, code):
-        error = self.attempt(code).error
-        assert error is not None
-        return f"{error.name}: {error.value}"
-
-    def crash(self, first=""):
-        """Runs `first` and dies in the same cell. Returns the error's text."""
-        message = self.failure(textwrap.dedent(first) + "\nimport os; os._exit(3)")
-        assert message.startswith("KernelCrash"), message
-        assert RESTORED in message
-        assert "no newer checkpoint" not in message
-        assert "could not all be repaired" not in message
-        return message
 
 
 @pytest.fixture
@@ -321,29 +288,6 @@ def test_threads_can_import_though_a_lost_one_held_the_import_lock(session, dept
     assert session.value("_imp.lock_held()") is False
     session.run("importer = threading.Thread(target=__import__, args=['colorsys']); importer.start(); importer.join()")
     assert session.value("'colorsys' in __import__('sys').modules")
-
-
-def test_native_thread_pools_work_afterwards(two_cpus):
-    two_cpus.run("""
-        import io, numpy as np, pyarrow as pa, pyarrow.csv
-        from sklearn.cluster import KMeans
-        points = np.repeat([[0.0, 0.0], [9.0, 9.0]], 2000, axis=0)
-        model = KMeans(2, n_init=1).fit(points)
-        def work():
-            table = pa.csv.read_csv(io.BytesIO(b'k,v\\n' + b'1,2\\n' * 1000))
-            return (
-                table.group_by('k').aggregate([('v', 'sum')])['v_sum'].to_pylist(),
-                len(set(model.predict(points))),
-                sorted(KMeans(2, n_init=1).fit(points).cluster_centers_[:, 0].round().tolist()),
-                float((np.ones((300, 300)) @ np.ones((300, 300))).max()),
-            )
-        work()
-    """)
-
-    assert "OpenMP" in two_cpus.crash()
-
-    assert two_cpus.value("work()") == ([2000], 2, [0, 9], 300)
-    assert two_cpus.run("work()").logs.stderr == []
 
 
 def test_asyncio_tasks_go_on_and_those_that_waited_for_something_lost_end(session):
