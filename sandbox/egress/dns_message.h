@@ -6,11 +6,13 @@
 
 #define DNS_MESSAGE_MAX_BYTES 512
 #define DNS_TYPE_A 1
+#define DNS_TYPE_AAAA 28
 
 enum dns_outcome {
     DNS_NO_ERROR = 0,
     DNS_SERVER_FAILURE = 2,
     DNS_NO_SUCH_NAME = 3,
+    DNS_REFUSED = 5,
 };
 
 struct dns_query {

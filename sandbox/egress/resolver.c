@@ -3,10 +3,14 @@
 #include <ares.h>
 #include <sys/queue.h>
 
-/* In all, less than the ten seconds for which a sandbox's own resolver waits. */
-#define TRY_TIMEOUT_MS 1500
-#define TRIES 2
-#define TICK_SECONDS 0.25
+/* Less than the five seconds for which a sandbox's own resolver waits. */
+#define DEADLINE_SECONDS 4.0
+/* How long an IPv4 answer waits for the IPv6 one, which some servers never give. */
+#define IPV6_GRACE_SECONDS 0.3
+/* Short enough to get past several dead servers. A server's late answer still counts. */
+#define TRY_TIMEOUT_MS 750
+#define TRIES 3
+#define TICK_SECONDS 0.05
 
 struct watched_socket {
     ev_io watcher;
@@ -23,8 +27,11 @@ struct resolver {
 
 struct lookup {
     struct resolver *resolver;
-    resolved_fn *callback;
+    const struct lookup_ops *ops;
     void *owner;
+    struct resolved resolved;
+    unsigned queries;  /* that c-ares has yet to end */
+    ev_timer deadline; /* active until the owner has its answer */
 };
 
 static void on_socket_ready(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
@@ -94,45 +101,119 @@ int resolver_new(struct ev_loop *loop, const char *servers, struct resolver **ou
     return 0;
 }
 
-static void collect(const struct ares_addrinfo *info, int family, size_t max_count,
-                    struct resolved *out)
+static void collect(const struct ares_addrinfo *info, int family, struct resolved *out)
 {
+    /* IPv4 goes first, whichever answer comes first, and each has half of the room. */
     struct endpoint endpoint;
-    for (const struct ares_addrinfo_node *node = info ? info->nodes : NULL; node;
-         node = node->ai_next)
-        if (node->ai_family == family && out->count < max_count &&
-            endpoint_from_socket(node->ai_addr, &endpoint))
-            out->addresses[out->count++] = endpoint.address;
+    size_t taken = 0;
+    for (const struct ares_addrinfo_node *node = info ? info->nodes : NULL;
+         node && taken < RESOLVED_MAX / 2; node = node->ai_next) {
+        if (node->ai_family != family || !endpoint_from_socket(node->ai_addr, &endpoint))
+            continue;
+        size_t at = family == AF_INET ? taken : out->count;
+        memmove(out->addresses + at + 1, out->addresses + at,
+                (out->count - at) * sizeof *out->addresses);
+        out->addresses[at] = endpoint.address;
+        out->count++;
+        taken++;
+    }
 }
 
-static void on_answer(void *context, int status, UNUSED int timeouts, struct ares_addrinfo *info)
+static void give_answer(struct lookup *lookup)
 {
-    AUTO_FREE struct lookup *lookup = context;
-    struct resolved resolved = { .no_such_name =
-                                     status == ARES_ENOTFOUND || status == ARES_ENODATA };
-    collect(info, AF_INET, RESOLVED_MAX / 2, &resolved);
-    collect(info, AF_INET6, RESOLVED_MAX, &resolved);
+    ev_timer_stop(lookup->resolver->loop, &lookup->deadline);
+    lookup->ops->on_resolved(lookup->owner, &lookup->resolved);
+}
+
+static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    give_answer(timer->data);
+}
+
+static void end_query(struct lookup *lookup, struct ares_addrinfo *info)
+{
+    collect(info, AF_INET, &lookup->resolved);
+    collect(info, AF_INET6, &lookup->resolved);
     if (info)
         ares_freeaddrinfo(info);
+    if (--lookup->queries > 0)
+        return;
+    if (ev_is_active(&lookup->deadline))
+        give_answer(lookup);
     lookup->resolver->pending--;
-    lookup->callback(lookup->owner, &resolved);
+    lookup->ops->on_end(lookup->owner);
+    free(lookup);
 }
 
-void resolver_look_up(struct resolver *resolver, const char *name, resolved_fn *callback,
-                      void *owner)
+static void on_ipv4_answer(void *context, int status, UNUSED int timeouts,
+                           struct ares_addrinfo *info)
+{
+    struct lookup *lookup = context;
+    struct ev_loop *loop = lookup->resolver->loop;
+    lookup->resolved.no_such_name = status == ARES_ENOTFOUND || status == ARES_ENODATA;
+    bool is_enough = status == ARES_ENOTFOUND || (info && info->nodes);
+    if (is_enough && ev_is_active(&lookup->deadline) &&
+        ev_timer_remaining(loop, &lookup->deadline) > IPV6_GRACE_SECONDS) {
+        lookup->deadline.repeat = IPV6_GRACE_SECONDS;
+        ev_timer_again(loop, &lookup->deadline);
+    }
+    end_query(lookup, info);
+}
+
+static void on_ipv6_answer(void *context, UNUSED int status, UNUSED int timeouts,
+                           struct ares_addrinfo *info)
+{
+    end_query(context, info);
+}
+
+static bool is_in_hosts_file(const struct resolver *resolver, const char *name)
+{
+    struct hostent *entry;
+    if (ares_gethostbyname_file(resolver->channel, name, AF_UNSPEC, &entry) != ARES_SUCCESS)
+        return false;
+    ares_free_hostent(entry);
+    return true;
+}
+
+static void start_query(struct lookup *lookup, const char *name, int family,
+                        ares_addrinfo_callback callback)
 {
     /* Sorting would connect a socket to each address, before any has been checked. */
-    static const struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT,
-                                                      .ai_family = AF_UNSPEC,
-                                                      .ai_socktype = SOCK_STREAM };
+    struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT,
+                                         .ai_family = family,
+                                         .ai_socktype = SOCK_STREAM };
+    ares_getaddrinfo(lookup->resolver->channel, name, NULL, &hints, callback, lookup);
+}
+
+size_t resolver_count_lookups(const struct resolver *resolver)
+{
+    return resolver->pending;
+}
+
+void resolver_look_up(struct resolver *resolver, const char *name, const struct lookup_ops *ops,
+                      void *owner)
+{
     struct lookup *lookup = malloc(sizeof *lookup);
     if (!lookup) {
-        callback(owner, &(struct resolved){ 0 });
+        ops->on_resolved(owner, &(struct resolved){ 0 });
+        ops->on_end(owner);
         return;
     }
-    *lookup = (struct lookup){ resolver, callback, owner };
+    *lookup = (struct lookup){ .resolver = resolver, .ops = ops, .owner = owner };
+    ev_timer_init(&lookup->deadline, on_deadline, 0, DEADLINE_SECONDS);
+    lookup->deadline.data = lookup;
+    ev_timer_again(resolver->loop, &lookup->deadline);
     resolver->pending++;
     if (!ev_is_active(&resolver->tick))
         ev_timer_again(resolver->loop, &resolver->tick);
-    ares_getaddrinfo(resolver->channel, name, NULL, &hints, on_answer, lookup);
+
+    /* The hosts file overrides DNS for both families, even if it lists only one. */
+    if (is_in_hosts_file(resolver, name)) {
+        lookup->queries = 1;
+        start_query(lookup, name, AF_UNSPEC, on_ipv4_answer);
+    } else {
+        lookup->queries = 2;
+        start_query(lookup, name, AF_INET, on_ipv4_answer);
+        start_query(lookup, name, AF_INET6, on_ipv6_answer);
+    }
 }

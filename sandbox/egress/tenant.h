@@ -26,8 +26,8 @@ struct tenant {
     ev_io dns;
     TAILQ_HEAD(name_list, name) names; /* the most recently used first */
     size_t name_count;
-    LIST_HEAD(, question) questions;
-    size_t question_count;
+    LIST_HEAD(, name_lookup) lookups;
+    size_t lookup_count, unanswered_count, question_count;
 
     ev_io listeners[POLICY_PORTS_MAX];
     size_t listener_count;

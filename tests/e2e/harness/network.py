@@ -95,10 +95,10 @@ def web_server(folder, tls=None):
     return _serving(_TcpServer(("127.0.0.1", 0), Handler), tls=tls, requests=[])
 
 
-def dns_server(addresses):
+def dns_server(addresses, dropped_types=()):
     """Knows the IPv4 or IPv6 address of these names and no others. `asked` gets every name.
 
-    Answers are held back while its event `answering` is clear.
+    Answers are held back while its event `answering` is clear. Queries of the dropped types get none.
     """
     answering = threading.Event()
     answering.set()
@@ -112,6 +112,8 @@ def dns_server(addresses):
                 at += 1 + query[at]
             name, (kind,) = ".".join(labels), struct.unpack_from(">H", query, at + 1)
             self.server.asked.append(name)
+            if kind in dropped_types:
+                return
             answering.wait(PATIENCE_SECONDS)
 
             address, record = addresses.get(name), b""
