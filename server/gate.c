@@ -32,7 +32,7 @@ static bool refresh_keys(struct gate *gate)
     if (gate->failure.code)
         log_info("the keys can be read again");
     gate->failure = (struct error){ 0 };
-    registry_end_revoked(gate->router->registry, keys);
+    registry_follow_keys(gate->router->registry, keys);
     return true;
 }
 

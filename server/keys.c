@@ -14,6 +14,7 @@
 #define KEYS_PATH "data/" KEYS_FILE
 #define KEYS_FORMAT 1
 #define KEYS_MAX 1000
+#define REVOKED_MAX 4000
 #define KEYS_FILE_MAX_BYTES MIB
 #define LOCK_ATTEMPTS 3000
 #define LOCK_PAUSE_US 10000
@@ -34,6 +35,12 @@ int keys_check_name(const char *name, struct error *err)
     return 0;
 }
 
+static bool is_hash(const char *text)
+{
+    return strspn(text, "0123456789abcdef") == SECRET_HASH_BYTES - 1 &&
+           !text[SECRET_HASH_BYTES - 1];
+}
+
 static int append_key(struct keys *keys, const char *name, const char *hash, struct key key,
                       struct error *err)
 {
@@ -41,8 +48,7 @@ static int append_key(struct keys *keys, const char *name, const char *hash, str
         return error_result(err);
     if (keys_find_name(keys, name))
         return error_set(err, EEXIST, "there is already a key named '%s'", name);
-    if (strspn(hash, "0123456789abcdef") != SECRET_HASH_BYTES - 1 || hash[SECRET_HASH_BYTES - 1] ||
-        keys_find_hash(keys, hash))
+    if (!is_hash(hash) || keys_find_hash(keys, hash))
         return error_set(err, EINVAL, "its hash is malformed, or another key's too");
     if (keys->count == KEYS_MAX)
         return error_set(err, ENOSPC, "there can be at most %d keys", KEYS_MAX);
@@ -92,6 +98,8 @@ static int decode(struct keys *keys, const struct small_file *text, struct error
     json_array_foreach (entries, index, entry)
         if (decode_key(keys, entry, err) < 0)
             return error_wrap(err, "key %zu", index + 1);
+    if (json_is_object(json_object_get(file, "revoked")))
+        keys->revoked = json_incref(json_object_get(file, "revoked"));
     return 0;
 }
 
@@ -119,6 +127,7 @@ void keys_done(struct keys *keys)
 {
     free(take_pointer(&keys->items));
     keys->count = 0;
+    json_decref(take_pointer(&keys->revoked));
     close_fd(&keys->file_fd);
 }
 
@@ -159,7 +168,22 @@ const struct key *keys_find_name(const struct keys *keys, const char *name)
     return NULL;
 }
 
-int keys_encode(const struct keys *keys, struct buffer *out, struct error *err)
+bool keys_were_revoked(const struct keys *keys, const char *hash)
+{
+    return json_object_get(keys->revoked, hash);
+}
+
+static int note_revoked(struct keys *keys, const char *hash, struct error *err)
+{
+    keys->revoked = keys->revoked ?: json_object();
+    if (json_object_set_new(keys->revoked, hash, json_integer(time(NULL))) < 0)
+        return error_set(err, ENOMEM, "no memory to revoke a key");
+    if (json_object_size(keys->revoked) > REVOKED_MAX)
+        json_object_del(keys->revoked, json_object_iter_key(json_object_iter(keys->revoked)));
+    return 0;
+}
+
+static int encode(const struct keys *keys, json_t *revoked, struct buffer *out, struct error *err)
 {
     json_t *entries = json_array();
     int failed = 0;
@@ -169,16 +193,25 @@ int keys_encode(const struct keys *keys, struct buffer *out, struct error *err)
             json_pack("{ss ss sI sI}", "name", key->name, "sha256", key->hash, "max_sandboxes",
                       (json_int_t)key->max_sandboxes, "created_at", (json_int_t)key->created_at));
 
-    AUTO_JSON json_t *file = json_pack("{si so}", "format", KEYS_FORMAT, "keys", entries);
+    AUTO_JSON json_t *file =
+        json_pack("{si so sO*}", "format", KEYS_FORMAT, "keys", entries, "revoked", revoked);
     if (failed || json_append(out, file) < 0)
         return error_set(err, ENOMEM, "no memory to write the keys");
     return 0;
 }
 
+int keys_encode(const struct keys *keys, struct buffer *out, struct error *err)
+{
+    return encode(keys, NULL, out, err);
+}
+
 static int save(const struct keys *keys, struct error *err)
 {
     AUTO_BUFFER struct buffer text = { 0 };
-    if (keys_encode(keys, &text, err) < 0)
+    /* A key that is back must not count as revoked if it later goes missing. */
+    for (size_t i = 0; i < keys->count; i++)
+        json_object_del(keys->revoked, keys->items[i].hash);
+    if (encode(keys, keys->revoked, &text, err) < 0)
         return error_result(err);
     return state_dir_replace_file(keys->data_fd, KEYS_FILE, buffer_data(&text), buffer_size(&text),
                                   err);
@@ -213,7 +246,18 @@ int keys_import(struct keys *keys, const char *path, struct error *err)
     if (decode(keys, &file, err) < 0)
         return error_wrap(err, "%s", path);
     AUTO_CLOSE int lock_fd = lock(keys->data_fd, err);
-    return lock_fd < 0 ? error_result(err) : save(keys, err);
+    if (lock_fd < 0)
+        return error_result(err);
+
+    AUTO(keys_done) struct keys old = KEYS_EMPTY;
+    keys_load(&old, keys->data_fd, &(struct error){ 0 }); /* a damaged file revokes nothing */
+    json_decref(keys->revoked);
+    keys->revoked = take_pointer(&old.revoked);
+    for (size_t i = 0; i < old.count; i++)
+        if (!keys_find_hash(keys, old.items[i].hash) &&
+            note_revoked(keys, old.items[i].hash, err) < 0)
+            return error_result(err);
+    return save(keys, err);
 }
 
 int keys_add(struct keys *keys, const char *name, uint32_t max_sandboxes,
@@ -245,12 +289,15 @@ int keys_revoke(struct keys *keys, const char *name, struct error *err)
     AUTO_CLOSE int lock_fd = lock_and_load(keys, err);
     if (lock_fd < 0)
         return error_result(err);
+    const struct key *key = keys_find_name(keys, name) ?: keys_find_hash(keys, name);
+    if (!key && !is_hash(name))
+        return no_such_key(keys, name, err);
+    if (note_revoked(keys, key ? key->hash : name, err) < 0)
+        return error_result(err);
     size_t kept = 0;
     for (size_t i = 0; i < keys->count; i++)
-        if (!streq(keys->items[i].name, name))
+        if (&keys->items[i] != key)
             keys->items[kept++] = keys->items[i];
-    if (kept == keys->count)
-        return no_such_key(keys, name, err);
     keys->count = kept;
     return save(keys, err);
 }

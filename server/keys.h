@@ -2,6 +2,9 @@
  * API keys. data/keys.json holds their names, quotas and SHA-256 hashes, never the keys themselves.
  * A key is 192 random bits, so a slow hash would add nothing.
  *
+ * It also lists the hashes of revoked keys, since only a revocation may delete what a key stored:
+ * a key can go missing by accident, as with a lost file or an old backup.
+ *
  * Writers lock data/ and replace the file whole; readers need no lock. Root may be either, in a
  * folder that the server's account controls, so no link is followed and nothing read is trusted.
  */
@@ -27,7 +30,8 @@ struct keys {
     int data_fd; /* borrowed */
     struct key *items;
     size_t count;
-    int file_fd; /* what was read, held open so that its inode number is not reused; else -1 */
+    json_t *revoked; /* an object whose members' names are hashes, the oldest first; may be NULL */
+    int file_fd;     /* what was read, held open so that its inode number is not reused; else -1 */
     struct stat file_status;
 };
 
@@ -43,14 +47,17 @@ bool keys_are_current(const struct keys *keys);
 const struct key *keys_find(const struct keys *keys, const char *presented);
 const struct key *keys_find_name(const struct keys *keys, const char *name);
 const struct key *keys_find_hash(const struct keys *keys, const char *hash);
+/* For a hash that no key has now. */
+bool keys_were_revoked(const struct keys *keys, const char *hash);
 
-/* Appends the text of the file. */
+/* Appends the text of an export, which is the file without its revocations. */
 int keys_encode(const struct keys *keys, struct buffer *out, struct error *err);
 
 int keys_check_name(const char *name, struct error *err);
 /* These block: each takes the lock, loads the keys again, changes them and saves them. */
 int keys_add(struct keys *keys, const char *name, uint32_t max_sandboxes,
              char secret[KEY_SECRET_BYTES], struct error *err);
+/* name may also be the hash of a key that is missing. */
 int keys_revoke(struct keys *keys, const char *name, struct error *err);
-/* Blocks too. Replaces all the keys, even damaged ones, with those of a file like keys.json. */
+/* Blocks too. Replaces all the keys, even damaged ones, with an export's, and revokes the rest. */
 int keys_import(struct keys *keys, const char *path, struct error *err);

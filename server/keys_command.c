@@ -14,7 +14,8 @@
 static const char usage[] =
     "Usage: hutchd keys create NAME [--max-sandboxes N]   print a new key, this once\n"
     "       hutchd keys list [--json]\n"
-    "       hutchd keys revoke NAME                       also ends the key's sandboxes\n"
+    "       hutchd keys revoke NAME                       also deletes its sandboxes and "
+    "snapshots\n"
     "       hutchd keys export                            print the names, quotas and hashes\n"
     "       hutchd keys import FILE                       take exactly the keys of an export\n"
     "Each takes the server's --state-dir DIR or --config FILE, and works while it runs.\n";

@@ -95,5 +95,5 @@ int main(UNUSED int argc, char **argv)
     }
     if (SANITIZED)
         prctl(PR_SET_DUMPABLE, 1); /* LeakSanitizer traces the process at exit */
-    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return result < 0 ? EXIT_FAILURE : result;
 }

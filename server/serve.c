@@ -16,10 +16,15 @@
 #include "server/log.h"
 #include "server/mcp/routes.h"
 #include "server/native/routes.h"
+#include "server/sandboxes/stopping.h"
 
+#include <math.h>
 #include <signal.h>
 
 #define DRAIN_SIGNAL SIGUSR1
+/* The service manager is asked for more time for as long as a stop goes on. */
+#define NOTICE_INTERVAL_SECONDS 5.0
+#define STOP_EXTENSION_US (120 * 1000 * 1000)
 
 static const struct route *const route_tables[] = { e2b_routes, e2b_sandbox_routes, native_routes,
                                                     mcp_routes, NULL };
@@ -32,7 +37,6 @@ struct server {
     char url[LISTENER_ADDRESS_BYTES + sizeof "https://"];
     struct tls tls;
     struct keys keys;
-    bool had_keys_file;
     int notify_fd;
 
     struct ev_loop *loop;
@@ -78,7 +82,6 @@ static int prepare(struct server *server, struct error *err)
     server->notify_fd = notify_open(); /* nor this socket */
     if (keys_load(&server->keys, host->state.data_fd, err) < 0)
         return error_wrap(err, "%s", host->state.path);
-    server->had_keys_file = server->keys.file_fd >= 0;
     if (env_file_prepare(&host->state, &server->keys, server->url, server->listener.reachable_host,
                          err) < 0)
         return error_wrap(err, "%s", host->state.path);
@@ -153,9 +156,7 @@ static int open_store(struct server *server, struct error *err)
 {
     if (registry_open_store(&server->registry, server->host.state.data_fd, err) < 0)
         return error_wrap(err, "%s", server->host.state.path);
-    /* A missing file is an accident, which should not cost anyone what they stored. */
-    if (server->had_keys_file)
-        registry_end_revoked(&server->registry, &server->keys);
+    registry_follow_keys(&server->registry, &server->keys);
     return 0;
 }
 
@@ -181,21 +182,27 @@ static void drain(struct server *server)
     ev_timer_stop(server->loop, &patience);
 }
 
-static void on_out_of_time(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
+/* Returns an exit status. */
+static int save_sandboxes(struct server *server)
 {
-    log_warning("some sandboxes were not saved in time (--stop-seconds)");
-}
-
-static void save_sandboxes(struct server *server)
-{
-    ev_timer patience;
-    ev_timer_init(&patience, on_out_of_time, server->options->stop_seconds, 0);
-    if (server->options->stop_seconds > 0)
-        ev_timer_start(server->loop, &patience);
-    while (ev_is_active(&patience) && server->stop_requests <= 1 &&
-           registry_save_for_stop(&server->registry))
+    uint32_t seconds = server->options->stop_seconds;
+    struct stopping stopping;
+    stopping_init(&stopping, &server->registry,
+                  seconds == STOP_SECONDS_UNLIMITED ? INFINITY : (double)seconds,
+                  STOPPING_STALL_SECONDS);
+    for (double told_at = 0; server->stop_requests <= 1 && stopping_continue(&stopping);) {
+        if (ev_now(server->loop) - told_at >= NOTICE_INTERVAL_SECONDS) {
+            told_at = ev_now(server->loop);
+            notify_send(server->notify_fd, false,
+                        "EXTEND_TIMEOUT_USEC=%d\nSTATUS=Saving %zu sandboxes", STOP_EXTENSION_US,
+                        stopping.unsaved_count);
+        }
         ev_run(server->loop, EVRUN_ONCE);
-    ev_timer_stop(server->loop, &patience);
+    }
+    size_t loss_count =
+        stopping_finish(&stopping, server->stop_requests > 1 ? "a second signal came"
+                                                             : "its time ran out (--stop-seconds)");
+    return loss_count > 0 ? EXIT_WORK_LOST : EXIT_SUCCESS;
 }
 
 static void announce(const struct server *server)
@@ -241,8 +248,7 @@ static int run(struct server *server, struct error *err)
     notify_send(server->notify_fd, true, "STOPPING=1\nSTATUS=Saving the running sandboxes");
     log_info("stopping; a second signal skips saving the running sandboxes");
     http_server_free(take_pointer(&server->http));
-    save_sandboxes(server);
-    return 0;
+    return save_sandboxes(server);
 }
 
 int serve(const struct options *options, struct error *err)

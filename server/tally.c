@@ -11,6 +11,7 @@ const struct event_kind refusal_kinds[REFUSAL_COUNT] = {
     [REFUSAL_MAX_SANDBOXES] = { "reason", "max_sandboxes", "refused: every place is taken (--max-sandboxes)" },
     [REFUSAL_HOST_MEMORY]   = { "reason", "host_memory",   "refused: the host is short of memory (--min-free-mb)" },
     [REFUSAL_KEY_QUOTA]     = { "reason", "key_quota",     "refused: the key is at its quota of sandboxes" },
+    [REFUSAL_KEY_SHARE]     = { "reason", "key_share",     "refused: the key is at its share of the sandboxes or the memory" },
     [REFUSAL_STORE_FULL]    = { "reason", "store_full",    "refused: no room for a save (--store-mb, --key-store-mb, or the disk)" },
     [REFUSAL_SANDBOX_BUSY]  = { "reason", "sandbox_busy",  "refused: the sandbox has too much under way" },
 };

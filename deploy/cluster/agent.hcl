@@ -7,7 +7,7 @@ client {
   enabled = true
 
   # The default of 30 s would cut a drain short.
-  max_kill_timeout = "65m"
+  max_kill_timeout = "240m"
 
   options = {
     "driver.allowlist" = "raw_exec"

@@ -33,8 +33,8 @@ job "hutch" {
     max_parallel      = 1
     health_check      = "task_states"
     min_healthy_time  = "15s"
-    healthy_deadline  = "70m"
-    progress_deadline = "75m"
+    healthy_deadline  = "245m"
+    progress_deadline = "250m"
   }
 
   group "node" {
@@ -88,9 +88,9 @@ job "hutch" {
         args    = ["--config", var.config, "--node", "${meta.hutch_node}", "--listen", "${NOMAD_ADDR_http}"]
       }
 
-      # Stopping is a drain. This is more than --drain-seconds and --stop-seconds together.
+      # Stopping is a drain. This allows for --drain-seconds, and then three hours to save the sandboxes.
       kill_signal  = "SIGUSR1"
-      kill_timeout = "65m"
+      kill_timeout = "240m"
 
       resources {
         memory = var.memory_mb

@@ -199,7 +199,7 @@ int options_parse(struct options *options, char **arguments, struct error *err)
 int options_parse_with(struct options *options, char **arguments, struct own_option *own,
                        struct error *err)
 {
-    *options = (struct options){ 0 };
+    *options = (struct options){ .stop_seconds = STOP_SECONDS_UNLIMITED };
     const char *config_file = NULL;
     if (survey_arguments(options, arguments, own, &config_file, err) < 0)
         return error_result(err);

@@ -13,6 +13,7 @@
 #include <stdio.h>
 
 #define EXIT_USAGE 2
+#define STOP_SECONDS_UNLIMITED UINT32_MAX
 #define NODE_NAME_MAX_LENGTH 16
 
 /* Strings are owned, and NULL where there is neither a value nor a default. */

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/json.h"
+#include "server/sandboxes/room.h"
 #include "server/sandboxes/stream.h"
 #include "server/sandboxes/tuning.h"
 #include "server/store/transfer.h"
@@ -9,6 +10,9 @@
 
 /* Under the minute for which the SDKs wait. A restore has a deadline of its own. */
 #define START_TIMEOUT_SECONDS 45.0
+#define LOAD_MIN_SECONDS 30.0
+#define LOAD_MAX_SECONDS 240.0
+#define LOAD_BYTES_PER_CPU_SECOND 5e6
 
 /* Freed as soon as the sandbox runs, so that the server keeps no copy of its variables. */
 struct launch {
@@ -87,12 +91,22 @@ static void on_restored(void *owner, json_t *not_carried, const struct error *er
     finish(launch->sandbox);
 }
 
+/* What took long to save must not be dropped for taking long to load. */
+static double seconds_for_variables(const struct launch *launch)
+{
+    double cpus = MIN(launch->sandbox->settings->limits.millicpus / 1000.0 ?: 1, 1);
+    double seconds = LOAD_MIN_SECONDS +
+                     (double)launch->request.archive->bytes / (LOAD_BYTES_PER_CPU_SECOND * cpus);
+    return MIN(seconds, LOAD_MAX_SECONDS);
+}
+
 static int restore(struct launch *launch, struct error *err)
 {
     struct archive *archive = launch->request.archive;
-    AUTO_JSON json_t *settings = json_pack(
-        "{sb so ss*}", "variables", launch->request.with_variables && archive->has_variables,
-        "envs", with_own_envs(launch, json_object()), "note", launch->request.note);
+    AUTO_JSON json_t *settings =
+        json_pack("{sf sb so ss*}", "seconds", seconds_for_variables(launch), "variables",
+                  launch->request.with_variables && archive->has_variables, "envs",
+                  with_own_envs(launch, json_object()), "note", launch->request.note);
     struct transfer_request request = {
         .archive = archive, .settings = settings, .on_done = on_restored, .owner = launch
     };
@@ -189,7 +203,7 @@ int launch_start(struct sandbox *sandbox, const struct launch_request *request, 
     struct registry *registry = sandbox->registry;
     AUTO_JSON json_t *tuning = NULL;
     if (tuning_read(sandbox->metadata, &sandbox->settings->limits, &tuning, err) < 0 ||
-        registry_make_room(registry, err) < 0)
+        room_make(sandbox, err) < 0)
         return error_result(err);
     struct launch *launch = malloc(sizeof *launch);
     if (!launch)

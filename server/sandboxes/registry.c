@@ -1,11 +1,12 @@
 #include "server/sandboxes/registry.h"
 
 #include "common/json.h"
+#include "server/fairness.h"
 #include "server/log.h"
 #include "server/sandboxes/host_memory.h"
 #include "server/sandboxes/launch.h"
 #include "server/sandboxes/record.h"
-#include "server/sandboxes/saving.h"
+#include "server/sandboxes/room.h"
 #include "server/sandboxes/snapshot.h"
 #include "server/tally.h"
 
@@ -58,7 +59,7 @@ void registry_remove(struct registry *registry, struct sandbox *sandbox)
 struct sandbox *registry_find(const struct registry *registry, const char *id)
 {
     struct sandbox **slot = tfind(id, &registry->by_id, compare_ids);
-    return slot && sandbox_is_visible(*slot) ? *slot : NULL;
+    return slot && sandbox_is_visible(*slot) && !(*slot)->is_orphan ? *slot : NULL;
 }
 
 int registry_check_timeout(const struct registry *registry, uint32_t seconds, struct error *err)
@@ -73,68 +74,6 @@ int registry_check_timeout(const struct registry *registry, uint32_t seconds, st
     return 0;
 }
 
-/* One that is paused in memory only cannot give way to another key's. */
-static bool counts_for_quota(const struct sandbox *sandbox)
-{
-    return sandbox->state != SANDBOX_PAUSED || sandbox->change == CHANGE_STARTING ||
-           (sandbox->instance && sandbox->has_unsaved_work);
-}
-
-int registry_check_quota(const struct registry *registry, const struct key *key,
-                         const struct sandbox *resuming, struct error *err)
-{
-    if (key->max_sandboxes == 0)
-        return 0;
-    uint32_t owned = 0;
-    const struct sandbox *sandbox;
-    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        owned +=
-            sandbox != resuming && streq(sandbox->owner, key->hash) && counts_for_quota(sandbox);
-    if (owned < key->max_sandboxes)
-        return 0;
-    tally_refusal(REFUSAL_KEY_QUOTA);
-    return error_set(err, EAGAIN, "the API key '%s' is at its quota of %u sandboxes", key->name,
-                     key->max_sandboxes);
-}
-
-static bool can_give_way(const struct sandbox *sandbox)
-{
-    return sandbox->state == SANDBOX_PAUSED && sandbox->instance &&
-           sandbox->change == CHANGE_NONE && !sandbox->has_unsaved_work;
-}
-
-static void evict_longest_paused(struct registry *registry)
-{
-    struct sandbox *sandbox, *longest = NULL;
-    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        if (can_give_way(sandbox) && (!longest || sandbox->ends_at < longest->ends_at))
-            longest = sandbox;
-    if (longest)
-        sandbox_give_memory_back(longest);
-}
-
-int registry_make_room(struct registry *registry, struct error *err)
-{
-    const struct options *options = registry->options;
-    uint64_t available_mb = host_memory_available_bytes(&registry->supply.host->cgroups) / MIB;
-    if (registry->places_held >= options->max_sandboxes || available_mb < options->min_free_mb)
-        evict_longest_paused(registry);
-    if (registry->places_held >= options->max_sandboxes) {
-        tally_refusal(REFUSAL_MAX_SANDBOXES);
-        return error_set(err, EAGAIN,
-                         "the server is at its limit of %u sandboxes (--max-sandboxes)",
-                         options->max_sandboxes);
-    }
-    if (available_mb < options->min_free_mb) {
-        tally_refusal(REFUSAL_HOST_MEMORY);
-        return error_set(err, EAGAIN,
-                         "the host is short of memory: %ju MB are available, and %u MB are kept "
-                         "free (--min-free-mb)",
-                         (uintmax_t)available_mb, options->min_free_mb);
-    }
-    return 0;
-}
-
 static unsigned percent_of(uint64_t part, uint64_t whole)
 {
     return part >= whole ? 100 : (unsigned)((part * 100 + whole - 1) / whole);
@@ -146,7 +85,7 @@ unsigned registry_room_percent(const struct registry *registry)
     size_t yielding = 0;
     const struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        yielding += can_give_way(sandbox);
+        yielding += sandbox_can_give_way(sandbox);
     unsigned places = percent_of(options->max_sandboxes - registry->places_held + yielding,
                                  options->max_sandboxes);
 
@@ -164,7 +103,8 @@ bool registry_is_at_rest(const struct registry *registry)
 {
     const struct sandbox *sandbox;
     TAILQ_FOREACH_REVERSE (sandbox, &registry->sandboxes, sandbox_list, link)
-        if (sandbox->state != SANDBOX_PAUSED || sandbox->change != CHANGE_NONE)
+        if ((sandbox->state != SANDBOX_PAUSED && sandbox->pause_retry_at == 0) ||
+            sandbox->change != CHANGE_NONE)
             return false;
     return true;
 }
@@ -223,7 +163,7 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
         registry_check_timeout(registry, request->timeout_seconds, err) < 0 ||
         network_settings_check_ports(&request->settings->network, request->network_rules,
                                      request->settings->limits.max_ports, err) < 0 ||
-        registry_check_quota(registry, request->key, NULL, err) < 0 ||
+        room_check_quota(registry, request->key, NULL, err) < 0 ||
         add_new(registry, request, &sandbox, err) < 0)
         return error_result(err);
 
@@ -241,19 +181,26 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
     return 0;
 }
 
-void registry_end_revoked(struct registry *registry, const struct keys *keys)
+void registry_follow_keys(struct registry *registry, const struct keys *keys)
 {
+    registry->tenant_count = fairness_count_tenants(keys, registry->options->metrics_key);
+    registry->store->tenant_count = registry->tenant_count;
     struct error revoked;
     error_format(&revoked, EKEYREJECTED, "the API key was revoked");
     for (struct sandbox *next = TAILQ_FIRST(&registry->sandboxes), *sandbox; (sandbox = next);) {
         next = TAILQ_NEXT(sandbox, link);
-        if (keys_find_hash(keys, sandbox->owner))
-            continue;
-        if (sandbox->state == SANDBOX_NEW)
-            sandbox->on_started(sandbox->creator, NULL, &revoked);
-        sandbox_kill(sandbox, "its key was revoked");
+        bool was_orphan = sandbox->is_orphan;
+        sandbox->is_orphan = !keys_find_hash(keys, sandbox->owner);
+        if (sandbox->is_orphan && keys_were_revoked(keys, sandbox->owner)) {
+            if (sandbox->state == SANDBOX_NEW)
+                sandbox->on_started(sandbox->creator, NULL, &revoked);
+            sandbox_kill(sandbox, "its key was revoked");
+        } else if (sandbox->is_orphan && !was_orphan) {
+            log_sandbox(LOG_LEVEL_WARNING, sandbox->id, "sandbox " REGISTRY_ORPHAN_MESSAGE,
+                        sandbox->owner);
+        }
     }
-    snapshots_delete_revoked(registry, keys);
+    snapshots_follow_keys(registry, keys);
 }
 
 int registry_init(struct registry *registry, struct ev_loop *loop, const struct host *host,
@@ -305,16 +252,6 @@ int registry_open_store(struct registry *registry, int data_fd, struct error *er
     return 0;
 }
 
-bool registry_save_for_stop(struct registry *registry)
-{
-    size_t changing = 0;
-    for (struct sandbox *next = TAILQ_FIRST(&registry->sandboxes), *sandbox; (sandbox = next);) {
-        next = TAILQ_NEXT(sandbox, link);
-        changing += sandbox_save_for_stop(sandbox);
-    }
-    return changing > 0;
-}
-
 static void on_exit_timeout(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
 {
     log_error("some sandboxes had not exited %g s after being killed", EXIT_TIMEOUT_SECONDS);
@@ -324,11 +261,8 @@ void registry_done(struct registry *registry)
 {
     if (!registry->options)
         return;
-    for (struct sandbox *sandbox; (sandbox = TAILQ_FIRST(&registry->sandboxes));) {
-        if (sandbox->instance && sandbox->has_unsaved_work)
-            log_sandbox(LOG_LEVEL_INFO, sandbox->id, "sandbox ended: the server is stopping");
-        sandbox_free(sandbox);
-    }
+    while (!TAILQ_EMPTY(&registry->sandboxes))
+        sandbox_free(TAILQ_FIRST(&registry->sandboxes));
     if (registry->store)
         store_flush(registry->store);
     snapshots_free(registry);

@@ -5,6 +5,9 @@
 #include "server/sandboxes/sandbox.h"
 
 #define REGISTRY_DRAINING_MESSAGE "the server is draining, and takes no new sandboxes"
+#define REGISTRY_ORPHAN_MESSAGE                                                                    \
+    "is kept, but not offered: its key is missing from data/keys.json. Restore that, or delete "   \
+    "what the key stored with: hutchd keys revoke %s"
 
 struct registry {
     const struct options *options;
@@ -20,7 +23,9 @@ struct registry {
     LIST_HEAD(, snapshot_edit) snapshot_edits;     /* not yet durable */
     void *by_id;                                   /* a tsearch tree of the sandboxes */
     size_t places_held;
-    bool is_draining;
+    size_t tenant_count;
+    bool is_draining, is_stopping;
+    size_t stop_loss_count; /* sandboxes that have lost work since it began to stop */
 };
 
 struct sandbox_request {
@@ -38,8 +43,6 @@ int registry_init(struct registry *registry, struct ev_loop *loop, const struct 
                   const struct options *options, struct error *err);
 /* Opens the store in data/, and takes in the sandboxes and snapshots that it has. */
 int registry_open_store(struct registry *registry, int data_fd, struct error *err);
-/* Saves whatever has unsaved work, a step at a time. Run the loop while this returns true. */
-bool registry_save_for_stop(struct registry *registry);
 /* Ends every instance, and runs the loop until they have gone. Accepts a zeroed registry. */
 void registry_done(struct registry *registry);
 
@@ -53,13 +56,16 @@ int registry_create(struct registry *registry, const struct sandbox_request *req
 int registry_check_open(const struct registry *registry, struct error *err);
 /* How much is free of the places or of the host's memory, whichever is less, rounded up. */
 unsigned registry_room_percent(const struct registry *registry);
-/* Whether every sandbox is paused, and none is changing. */
+/* Whether every sandbox is paused or overdue, and none is changing. */
 bool registry_is_at_rest(const struct registry *registry);
 /* For a run that is about to begin. */
 int registry_check_timeout(const struct registry *registry, uint32_t seconds, struct error *err);
 
-/* Kills each sandbox, and deletes each snapshot, whose key is no longer among these. */
-void registry_end_revoked(struct registry *registry, const struct keys *keys);
+/*
+ * Call once the store is open, and whenever the keys change. Kills each sandbox, and deletes each
+ * snapshot, whose key was revoked. Those of a key that is merely missing are kept.
+ */
+void registry_follow_keys(struct registry *registry, const struct keys *keys);
 
 /* The rest is for this folder. */
 
@@ -68,9 +74,3 @@ uint64_t registry_serial_after(uint64_t previous, double unix_time);
 int registry_add(struct registry *registry, struct sandbox *sandbox, struct error *err);
 void registry_make_newest(struct registry *registry, struct sandbox *sandbox);
 void registry_remove(struct registry *registry, struct sandbox *sandbox);
-/* Whether the key may run this one, or if it is NULL a new one. Those safely paused do not count.
- */
-int registry_check_quota(const struct registry *registry, const struct key *key,
-                         const struct sandbox *resuming, struct error *err);
-/* For one more instance. A paused sandbox that is safe on disk gives way, the oldest first. */
-int registry_make_room(struct registry *registry, struct error *err);

@@ -9,6 +9,8 @@
 
 #include <math.h>
 
+#define TIMEOUT_ON_USE_MIN_SECONDS 300U
+
 int sandbox_not_found(struct error *err)
 {
     return error_set(err, ESRCH, "The sandbox was not found");
@@ -57,6 +59,7 @@ void sandbox_drop_instance(struct sandbox *sandbox)
     instance_release(take_pointer(&sandbox->instance));
     sandbox->registry->places_held -= sandbox->holds_place;
     sandbox->holds_place = false;
+    sandbox->pause_retry_at = 0;
 }
 
 static void free_because(struct sandbox *sandbox, const struct error *cause)
@@ -104,6 +107,8 @@ void sandbox_lose(struct sandbox *sandbox, const struct error *cause)
 {
     struct error err = sandbox_public_error(cause), ignored;
     tally.sandboxes_lost++;
+    sandbox->registry->stop_loss_count +=
+        sandbox->registry->is_stopping && sandbox_has_work_to_lose(sandbox);
     if (!sandbox->archive) {
         log_sandbox(LOG_LEVEL_ERROR, sandbox->id, "sandbox was lost: %s", cause->message);
         if (sandbox->state == SANDBOX_NEW)
@@ -139,20 +144,16 @@ double sandbox_expires_at(const struct sandbox *sandbox)
                sandbox->started_at + sandbox->registry->options->max_lifetime_seconds);
 }
 
-/* Work that exists only in memory is kept for as long as the sandbox could have run. */
 static double frozen_until(const struct sandbox *sandbox)
 {
-    const struct options *options = sandbox->registry->options;
-    if (!sandbox->instance)
-        return INFINITY;
-    return sandbox->ends_at +
-           (sandbox->has_unsaved_work ? options->max_lifetime_seconds : options->frozen_seconds);
+    return sandbox->instance ? sandbox->ends_at + sandbox->registry->options->frozen_seconds
+                             : INFINITY;
 }
 
 static double next_deadline(const struct sandbox *sandbox)
 {
     if (sandbox->state == SANDBOX_RUNNING)
-        return sandbox->ends_at;
+        return sandbox->pause_retry_at ?: sandbox->ends_at;
     return MIN(sandbox_expires_at(sandbox) ?: INFINITY, frozen_until(sandbox));
 }
 
@@ -164,8 +165,6 @@ static void act_on_deadline(struct sandbox *sandbox)
         sandbox_kill(sandbox, "its timeout passed");
     } else if (next_deadline(sandbox) < frozen_until(sandbox)) {
         sandbox_kill(sandbox, "it was paused for its whole retention");
-    } else if (!sandbox->archive) {
-        sandbox_kill(sandbox, "its pause was never written to disk");
     } else {
         sandbox_give_memory_back(sandbox);
     }
@@ -215,10 +214,27 @@ void sandbox_settle(struct sandbox *sandbox, const struct error *outcome)
 void sandbox_begin_run(struct sandbox *sandbox, uint32_t timeout_seconds)
 {
     sandbox->state = SANDBOX_RUNNING;
+    sandbox->pause_retry_at = 0;
     sandbox->started_at = ev_now(loop_of(sandbox));
     sandbox->ends_at = sandbox->started_at +
                        MIN(timeout_seconds, sandbox->registry->options->max_lifetime_seconds);
     registry_make_newest(sandbox->registry, sandbox);
+}
+
+uint32_t sandbox_timeout_on_use(const struct sandbox *sandbox)
+{
+    return MAX(sandbox->lifecycle.timeout_seconds, TIMEOUT_ON_USE_MIN_SECONDS);
+}
+
+int sandbox_revive(struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox->pause_retry_at == 0)
+        return 0;
+    if (instance_set_frozen(sandbox->instance, false, err) < 0)
+        return error_result(err);
+    sandbox_begin_run(sandbox, sandbox_timeout_on_use(sandbox));
+    arm_deadline(sandbox);
+    return 0;
 }
 
 void sandbox_end_run(struct sandbox *sandbox)
@@ -229,7 +245,8 @@ void sandbox_end_run(struct sandbox *sandbox)
 
 int sandbox_set_timeout(struct sandbox *sandbox, uint32_t seconds, struct error *err)
 {
-    if (seconds > 0 && registry_check_timeout(sandbox->registry, seconds, err) < 0)
+    if ((seconds > 0 && registry_check_timeout(sandbox->registry, seconds, err) < 0) ||
+        sandbox_revive(sandbox, err) < 0)
         return error_result(err);
     sandbox->ends_at = MIN(ev_now(loop_of(sandbox)) + seconds,
                            sandbox->started_at + sandbox->registry->options->max_lifetime_seconds);

@@ -4,8 +4,9 @@
  *   state     instance   archive
  *   new       coming     no        no client can see it yet
  *   running   yes        perhaps   any archive is from an earlier pause or stop
- *   running   no         yes       saved when the server stopped; its next use wakes it
- *   paused    frozen     yes       but none, or an old one, if saving failed at its timeout
+ *   running   frozen     perhaps   overdue: its timeout should pause it, but saving has failed
+ *   running   no         yes       saved at a stop or for want of memory; its next use wakes it
+ *   paused    frozen     yes
  *   paused    no         yes
  *
  * Moving between these takes time. One such change runs at once, and requests wait for it.
@@ -48,6 +49,13 @@ struct origin_digests {
     char key[SECRET_HASH_BYTES], body[SECRET_HASH_BYTES];
 };
 
+/* How its save is going while the server stops. */
+struct stop_attempt {
+    double began_at; /* monotonic */
+    bool is_hurried; /* its variables now get little time */
+    bool has_failed; /* once, after which it gets one more try */
+};
+
 struct sandbox;
 
 /* Gets the running sandbox, or NULL and an error. */
@@ -72,9 +80,11 @@ struct sandbox {
     uint64_t serial; /* from started_at */
     enum sandbox_state state;
     double started_at, ends_at; /* Unix times of its present run, or if it is paused of its last */
+    double pause_retry_at;      /* Unix time; 0 unless it is overdue */
     ev_timer deadline;
 
     struct archive *archive;
+    bool is_orphan;        /* its key is missing, but was not revoked */
     bool has_unsaved_work; /* it has run since any archive was made */
     bool was_paused;       /* ever, at a client's word or its timeout, and not only by a fault */
     bool holds_place;      /* among --max-sandboxes: it has an instance, or awaits one */
@@ -85,11 +95,13 @@ struct sandbox {
     struct channel *spare_channel; /* of a finished stream, for the next one; may be NULL */
 
     enum sandbox_change change;
+    uint32_t resume_timeout_seconds;
     struct waiters waiters; /* for the change to end, and with what outcome */
     struct launch *launch;
     struct saving *saving;
+    struct stop_attempt stop;
+    const char *wake_note; /* why it has no instance, for its next cell; static, or NULL */
     struct waiter recording;
-    uint32_t resume_timeout_seconds;
     sandbox_started_fn *on_started; /* while it is new */
     void *creator;
 };
@@ -100,9 +112,22 @@ static inline bool sandbox_is_visible(const struct sandbox *sandbox)
     return sandbox->state != SANDBOX_NEW;
 }
 
+static inline bool sandbox_has_work_to_lose(const struct sandbox *sandbox)
+{
+    return sandbox->instance && sandbox->has_unsaved_work && !sandbox->launch;
+}
+
+/* Whether it holds memory that it could give back with nothing lost but its processes. */
+static inline bool sandbox_can_give_way(const struct sandbox *sandbox)
+{
+    return sandbox->state == SANDBOX_PAUSED && sandbox->instance && sandbox->change == CHANGE_NONE;
+}
+
 /* The error, in the words that the SDKs look for, for a sandbox that is not running. */
 int sandbox_not_found(struct error *err);
 
+/* For a run that a request begins without naming a timeout. */
+uint32_t sandbox_timeout_on_use(const struct sandbox *sandbox);
 /* Cut to what is left of the ceiling on a run. Fails if it is above the whole ceiling. */
 int sandbox_set_timeout(struct sandbox *sandbox, uint32_t seconds, struct error *err);
 /* The same, but it never brings the deadline nearer. */
@@ -133,6 +158,9 @@ void sandbox_drop_instance(struct sandbox *sandbox);
 /* For one that is paused and has an archive. */
 void sandbox_give_memory_back(struct sandbox *sandbox);
 void sandbox_begin_run(struct sandbox *sandbox, uint32_t timeout_seconds);
+/* Clients are told that an overdue sandbox runs, so using it begins a new run. Others are left
+ * alone. */
+int sandbox_revive(struct sandbox *sandbox, struct error *err);
 void sandbox_end_run(struct sandbox *sandbox);
 /* Ends the change, acts on a deadline that has passed, which may free it, and tells the waiters. */
 void sandbox_settle(struct sandbox *sandbox, const struct error *outcome);

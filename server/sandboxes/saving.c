@@ -9,12 +9,17 @@
 
 /* With the files, a save should end within the minute for which the SDKs wait. */
 #define VARIABLES_MAX_SECONDS 40.0
+/* Other sandboxes wait for an eviction. */
+#define EVICTION_VARIABLES_SECONDS 15.0
+#define PAUSE_RETRY_MIN_SECONDS 1.0
+#define PAUSE_RETRY_MAX_SECONDS 60.0
 
 enum purpose {
     FOR_COPY,
     FOR_PAUSE,
     FOR_TIMEOUT,
     FOR_STOP,
+    FOR_MEMORY,
 };
 
 struct saving {
@@ -23,6 +28,8 @@ struct saving {
     struct copy_request request;
     struct archive *archive;
     struct transfer *transfer;
+    const char *note; /* of an eviction */
+    bool left_something_out;
     double ends_at; /* as recorded */
     double began_at;
     struct log_context log;
@@ -44,18 +51,18 @@ void saving_abandon(struct saving *saving, const struct error *cause)
     saving_free(saving);
 }
 
-/* Its code must stop at the deadline whatever else happens, but its work need not be lost. */
-static void pause_in_memory_only(struct sandbox *sandbox, const struct error *failure)
+/* Its code must stop at the deadline, but it is not called paused until it is on disk. */
+static void leave_overdue(struct sandbox *sandbox, const struct error *failure)
 {
-    struct error err;
-    if (instance_set_frozen(sandbox->instance, true, &err) < 0) {
-        sandbox_lose(sandbox, failure);
-        return;
+    if (sandbox->pause_retry_at == 0) {
+        log_sandbox(LOG_LEVEL_ERROR, sandbox->id, "sandbox cannot pause yet: %s", failure->message);
+        sandbox_log_add_private(&sandbox->log, failure->message);
     }
-    log_sandbox(LOG_LEVEL_ERROR, sandbox->id, "sandbox is paused in memory only: %s",
-                failure->message);
-    sandbox_log_add_private(&sandbox->log, failure->message);
-    sandbox_end_run(sandbox);
+    double now = ev_now(sandbox->registry->supply.loop);
+    sandbox->pause_retry_at = now + MIN(MAX((now - sandbox->ends_at) / 2, PAUSE_RETRY_MIN_SECONDS),
+                                        PAUSE_RETRY_MAX_SECONDS);
+    struct error no_freezer;
+    instance_set_frozen(sandbox->instance, true, &no_freezer);
     sandbox_settle(sandbox, NULL);
 }
 
@@ -63,17 +70,23 @@ static void fail(struct sandbox *sandbox, enum purpose purpose, const struct err
 {
     struct error err = sandbox_public_error(cause);
     error_prefix(&err, "the sandbox could not be saved");
-    if (cause->code == EPROTO || purpose == FOR_STOP) {
+    if (cause->code == EPROTO || (purpose == FOR_STOP && sandbox->stop.has_failed)) {
         sandbox_lose(sandbox, &err);
         return;
     }
+    sandbox->stop.has_failed = purpose == FOR_STOP;
     saving_abandon(take_pointer(&sandbox->saving), &err);
     if (purpose == FOR_TIMEOUT) {
-        pause_in_memory_only(sandbox, &err);
+        leave_overdue(sandbox, &err);
         return;
     }
     sandbox_log_add_private(&sandbox->log, err.message);
     sandbox_settle(sandbox, &err);
+}
+
+static bool pauses(enum purpose purpose)
+{
+    return purpose == FOR_PAUSE || purpose == FOR_TIMEOUT;
 }
 
 static void on_recorded(void *owner, const struct error *failure)
@@ -88,16 +101,26 @@ static void on_recorded(void *owner, const struct error *failure)
     sandbox->archive = archive_hold(sandbox->saving->archive);
     sandbox->has_unsaved_work = false;
     sandbox->ends_at = sandbox->saving->ends_at;
-    sandbox->was_paused |= purpose != FOR_STOP;
+    sandbox->pause_retry_at = 0;
+    sandbox->was_paused |= pauses(purpose);
+    sandbox->wake_note = sandbox->saving->note;
+    if (purpose == FOR_STOP && sandbox->stop.is_hurried && sandbox->saving->left_something_out) {
+        log_sandbox(LOG_LEVEL_ERROR, sandbox->id,
+                    "sandbox was not saved whole: its variables took too long");
+        sandbox->registry->stop_loss_count++;
+    }
     saving_free(take_pointer(&sandbox->saving));
 
     struct error no_freezer;
-    if (purpose != FOR_STOP)
+    if (pauses(purpose))
         sandbox->state = SANDBOX_PAUSED;
-    if (purpose == FOR_STOP || !sandbox->archive->has_variables ||
+    if (!pauses(purpose) || !sandbox->archive->has_variables ||
         instance_set_frozen(sandbox->instance, true, &no_freezer) < 0)
         sandbox_drop_instance(sandbox);
-    sandbox_log_add(&sandbox->log, purpose == FOR_STOP ? "was saved" : "paused");
+    sandbox_log_add(&sandbox->log, "%s",
+                    pauses(purpose)       ? "paused"
+                    : purpose == FOR_STOP ? "was saved"
+                                          : "was moved to disk, as the server is short of memory");
     sandbox_settle(sandbox, NULL);
 }
 
@@ -108,8 +131,8 @@ static int record(struct saving *saving, struct error *err)
     struct sandbox saved = *sandbox;
     saved.archive = saving->archive;
     saved.has_unsaved_work = false;
-    saved.was_paused |= saving->purpose != FOR_STOP;
-    if (saving->purpose != FOR_STOP)
+    saved.was_paused |= pauses(saving->purpose);
+    if (pauses(saving->purpose))
         sandbox_end_run(&saved);
     saving->ends_at = saved.ends_at;
     sandbox->recording = (struct waiter){ .on_done = on_recorded, .owner = sandbox };
@@ -135,6 +158,7 @@ static void on_transferred(void *owner, json_t *not_carried, const struct error 
     else
         histogram_add(&tally.saves, monotonic_seconds() - saving->began_at);
     sandbox_log_not_carried(sandbox, not_carried);
+    saving->left_something_out = json_array_size(not_carried) > 0;
     if (failure) {
         fail(sandbox, saving->purpose, failure);
     } else if (saving->purpose == FOR_COPY) {
@@ -147,21 +171,22 @@ static void on_transferred(void *owner, json_t *not_carried, const struct error 
     }
 }
 
-/* Variables that hang must leave time for the files. */
-static double seconds_for_variables(const struct sandbox *sandbox, enum purpose purpose)
+/* More than a sandbox can hold: past this, code is making an archive up to fill the disk. */
+static uint64_t exempt_bytes(const struct sandbox *sandbox, enum purpose purpose)
 {
-    return purpose == FOR_STOP ? sandbox->registry->options->stop_seconds / 2.0
-                               : VARIABLES_MAX_SECONDS;
+    return purpose == FOR_STOP ? 4 * cgroup_memory_cap_bytes(&sandbox->settings->limits) : 0;
 }
 
 static int start(struct sandbox *sandbox, enum purpose purpose, const struct copy_request *request,
-                 struct error *err)
+                 double seconds_for_variables, struct error *err)
 {
     AUTO_FREE struct saving *saving = malloc(sizeof *saving);
     if (!saving)
         return error_errno(err, "save the sandbox");
     AUTO_ARCHIVE struct archive *archive = NULL;
-    if (archive_new(sandbox->registry->store, sandbox->owner, &archive, err) < 0 ||
+    if (archive_new(sandbox->registry->store, sandbox->owner,
+                    purpose == FOR_COPY ? NULL : sandbox->archive, exempt_bytes(sandbox, purpose),
+                    &archive, err) < 0 ||
         instance_set_frozen(sandbox->instance, false, err) < 0)
         return note_if_full(err);
     archive->has_variables = request->with_variables;
@@ -172,10 +197,11 @@ static int start(struct sandbox *sandbox, enum purpose purpose, const struct cop
                                .log = log_current_context() };
 
     AUTO_JSON json_t *settings = json_pack("{sb sf}", "variables", request->with_variables,
-                                           "seconds", seconds_for_variables(sandbox, purpose));
+                                           "seconds", seconds_for_variables);
     struct transfer_request transfer = { .archive = archive,
                                          .settings = settings,
                                          .is_lasting = request->is_lasting,
+                                         .has_no_deadline = purpose == FOR_STOP,
                                          .on_done = on_transferred,
                                          .owner = saving };
     int fd = instance_open_stream(sandbox->instance, err);
@@ -188,21 +214,21 @@ static int start(struct sandbox *sandbox, enum purpose purpose, const struct cop
 }
 
 static int start_lasting(struct sandbox *sandbox, enum purpose purpose, bool with_variables,
-                         struct error *err)
+                         double seconds_for_variables, struct error *err)
 {
     struct copy_request request = { .with_variables = with_variables, .is_lasting = true };
-    return start(sandbox, purpose, &request, err);
+    return start(sandbox, purpose, &request, seconds_for_variables, err);
 }
 
 int sandbox_copy(struct sandbox *sandbox, const struct copy_request *request, struct error *err)
 {
-    return start(sandbox, FOR_COPY, request, err);
+    return start(sandbox, FOR_COPY, request, VARIABLES_MAX_SECONDS, err);
 }
 
 int sandbox_pause(struct sandbox *sandbox, bool with_memory, struct waiter *waiter,
                   struct error *err)
 {
-    if (start_lasting(sandbox, FOR_PAUSE, with_memory, err) < 0)
+    if (start_lasting(sandbox, FOR_PAUSE, with_memory, VARIABLES_MAX_SECONDS, err) < 0)
         return error_result(err);
     waiters_add(&sandbox->waiters, waiter);
     return 0;
@@ -215,25 +241,36 @@ void sandbox_pause_on_timeout(struct sandbox *sandbox)
         sandbox->state = SANDBOX_PAUSED;
         sandbox_write_record(sandbox, NULL, &err);
         sandbox_settle(sandbox, NULL);
-    } else if (start_lasting(sandbox, FOR_TIMEOUT, sandbox->lifecycle.timeout_keeps_memory, &err) <
-               0) {
+    } else if (!sandbox->registry->is_stopping && /* or else the stop saves it, with no quota */
+               start_lasting(sandbox, FOR_TIMEOUT, sandbox->lifecycle.timeout_keeps_memory,
+                             VARIABLES_MAX_SECONDS, &err) < 0) {
         fail(sandbox, FOR_TIMEOUT, &err);
     }
 }
 
-bool sandbox_save_for_stop(struct sandbox *sandbox)
+int sandbox_evict(struct sandbox *sandbox, const char *note, struct error *err)
+{
+    if (start_lasting(sandbox, FOR_MEMORY, true, EVICTION_VARIABLES_SECONDS, err) < 0)
+        return error_result(err);
+    sandbox->saving->note = note;
+    return 0;
+}
+
+void sandbox_save_for_stop(struct sandbox *sandbox, double seconds_for_variables)
 {
     struct error err;
-    /* A copy's client has gone, and the time that it may take is not there. */
-    bool is_copying = sandbox->saving && sandbox->saving->purpose == FOR_COPY;
-    if (sandbox->change != CHANGE_NONE && !is_copying)
-        return true;
-    if (!sandbox->instance || !sandbox->has_unsaved_work)
-        return false;
     saving_abandon(take_pointer(&sandbox->saving),
                    error_format(&err, EIO, "the server is stopping"));
-    if (start_lasting(sandbox, FOR_STOP, true, &err) == 0)
-        return true;
-    fail(sandbox, FOR_STOP, &err);
-    return false;
+    if (start_lasting(sandbox, FOR_STOP, true, seconds_for_variables, &err) < 0)
+        fail(sandbox, FOR_STOP, &err);
+}
+
+bool sandbox_is_being_copied(const struct sandbox *sandbox)
+{
+    return sandbox->saving && sandbox->saving->purpose == FOR_COPY;
+}
+
+bool sandbox_is_writing_for_stop(const struct sandbox *sandbox)
+{
+    return sandbox->saving && sandbox->saving->purpose == FOR_STOP && sandbox->saving->transfer;
 }

@@ -20,9 +20,19 @@ int sandbox_copy(struct sandbox *sandbox, const struct copy_request *request, st
 int sandbox_pause(struct sandbox *sandbox, bool with_memory, struct waiter *waiter,
                   struct error *err);
 
+/*
+ * Gives its memory back once it is saved, and its next use wakes it. The note, which is static,
+ * tells its owner why.
+ */
+int sandbox_evict(struct sandbox *sandbox, const char *note, struct error *err);
+
 /* These two have no caller to refuse, and may free the sandbox. */
 void sandbox_pause_on_timeout(struct sandbox *sandbox);
-/* May be asked during a change. Returns true, to be asked again, until it has no unsaved work. */
-bool sandbox_save_for_stop(struct sandbox *sandbox);
+/* No quota applies. It takes the place of a copy, or of an earlier save for the stop. */
+void sandbox_save_for_stop(struct sandbox *sandbox, double seconds_for_variables);
+
+bool sandbox_is_being_copied(const struct sandbox *sandbox);
+/* False once the archive is whole, and only its record is awaited. */
+bool sandbox_is_writing_for_stop(const struct sandbox *sandbox);
 
 void saving_abandon(struct saving *saving, const struct error *cause);

@@ -142,14 +142,20 @@ int snapshot_delete(struct registry *registry, const struct snapshot *snapshot,
     return start_edit(registry, RECORD_DELETE, snapshot, waiter, err);
 }
 
-void snapshots_delete_revoked(struct registry *registry, const struct keys *keys)
+void snapshots_follow_keys(struct registry *registry, const struct keys *keys)
 {
-    const struct snapshot *snapshot;
+    struct snapshot *snapshot;
     struct error err;
-    TAILQ_FOREACH (snapshot, &registry->snapshots, link)
-        if (!keys_find_hash(keys, snapshot->owner) &&
-            snapshot_delete(registry, snapshot, NULL, &err) < 0)
-            log_error("a revoked key's snapshot stays: %s", err.message);
+    TAILQ_FOREACH (snapshot, &registry->snapshots, link) {
+        bool was_orphan = snapshot->is_orphan;
+        snapshot->is_orphan = !keys_find_hash(keys, snapshot->owner);
+        if (snapshot->is_orphan && keys_were_revoked(keys, snapshot->owner)) {
+            if (snapshot_delete(registry, snapshot, NULL, &err) < 0)
+                log_error("a revoked key's snapshot stays: %s", err.message);
+        } else if (snapshot->is_orphan && !was_orphan) {
+            log_warning("the snapshot %s " REGISTRY_ORPHAN_MESSAGE, snapshot->id, snapshot->owner);
+        }
+    }
 }
 
 int snapshot_load_record(struct registry *registry, json_t *row, struct error *err)

@@ -9,6 +9,7 @@ struct snapshot {
     char sandbox_id[SANDBOX_ID_BYTES];
     char template_name[TEMPLATE_NAME_BYTES];
     bool is_named;
+    bool is_orphan;    /* its key is missing, but was not revoked */
     double created_at; /* Unix time */
     uint64_t serial;   /* from created_at */
     json_t *not_carried;
@@ -33,7 +34,7 @@ int snapshot_add(struct registry *registry, const struct snapshot *snapshot, str
 int snapshot_delete(struct registry *registry, const struct snapshot *snapshot,
                     struct waiter *waiter, struct error *err);
 
-void snapshots_delete_revoked(struct registry *registry, const struct keys *keys);
+void snapshots_follow_keys(struct registry *registry, const struct keys *keys);
 int snapshot_load_record(struct registry *registry, json_t *row, struct error *err);
 /* Leaves what is stored. */
 void snapshots_free(struct registry *registry);

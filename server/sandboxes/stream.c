@@ -99,7 +99,7 @@ int stream_open(struct sandbox *sandbox, const struct stream_ops *ops, void *own
         .sandbox = sandbox, .ops = ops, .owner = owner, .log = log_current_context()
     };
     memcpy(sandbox->log.last_request_id, stream->log.request, sizeof stream->log.request);
-    if (connect_stream(stream, err) < 0)
+    if (sandbox_revive(sandbox, err) < 0 || connect_stream(stream, err) < 0)
         return error_result(err);
     LIST_INSERT_HEAD(&sandbox->streams, stream, link);
     sandbox->stream_count++;

@@ -3,6 +3,7 @@
 #include "server/log.h"
 #include "server/sandboxes/launch.h"
 #include "server/sandboxes/record.h"
+#include "server/sandboxes/room.h"
 
 static const char went_back[] = "The sandbox is back where it was last paused or saved. It had run "
                                 "on from there, and that work was lost when it or the server died.";
@@ -23,6 +24,7 @@ static void on_awake(struct sandbox *sandbox)
     if (sandbox->state == SANDBOX_PAUSED)
         sandbox_begin_run(sandbox, sandbox->resume_timeout_seconds);
     sandbox->has_unsaved_work = true;
+    sandbox->wake_note = NULL;
     sandbox_log_add(&sandbox->log, "resumed");
 
     struct error err;
@@ -35,7 +37,9 @@ static int restore(struct sandbox *sandbox, bool with_variables, struct error *e
 {
     struct launch_request request = { .archive = sandbox->archive,
                                       .with_variables = with_variables,
-                                      .note = sandbox->has_unsaved_work ? went_back : NULL,
+                                      .note = sandbox->wake_note
+                                                  ?: sandbox->has_unsaved_work ? went_back
+                                                                               : NULL,
                                       .on_launched = on_awake };
     if (launch_start(sandbox, &request, err) < 0)
         return error_result(err);
@@ -55,10 +59,9 @@ int sandbox_wake(struct sandbox *sandbox, struct waiter *waiter, struct error *e
 int sandbox_resume(struct sandbox *sandbox, const struct resume_request *request,
                    struct waiter *waiter, struct error *err)
 {
-    if (registry_check_quota(sandbox->registry, request->key, sandbox, err) < 0)
+    if (room_check_quota(sandbox->registry, request->key, sandbox, err) < 0 ||
+        (sandbox->instance && room_check_share(sandbox, err) < 0))
         return error_result(err);
-    if (sandbox->instance && !request->with_memory && sandbox->has_unsaved_work)
-        return error_set(err, EALREADY, "the sandbox's files exist only in its memory");
     if (sandbox->instance && !request->with_memory)
         sandbox_give_memory_back(sandbox);
     if (sandbox->instance ? instance_set_frozen(sandbox->instance, false, err) < 0

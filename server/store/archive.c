@@ -2,26 +2,7 @@
 
 #include "common/json.h"
 
-#include <search.h>
 #include <stdio.h>
-
-static int compare_owners(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
-static struct account *account_of(struct store *store, const char *owner)
-{
-    struct account **slot = tfind(owner, &store->accounts, compare_owners);
-    if (slot)
-        return *slot;
-    AUTO_FREE struct account *account = calloc(1, sizeof *account);
-    if (!account)
-        return NULL;
-    snprintf(account->owner, sizeof account->owner, "%s", owner);
-    TAILQ_INIT(&account->queued_transfers);
-    return tsearch(account, &store->accounts, compare_owners) ? take_pointer(&account) : NULL;
-}
 
 static void charge(struct archive *archive, uint64_t bytes)
 {
@@ -31,22 +12,14 @@ static void charge(struct archive *archive, uint64_t bytes)
 
 static int check_quota(const struct archive *archive, struct error *err)
 {
-    struct store_quota quota = archive->store->quota;
-    if (quota.per_key_mb && archive->account->used_bytes > (uint64_t)quota.per_key_mb * MIB)
-        error_format(err, EDQUOT,
-                     "this would pass the API key's %u MB of the store (--key-store-mb)",
-                     quota.per_key_mb);
-    else if (archive->store->used_bytes > (uint64_t)quota.total_mb * MIB)
-        error_format(err, EDQUOT, "this would pass the store's quota of %u MB (--store-mb)",
-                     quota.total_mb);
-    else
-        return 0;
-    return error_advise(err, "Delete snapshots or kill paused sandboxes");
+    return quota_check(archive->store, archive->account, ARCHIVE_OVERHEAD_BYTES + archive->bytes,
+                       archive->terms, err);
 }
 
 int archive_grow(struct archive *archive, uint64_t bytes, struct error *err)
 {
     archive->bytes += bytes;
+    archive->store->saved_bytes += bytes;
     charge(archive, bytes);
     return check_quota(archive, err);
 }
@@ -61,7 +34,7 @@ static void remove_unless_named(void *owner)
 static struct archive *allocate(struct store *store, const char *owner, const char *name,
                                 uint64_t bytes)
 {
-    struct account *account = account_of(store, owner);
+    struct account *account = quota_find_account(store, owner);
     struct archive *archive = account ? malloc(sizeof *archive) : NULL;
     if (!archive)
         return NULL;
@@ -77,7 +50,8 @@ static struct archive *allocate(struct store *store, const char *owner, const ch
     return archive;
 }
 
-int archive_new(struct store *store, const char *owner, struct archive **out, struct error *err)
+int archive_new(struct store *store, const char *owner, const struct archive *replaced,
+                uint64_t exempt_bytes, struct archive **out, struct error *err)
 {
     char name[ARCHIVE_NAME_BYTES] = ARCHIVE_PREFIX;
     size_t prefix_length = strlen(name);
@@ -86,6 +60,8 @@ int archive_new(struct store *store, const char *owner, struct archive **out, st
     AUTO_ARCHIVE struct archive *archive = allocate(store, owner, name, 0);
     if (!archive)
         return error_set(err, ENOMEM, "no memory for an archive");
+    archive->terms = quota_settle_terms(store, archive->account, exempt_bytes,
+                                        replaced ? ARCHIVE_OVERHEAD_BYTES + replaced->bytes : 0);
     if (check_quota(archive, err) < 0)
         return error_result(err);
     *out = take_pointer(&archive);

@@ -1,20 +1,11 @@
 /* One archive file of the store: who holds it, and what it costs against the quota. */
 #pragma once
 
-#include "server/secret.h"
-#include "server/store/store.h"
+#include "server/store/quota.h"
 
 #define ARCHIVE_NAME_BYTES (sizeof ARCHIVE_PREFIX + 32)
 /* Charged beside an archive's size, so that the quota also bounds the number of records. */
 #define ARCHIVE_OVERHEAD_BYTES (256 * KIB)
-
-/* One key's use of the store. */
-struct account {
-    char owner[SECRET_HASH_BYTES]; /* first, so that an owner can stand for it in the tree */
-    _Atomic uint64_t used_bytes;
-    size_t running_transfers;
-    TAILQ_HEAD(, transfer) queued_transfers;
-};
 
 struct archive {
     struct store *store;
@@ -23,12 +14,17 @@ struct archive {
     char sha256[SECRET_HASH_BYTES]; /* empty for one that is only passing through */
     uint64_t bytes;
     bool has_variables;
+    struct quota_terms terms; /* while it is written */
     unsigned references;
     struct job removal;
 };
 
-/* An empty archive that has no file yet. -EDQUOT if there is no room. */
-int archive_new(struct store *store, const char *owner, struct archive **out, struct error *err);
+/*
+ * An empty archive that has no file yet. -EDQUOT if there is no room. replaced, which may be NULL,
+ * goes once this one is recorded. No quota applies to the first exempt_bytes.
+ */
+int archive_new(struct store *store, const char *owner, const struct archive *replaced,
+                uint64_t exempt_bytes, struct archive **out, struct error *err);
 /* The one that a record names. */
 int archive_from_row(struct store *store, json_t *row, struct archive **out, struct error *err);
 /* Takes over row and returns it with the archive's columns, or NULL. */

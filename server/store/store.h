@@ -27,6 +27,8 @@ struct store {
     struct workers *transfer_workers;
     void *accounts; /* a tsearch tree */
     _Atomic uint64_t used_bytes;
+    _Atomic uint64_t saved_bytes; /* all that has been written since the start */
+    _Atomic size_t tenant_count;
 };
 
 int store_open(struct ev_loop *loop, int data_fd, struct store_quota quota, struct store **out,

@@ -296,7 +296,8 @@ static int start(void (*run)(void *), int stream_fd, const struct transfer_reque
     transfer->job = (struct job){ .run = run, .on_done = on_finished, .owner = transfer };
     ev_timer_init(&transfer->deadline, on_deadline, TIMEOUT_SECONDS, 0);
     transfer->deadline.data = transfer;
-    ev_timer_start(store->loop, &transfer->deadline);
+    if (!request->has_no_deadline)
+        ev_timer_start(store->loop, &transfer->deadline);
     transfer->is_queued = true;
     TAILQ_INSERT_TAIL(&request->archive->account->queued_transfers, transfer, link);
     *out = take_pointer(&transfer);

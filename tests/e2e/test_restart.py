@@ -122,13 +122,13 @@ def test_a_crash_brings_back_no_looser_rules_and_no_longer_life_than_a_client_wa
 
 
 def test_a_stop_does_not_spend_its_time_on_a_copy_that_nobody_will_get(site):
-    first = site.start("--stop-seconds", 5)
+    first = site.start("--stop-seconds", 8)
     sandbox = first.create_sandbox()
     run(sandbox, NEVER_SAVED + "; slower, slowest = Slow(), Slow()")
     with ThreadPoolExecutor(1) as pool:
         pool.submit(sandbox.create_snapshot, retries=0)
         wait_until(lambda: archives_of(first), "the copy has begun")
-        first.stop()
+        first.stop(losing="not saved whole")
     assert state_of(site.start(), sandbox) == "running"
 
 
@@ -143,8 +143,9 @@ def test_a_stop_does_not_wait_for_a_sandbox_that_never_answers(site, hurried_by)
     if hurried_by == "a second signal":
         first.process.send_signal(signal.SIGINT)
 
-    assert first.process.wait(PATIENCE_SECONDS) == 0
-    assert ("not saved in time" in first.log()) == (hurried_by == "--stop-seconds")
+    first.process.wait(PATIENCE_SECONDS)
+    first.stop(losing=f"before it was saved.*{hurried_by}.*{stuck.sandbox_id}")
+    assert f"sandbox={stuck.sandbox_id}" in first.log().split("before it was saved")[1]
     second = site.start()
     assert (state_of(second, quick), state_of(second, stuck)) == ("running", None)
     assert len(archives_of(second)) == 1

@@ -13,7 +13,7 @@ from e2b_code_interpreter import Sandbox
 from harness.accounts import needs_root
 from harness.cells import run
 from harness.keys import Tenant, keys
-from harness.restarts import archives_of, connect, log_of, state_of
+from harness.restarts import archives_of, connect, state_of, with_small_disk
 from harness.server import refused_start
 from harness.waiting import wait_until
 
@@ -67,7 +67,7 @@ def test_a_keys_quota_counts_running_sandboxes_only(tenant):
 
 def test_past_a_quota_the_error_is_clear_and_nothing_is_lost(start_server):
     server = start_server("--store-mb", 10, "--key-store-mb", 7)
-    ours, theirs = server.create_sandbox(lifecycle={"on_timeout": "pause"}), Tenant(server, "other").create_sandbox()
+    ours, theirs = server.create_sandbox(), Tenant(server, "other").create_sandbox()
     for sandbox in (ours, theirs):
         fill(sandbox, 4)
     first, other = ours.create_snapshot(name="first"), theirs.create_snapshot()
@@ -84,31 +84,11 @@ def test_past_a_quota_the_error_is_clear_and_nothing_is_lost(start_server):
         assert copy.files.read("filling", format="bytes") == ours.files.read("filling", format="bytes")
     wait_until(lambda: archives_of(server) < stored, "the unfinished archives are removed")
 
-    server.expect_error("paused in memory only")
-    run(ours, "value = 7")
-    ours.set_timeout(0)
-    wait_until(lambda: state_of(server, ours) == "paused", "its timeout stops it all the same")
-    assert "--key-store-mb" in log_of(server, ours)
-    Sandbox.delete_snapshot(first.snapshot_id, **server.sdk_options)
-    assert connect(server, ours).run_code("value").text == "7"
-    assert ours.pause()
-
-    # Such a one cannot give way to others, so a key could otherwise take every place.
-    greedy = Tenant(server, "greedy", "--max-sandboxes", 1)
-    unsaved = greedy.create_sandbox(lifecycle={"on_timeout": "pause"})
-    fill(unsaved, 8)
-    unsaved.set_timeout(0)
-    wait_until(lambda: unsaved.get_info().state == "paused", "it is paused in memory only")
-    greedy.control.post("/sandboxes").assert_error(429, "quota")
-    assert unsaved.connect().kill()
-
 
 @needs_root
 def test_on_a_full_disk_the_error_is_clear_and_room_can_be_made(site):
     data = site.state_dir / "data"
-    data.mkdir(mode=0o700, parents=True)
-    mount = f'mount -t tmpfs -o size=8m,mode=700 tmpfs {data} && exec "$@"'
-    server = site.start(launcher=["unshare", "--mount", "sh", "-c", mount, "sh"])
+    server = site.start(launcher=with_small_disk(site.state_dir, 8))
     sandbox, paused = server.create_sandbox(), server.create_sandbox()
     fill(sandbox, 2)
     doomed, earlier = sandbox.create_snapshot().snapshot_id, sandbox.create_snapshot(name="earlier").snapshot_id

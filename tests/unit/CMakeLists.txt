@@ -17,6 +17,6 @@ target_link_options(test_channel PRIVATE LINKER:--wrap=realloc)
 # The rig defines the template_* functions, so the linker leaves the server's template.c out.
 add_library(unit_rig OBJECT rig.c scene.c)
 target_link_libraries(unit_rig PRIVATE unit_support)
-foreach(name test_hostile_init test_hostile_saves test_idempotency test_leaving_creators test_metrics test_signature test_socket_handshake)
+foreach(name test_hostile_init test_hostile_saves test_idempotency test_leaving_creators test_metrics test_signature test_socket_handshake test_stopping)
   target_link_libraries(${name} PRIVATE unit_rig)
 endforeach()

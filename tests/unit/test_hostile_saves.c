@@ -219,9 +219,11 @@ TEST(one_keys_stalled_saves_hold_up_only_its_own)
         struct error err;
         AUTO_ARCHIVE struct archive *archive = NULL;
         assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
-        assert_ok(archive_new(rig->registry.store, "another key", &archive, &err));
-        const struct transfer_request request = { archive, settings, false, on_stalled_save_done,
-                                                  &saves[i] };
+        assert_ok(archive_new(rig->registry.store, "another key", NULL, 0, &archive, &err));
+        const struct transfer_request request = { .archive = archive,
+                                                  .settings = settings,
+                                                  .on_done = on_stalled_save_done,
+                                                  .owner = &saves[i] };
         assert_ok(transfer_save(pair[0], &request, &saves[i].transfer, &err));
         saves[i].stream = pair[1];
     }

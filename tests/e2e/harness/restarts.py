@@ -60,3 +60,11 @@ def state_of(server, sandbox):
 def log_of(server, sandbox):
     entries = server.control.get(f"/v2/sandboxes/{sandbox.sandbox_id}/logs").json()["logs"]
     return "\n".join(entry["message"] for entry in entries)
+
+
+def with_small_disk(state_dir, megabytes):
+    """A launcher for root, under which the store has a file system of that size."""
+    data = state_dir / "data"
+    data.mkdir(mode=0o700, parents=True)
+    mount = f'mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs {data} && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", mount, "sh"]

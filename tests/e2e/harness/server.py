@@ -19,6 +19,7 @@ ENVD_PORT = "49983"
 INTERPRETER_PORT = "49999"
 # Nothing answers there, so no name that a test mentions can lead off this machine.
 NO_DNS_SERVER = "127.0.0.1:9"
+EXIT_WORK_LOST = 3
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 
@@ -128,6 +129,7 @@ class Server(Endpoint):
         self._checked_lines = 0
         self._expected_errors = []
         self._killed = False
+        self._expected_status = 0
         assert not self.env_file.exists(), "an earlier server's file would pass for this one being ready"
         command = [*launcher, program, "--listen", listen, "--state-dir", state_dir or self.state_dir]
         if "--dns-server" not in options:
@@ -175,8 +177,14 @@ class Server(Endpoint):
         self.process.kill()
         self.process.wait()
 
-    def stop(self):
-        """Asks for an orderly shutdown and checks that there was one. May be called again."""
+    def stop(self, losing=None):
+        """Asks for an orderly shutdown and checks that there was one. May be called again.
+
+        With `losing`, it must report lost work, in errors that match this pattern.
+        """
+        if losing:
+            self.expect_error(losing)
+            self._expected_status = EXIT_WORK_LOST
         self.process.terminate()
         try:
             self.process.wait(PATIENCE_SECONDS)
@@ -184,7 +192,8 @@ class Server(Endpoint):
             self.kill()
             raise AssertionError(f"hutchd ignored SIGTERM:\n{self.log()}") from None
         self.check_log()
-        assert self._killed or self.process.returncode == 0, f"exit status {self.process.returncode}:\n{self.log()}"
+        status = self.process.returncode
+        assert self._killed or status == self._expected_status, f"exit status {status}:\n{self.log()}"
 
 
 @contextlib.contextmanager
