@@ -1,6 +1,7 @@
 #include "server/router.h"
 
 #include "common/json.h"
+#include "server/fairness.h"
 #include "server/sandboxes/waking.h"
 #include "server/tally.h"
 
@@ -195,18 +196,26 @@ static void pending_call_free(void *owner)
     free(pending);
 }
 
+static int keep_body(struct pending_call *pending, const char *data, size_t size, struct error *err)
+{
+    size_t total = buffer_size(&pending->body) + size;
+    if (total > JSON_BODY_MAX_BYTES)
+        return body_too_large(err);
+    if (request_hold_bytes(pending->request, total, err) < 0)
+        return error_result(err);
+    return buffer_append(&pending->body, data, size) < 0
+               ? error_set(err, ENOMEM, "no memory for the body")
+               : 0;
+}
+
 static size_t on_body(void *owner, const char *data, size_t size)
 {
     struct pending_call *pending = owner;
     struct error err;
-    if (buffer_size(&pending->body) + size > JSON_BODY_MAX_BYTES)
-        body_too_large(&err);
-    else if (buffer_append(&pending->body, data, size) < 0)
-        error_format(&err, ENOMEM, "no memory for the body");
-    else
-        return size;
-    request_fail(pending->request, &err);
-    pending_call_free(pending);
+    if (keep_body(pending, data, size, &err) < 0) {
+        request_fail(pending->request, &err);
+        pending_call_free(pending);
+    }
     return size;
 }
 
@@ -311,6 +320,16 @@ static size_t hold_body_back(UNUSED void *owner, UNUSED const char *data, UNUSED
     return 0;
 }
 
+static int admit(const struct call *call, const struct route *route, struct error *err)
+{
+    const struct claim claim = {
+        .owner = call->key ? call->key->hash : call->sandbox->owner,
+        .tenant_count = fairness_count_tenants(call->keys, call->registry->options->metrics_key),
+        .is_urgent = route->is_urgent,
+    };
+    return request_admit(call->request, &claim, err);
+}
+
 static int begin_call(const struct router *router, struct request *request, struct error *err)
 {
     static const struct request_ops reading = { .on_body = on_body,
@@ -325,7 +344,7 @@ static int begin_call(const struct router *router, struct request *request, stru
     LOG_WITHIN(request_log_context(request));
     if (route->is_public)
         return route->handler(&call, err);
-    if (request_admit(request, err) < 0)
+    if (admit(&call, route, err) < 0)
         return error_result(err);
     if (route->streams_body && router_sandbox_is_ready(call.sandbox, route->need))
         return route->handler(&call, err);

@@ -51,7 +51,8 @@ struct route {
     bool is_public;    /* the handler runs at once and must reply: no stranger's body is kept */
     bool takes_bearer; /* the key may come in Authorization too */
     bool is_for_metrics_key; /* that key alone may use it, and may use nothing else */
-    bool streams_body;       /* the handler runs at once and reads the body itself */
+    bool is_urgent;    /* work that fills the server may be waiting for it: see struct claim */
+    bool streams_body; /* the handler runs at once and reads the body itself */
 };
 
 struct router {

@@ -149,7 +149,8 @@ int relay_start(const struct call *call, const struct relay_kind *kind, uint32_t
                              .request = call->request,
                              .state = kind->max_body_bytes ? RELAY_SENDING_BODY
                                                            : RELAY_AWAITING_ANSWER };
-    if (stream_open(call->sandbox, &stream_ops, relay, &relay->stream, err) < 0)
+    if ((kind->is_answer ? stream_open_for_answer : stream_open)(call->sandbox, &stream_ops, relay,
+                                                                 &relay->stream, err) < 0)
         return error_result(err);
     sampler_expect_work(call->sandbox);
     if (kind->max_body_bytes)

@@ -1,50 +1,109 @@
 #include "server/http/admission.h"
 
-#include "common/base.h"
+#include "server/fairness.h"
 #include "server/log.h"
+#include "server/tally.h"
 
+#include <stdio.h>
 #include <sys/socket.h>
 
 #define CONNECTIONS_MAX 5120
 #define STRANGERS_SHARE 5 /* one part in so many is left to them */
+#define KEY_BODIES_MAX_BYTES (64 * MIB)
+#define SMALL_BODY_BYTES (64 * KIB) /* never refused for that limit */
 #define WARNING_INTERVAL_SECONDS 60.0
+
+/* What one key has. It lasts as long as the key has a seat. */
+struct holder {
+    char owner[SECRET_HASH_BYTES];
+    unsigned counts[SEAT_CLOSED];
+    struct seat_list idle; /* oldest first */
+    size_t held_bytes;
+    LIST_ENTRY(holder) link;
+};
 
 void admission_init(struct admission *admission, struct ev_loop *loop, unsigned long open_files)
 {
     unsigned count = (unsigned)MIN(open_files / 2, CONNECTIONS_MAX);
+    unsigned strangers_count = count / STRANGERS_SHARE;
     *admission = (struct admission){ .loop = loop,
                                      .max_count = count,
-                                     .max_known_count = count - count / STRANGERS_SHARE };
-    for (size_t i = 0; i < ARRAY_SIZE(admission->seats); i++)
-        TAILQ_INIT(&admission->seats[i]);
+                                     .max_known_count = count - strangers_count,
+                                     .max_guest_count = strangers_count * 3 / 4 };
+    TAILQ_INIT(&admission->strangers);
 }
 
-static unsigned count_known(const struct admission *admission)
+static unsigned count_known(const unsigned counts[SEAT_CLOSED])
 {
-    return admission->counts[SEAT_IDLE] + admission->counts[SEAT_BUSY];
+    return counts[SEAT_IDLE] + counts[SEAT_BUSY];
 }
 
-static void set_state(struct seat *seat, enum seat_state state)
+static struct holder *find_holder(const struct admission *admission, const char *owner)
 {
-    struct admission *admission = seat->admission;
-    if (seat->state != SEAT_CLOSED) {
-        TAILQ_REMOVE(&admission->seats[seat->state], seat, link);
-        admission->counts[seat->state]--;
+    struct holder *holder;
+    LIST_FOREACH (holder, &admission->holders, link)
+        if (streq(holder->owner, owner))
+            break;
+    return holder;
+}
+
+static struct holder *add_holder(struct admission *admission, const char *owner)
+{
+    struct holder *holder = calloc(1, sizeof *holder);
+    if (!holder)
+        return NULL;
+    snprintf(holder->owner, sizeof holder->owner, "%s", owner);
+    TAILQ_INIT(&holder->idle);
+    LIST_INSERT_HEAD(&admission->holders, holder, link);
+    return holder;
+}
+
+/* Only those that may lose their places are listed. */
+static bool is_listed(const struct seat *seat)
+{
+    return seat->state == SEAT_STRANGER || seat->state == SEAT_IDLE;
+}
+
+static struct seat_list *list_of(const struct seat *seat)
+{
+    return seat->holder ? &seat->holder->idle : &seat->admission->strangers;
+}
+
+static void set_state(struct seat *seat, enum seat_state state, struct holder *holder)
+{
+    struct holder *former = seat->holder;
+    if (is_listed(seat))
+        TAILQ_REMOVE(list_of(seat), seat, link);
+    if (seat->state != SEAT_CLOSED)
+        seat->admission->counts[seat->state]--;
+    if (former) {
+        former->counts[seat->state]--;
+        former->held_bytes -= seat->held_bytes;
     }
+
     seat->state = state;
-    if (state != SEAT_CLOSED) {
-        TAILQ_INSERT_TAIL(&admission->seats[state], seat, link);
-        admission->counts[state]++;
+    seat->holder = holder;
+    seat->held_bytes = 0;
+    if (is_listed(seat))
+        TAILQ_INSERT_TAIL(list_of(seat), seat, link);
+    if (state != SEAT_CLOSED)
+        seat->admission->counts[state]++;
+    if (holder)
+        holder->counts[state]++;
+
+    if (former && count_known(former->counts) + former->counts[SEAT_GUEST] == 0) {
+        LIST_REMOVE(former, link);
+        free(former);
     }
 }
 
 void seat_leave(struct seat *seat)
 {
     seat_set_deadline(seat, 0);
-    set_state(seat, SEAT_CLOSED);
+    set_state(seat, SEAT_CLOSED, NULL);
 }
 
-static void evict(struct seat *seat)
+void seat_evict(struct seat *seat)
 {
     shutdown(seat->fd, SHUT_RDWR);
     seat_leave(seat);
@@ -52,30 +111,44 @@ static void evict(struct seat *seat)
 
 static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    evict(timer->data);
+    seat_evict(timer->data);
 }
 
-static bool make_room(struct admission *admission, enum seat_state victims)
+static void warn_of_limit(struct admission *admission)
 {
-    if (ev_now(admission->loop) - admission->warned_at > WARNING_INTERVAL_SECONDS) {
-        admission->warned_at = ev_now(admission->loop);
-        log_warning("at the limit of connections, with %u of clients and %u of strangers",
-                    count_known(admission), admission->counts[SEAT_STRANGER]);
-    }
-    if (TAILQ_EMPTY(&admission->seats[victims]))
-        return false;
-    evict(TAILQ_FIRST(&admission->seats[victims]));
-    return true;
+    if (ev_now(admission->loop) - admission->warned_at <= WARNING_INTERVAL_SECONDS)
+        return;
+    admission->warned_at = ev_now(admission->loop);
+    log_warning("at the limit of connections, with %u of clients and %u of strangers",
+                count_known(admission->counts), admission->counts[SEAT_STRANGER]);
+}
+
+static void evict_oldest(struct admission *admission, struct seat_list *victims)
+{
+    warn_of_limit(admission);
+    if (victims && !TAILQ_EMPTY(victims))
+        seat_evict(TAILQ_FIRST(victims));
+}
+
+static struct seat_list *idle_of_largest_holder(const struct admission *admission)
+{
+    struct holder *holder, *largest = NULL;
+    LIST_FOREACH (holder, &admission->holders, link)
+        if (holder->counts[SEAT_IDLE] > 0 &&
+            (!largest || count_known(holder->counts) > count_known(largest->counts)))
+            largest = holder;
+    return largest ? &largest->idle : NULL;
 }
 
 void seat_take(struct seat *seat, struct admission *admission, int fd)
 {
-    if (count_known(admission) + admission->counts[SEAT_STRANGER] >= admission->max_count)
-        make_room(admission, SEAT_STRANGER);
+    const unsigned *counts = admission->counts;
+    if (count_known(counts) + counts[SEAT_STRANGER] + counts[SEAT_GUEST] >= admission->max_count)
+        evict_oldest(admission, &admission->strangers);
     *seat = (struct seat){ .admission = admission, .state = SEAT_CLOSED, .fd = fd };
     ev_init(&seat->deadline, on_deadline);
     seat->deadline.data = seat;
-    set_state(seat, SEAT_STRANGER);
+    set_state(seat, SEAT_STRANGER, NULL);
 }
 
 void seat_set_deadline(struct seat *seat, double seconds)
@@ -84,19 +157,83 @@ void seat_set_deadline(struct seat *seat, double seconds)
     ev_timer_again(seat->admission->loop, &seat->deadline);
 }
 
-bool seat_begin_request(struct seat *seat)
+/* For one more that is busy, or a guest. Idle connections give way, so they do not count. */
+static bool has_room(const struct admission *admission, const struct holder *holder,
+                     enum seat_state state, size_t tenant_count)
+{
+    unsigned total = state == SEAT_BUSY ? admission->max_known_count : admission->max_guest_count;
+    tenant_count += state == SEAT_GUEST; /* the scraper of metrics is one too */
+    return fairness_room((struct fairness){ .total = total,
+                                            .used = admission->counts[state],
+                                            .held = holder ? holder->counts[state] : 0,
+                                            .tenant_count = tenant_count }) > 0;
+}
+
+bool admission_is_full(const struct admission *admission, size_t tenant_count)
+{
+    size_t refused_count = 0;
+    const struct holder *holder;
+    LIST_FOREACH (holder, &admission->holders, link)
+        refused_count += !has_room(admission, holder, SEAT_BUSY, tenant_count);
+    return !has_room(admission, NULL, SEAT_BUSY, tenant_count) ||
+           refused_count >= MAX(tenant_count, 1);
+}
+
+static int refuse(struct admission *admission, struct error *err)
+{
+    warn_of_limit(admission);
+    tally_refusal(REFUSAL_CONNECTIONS);
+    if (admission->counts[SEAT_BUSY] >= admission->max_known_count)
+        return error_set(err, EAGAIN, "the server is at its limit of %u requests at once",
+                         admission->max_known_count);
+    return error_set(err, EAGAIN,
+                     "the API key is at its share of the server's %u requests at once: the rest is "
+                     "kept for other keys",
+                     admission->max_known_count);
+}
+
+int seat_begin_request(struct seat *seat, const struct claim *claim, struct error *err)
 {
     struct admission *admission = seat->admission;
-    if (seat->state == SEAT_STRANGER && count_known(admission) >= admission->max_known_count &&
-        !make_room(admission, SEAT_IDLE))
-        return false;
-    set_state(seat, SEAT_BUSY);
-    return true;
+    enum seat_state state = SEAT_BUSY;
+    struct holder *holder = find_holder(admission, claim->owner);
+    if (claim->is_urgent && !has_room(admission, holder, state, claim->tenant_count))
+        state = SEAT_GUEST;
+    if (!has_room(admission, holder, state, claim->tenant_count))
+        return refuse(admission, err);
+    if (!holder && !(holder = add_holder(admission, claim->owner)))
+        return error_set(err, ENOMEM, "no memory for the request");
+
+    set_state(seat, state, holder);
+    if (count_known(admission->counts) > admission->max_known_count)
+        evict_oldest(admission, idle_of_largest_holder(admission));
+    return 0;
+}
+
+bool seat_is_admitted(const struct seat *seat)
+{
+    return seat->state == SEAT_BUSY || seat->state == SEAT_GUEST;
+}
+
+int seat_hold_bytes(struct seat *seat, size_t bytes, struct error *err)
+{
+    struct holder *holder = seat->holder;
+    if (!holder)
+        return error_set(err, EAGAIN, "the connection is being closed");
+    size_t total = holder->held_bytes - seat->held_bytes + bytes;
+    if (bytes > SMALL_BODY_BYTES && total > KEY_BODIES_MAX_BYTES)
+        return error_set(err, EAGAIN, "this key has over %zu MiB of calls under way",
+                         KEY_BODIES_MAX_BYTES / MIB);
+    holder->held_bytes = total;
+    seat->held_bytes = bytes;
+    return 0;
 }
 
 void seat_end_request(struct seat *seat)
 {
     seat_set_deadline(seat, 0);
     if (seat->state == SEAT_BUSY)
-        set_state(seat, SEAT_IDLE);
+        set_state(seat, SEAT_IDLE, seat->holder);
+    else if (seat->state == SEAT_GUEST)
+        set_state(seat, SEAT_STRANGER, NULL);
 }

@@ -10,7 +10,6 @@
 #include "server/http/admission.h"
 #include "server/http/handshake.h"
 #include "server/http/head.h"
-#include "server/tally.h"
 
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -26,7 +25,6 @@
 /* Above the five minutes for which the Python SDK keeps a connection. */
 #define IDLE_TIMEOUT_SECONDS 640U
 #define HEAD_TIMEOUT_SECONDS 30.0
-/* Short, as libmicrohttpd 0.9.75 spins on a chunk's size line that fills its buffer. */
 #define STRANGER_BODY_TIMEOUT_SECONDS 5.0
 #define HUNG_UP_TIMEOUT_SECONDS 2U
 /* A client sees an error only if its upload is read to the end. Past these it is cut off. */
@@ -46,6 +44,7 @@ struct http_server {
     bool uses_tls;
     bool took_bulk; /* in this pass: a large piece of some request's body */
     struct handshakes handshakes;
+    struct stalls stalls;
     struct admission admission;
     struct acceptor acceptor;
 };
@@ -70,6 +69,8 @@ static void run_daemon(struct http_server *server)
         handshakes_park(&server->handshakes);
         if (MHD_get_timeout(server->daemon, &timeout_ms) == MHD_NO)
             return;
+        if (timeout_ms == 0)
+            stalls_check(&server->stalls);
         if (!server->took_bulk)
             break;
     }
@@ -108,6 +109,7 @@ static void drop(struct request *request)
 
 void http_suspend(struct request *request)
 {
+    stall_ignore(&request->stall);
     request->suspended = true;
     MHD_suspend_connection(request->connection);
     if (request->client->hung_up)
@@ -119,13 +121,43 @@ void http_resume(struct request *request)
     if (!request->suspended)
         return;
     request->suspended = false;
+    if (!request->body_is_read && !request->reply_is_queued)
+        stall_watch(&request->stall);
     MHD_resume_connection(request->connection);
     ev_idle_start(request->server->loop, &request->server->run_soon); /* resuming wakes nothing */
+}
+
+static void on_body_stuck(void *owner)
+{
+    struct request *request = owner;
+    seat_evict(&request->client->seat);
+}
+
+static void on_body_quiet(void *owner)
+{
+    struct request *request = owner;
+    struct client *client = request->client;
+    if (client->hung_up) {
+        seat_evict(&client->seat);
+        return;
+    }
+    /* libmicrohttpd's own timeout does not run while it is suspended. */
+    if (!ev_is_active(&client->seat.deadline))
+        seat_set_deadline(&client->seat, IDLE_TIMEOUT_SECONDS);
+    request->suspended = true;
+    MHD_suspend_connection(request->connection);
+}
+
+static void on_body_input(void *request)
+{
+    http_resume(request);
 }
 
 static void note_hangup(struct client *client)
 {
     client->hung_up = true;
+    if (client->request && client->request->stall.state == STALL_QUIET)
+        http_resume(client->request);
     if (client->request && client->request->suspended) {
         drop(client->request);
         return;
@@ -185,19 +217,30 @@ static struct client *client_of(struct MHD_Connection *connection)
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-int request_admit(struct request *request, struct error *err)
+int request_admit(struct request *request, const struct claim *claim, struct error *err)
 {
-    if (seat_begin_request(&request->client->seat))
-        return 0;
-    tally_refusal(REFUSAL_CONNECTIONS);
-    return error_set(err, EAGAIN, "the server is at its limit of %u requests at once",
-                     request->server->admission.max_known_count);
+    return seat_begin_request(&request->client->seat, claim, err);
+}
+
+int request_hold_bytes(struct request *request, size_t bytes, struct error *err)
+{
+    return seat_hold_bytes(&request->client->seat, bytes, err);
+}
+
+bool request_server_is_full(const struct request *request, size_t tenant_count)
+{
+    return admission_is_full(&request->server->admission, tenant_count);
+}
+
+static void renew_deadline(struct seat *seat)
+{
+    seat_set_deadline(seat, seat_is_admitted(seat) ? 0 : STRANGER_BODY_TIMEOUT_SECONDS);
 }
 
 static void await_body(struct request *request)
 {
-    struct seat *seat = &request->client->seat;
-    seat_set_deadline(seat, seat->state == SEAT_BUSY ? 0 : STRANGER_BODY_TIMEOUT_SECONDS);
+    renew_deadline(&request->client->seat);
+    stall_watch(&request->stall);
 }
 
 static enum MHD_Result queue_reply(struct request *request)
@@ -205,6 +248,7 @@ static enum MHD_Result queue_reply(struct request *request)
     if (!request->response)
         return MHD_NO;
     request->reply_is_queued = true;
+    stall_ignore(&request->stall);
     return MHD_queue_response(request->connection, request->status, request->response);
 }
 
@@ -255,6 +299,7 @@ static enum MHD_Result await_reply(struct request *request)
 {
     if (!request->body_is_read) {
         request->body_is_read = true;
+        renew_deadline(&request->client->seat);
         if (request->ops && request->ops->on_body_end)
             request->ops->on_body_end(request->owner);
     }
@@ -285,6 +330,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                  .connection = connection,
                                  .method = method,
                                  .path = path };
+    stall_init(&request->stall, &request->server->stalls, client->seat.fd, request);
     client->request = request;
     LIST_INSERT_HEAD(&request->server->requests, request, link);
     return begin_request(request, version);
@@ -307,6 +353,7 @@ static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *con
     if (!request)
         return;
     drop(request);
+    stall_ignore(&request->stall);
     trace_end(&request->trace, request->status, reason != MHD_REQUEST_TERMINATED_COMPLETED_OK);
     request->client->request = NULL;
     seat_end_request(&request->client->seat);
@@ -348,6 +395,11 @@ int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
                                     .context = context,
                                     .uses_tls = tls != NULL,
                                     .handshakes = { .loop = loop, .run_soon = &server->run_soon } };
+    server->stalls = (struct stalls){ .loop = loop,
+                                      .uses_tls = tls != NULL,
+                                      .on_stuck = on_body_stuck,
+                                      .on_quiet = on_body_quiet,
+                                      .on_input = on_body_input };
     admission_init(&server->admission, loop, open_files.rlim_cur);
 
     const struct MHD_OptionItem tls_options[] = {
@@ -380,7 +432,7 @@ int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
 
 bool http_server_is_answering(const struct http_server *server)
 {
-    return server->admission.counts[SEAT_BUSY] > 0;
+    return server->admission.counts[SEAT_BUSY] + server->admission.counts[SEAT_GUEST] > 0;
 }
 
 void http_server_free(struct http_server *server)

@@ -3,6 +3,7 @@
 
 #include "common/buffer.h"
 #include "server/http/http.h"
+#include "server/http/stall.h"
 #include "server/http/trace.h"
 
 #include <microhttpd.h>
@@ -27,6 +28,7 @@ struct request {
     request_failure_fn *fail; /* may be NULL */
     bool is_shared_with_pages;
     bool body_is_read;
+    struct stall stall;
     uint64_t discard_budget_bytes; /* how much more of an unwanted body is read */
 
     unsigned status; /* 0 until there is a reply */

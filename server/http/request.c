@@ -132,9 +132,16 @@ static void set_reply(struct request *request, unsigned status, struct MHD_Respo
     http_resume(request);
 }
 
+static void detach(struct request *request)
+{
+    struct error ignored;
+    request->ops = NULL;
+    request_hold_bytes(request, 0, &ignored);
+}
+
 static void reply_bytes(struct request *request, unsigned status, const char *data, size_t size)
 {
-    request->ops = NULL;
+    detach(request);
     set_reply(request, status,
               MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_MUST_COPY));
 }
@@ -168,7 +175,7 @@ void request_reply_error(struct request *request, unsigned status, const char *m
 
 static void close_stream(struct request *request, enum body_state state)
 {
-    request->ops = NULL;
+    detach(request);
     if (request->out_state == BODY_OPEN)
         request->out_state = state;
     http_resume(request);

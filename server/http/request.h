@@ -8,6 +8,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "server/http/claim.h"
 #include "server/log.h"
 
 #define REQUEST_UNKNOWN_LENGTH UINT64_MAX
@@ -46,7 +47,11 @@ void request_set_route(struct request *request, const char *method, const char *
 struct log_context *request_log_context(struct request *request);
 
 /* For a request that has shown credentials: it may then take as long as it likes. Or -EAGAIN. */
-int request_admit(struct request *request, struct error *err);
+int request_admit(struct request *request, const struct claim *claim, struct error *err);
+/* Says that an admitted request keeps so much of its body until the reply's end. Or -EAGAIN. */
+int request_hold_bytes(struct request *request, size_t bytes, struct error *err);
+/* Whether request_admit would refuse the ordinary requests of every key. */
+bool request_server_is_full(const struct request *request, size_t tenant_count);
 void request_attach(struct request *request, const struct request_ops *ops, void *owner);
 void request_resume_body(struct request *request);
 /* For an owner that took over a body that another held back: it gets that, and its end, afresh. */

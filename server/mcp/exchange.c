@@ -6,8 +6,6 @@
 #include "server/mcp/catalog.h"
 #include "server/mcp/tool_call.h"
 
-#define KEY_BODIES_MAX_BYTES (8 * TOOLSET_REQUEST_MAX_BYTES)
-
 static LIST_HEAD(, exchange) exchanges;
 
 void exchange_free(struct exchange *exchange)
@@ -86,25 +84,14 @@ void exchange_refuse(struct exchange *exchange, unsigned status, enum rpc_code c
     exchange_refuse_with(exchange, status, code, message, NULL);
 }
 
-static size_t bytes_held_for(const char *owner)
-{
-    size_t total = 0;
-    const struct exchange *exchange;
-    LIST_FOREACH (exchange, &exchanges, link)
-        total += streq(exchange->owner, owner) ? exchange->body_bytes : 0;
-    return total;
-}
-
 static int receive(struct exchange *exchange, const char *data, size_t size, struct error *err)
 {
     exchange->body_bytes += size;
     if (exchange->body_bytes > TOOLSET_REQUEST_MAX_BYTES)
         return error_set(err, EMSGSIZE, "the message is over the limit of %zu MiB",
                          TOOLSET_REQUEST_MAX_BYTES / MIB);
-    if (exchange->body_bytes > OUTLINE_MAX_BYTES &&
-        bytes_held_for(exchange->owner) > KEY_BODIES_MAX_BYTES)
-        return error_set(err, EAGAIN, "this key has over %zu MiB of calls under way",
-                         KEY_BODIES_MAX_BYTES / MIB);
+    if (request_hold_bytes(exchange->request, exchange->body_bytes, err) < 0)
+        return error_result(err);
     int result =
         outline_add(&exchange->outline, data, size) ?: buffer_append(&exchange->body, data, size);
     if (result == -EMSGSIZE)

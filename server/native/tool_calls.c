@@ -8,7 +8,8 @@
 int native_answer_tool_call(const struct call *call, struct error *err)
 {
     static const struct relay_kind kind = { .content_type = "application/json",
-                                            .max_body_bytes = ANSWER_MAX_BYTES };
+                                            .max_body_bytes = ANSWER_MAX_BYTES,
+                                            .is_answer = true };
     const char *id = strrchr(request_path(call->request), '/') + 1;
     return relay_start(call, &kind, MESSAGE_TOOL_ANSWER, id, err);
 }

@@ -2,6 +2,9 @@
 
 #include "server/tally.h"
 
+/* As many calls as can be waiting: 16 in each of 32 contexts. */
+#define TOOL_ANSWERS_PER_SANDBOX_MAX 512
+
 static void lose_for_frame(struct sandbox *sandbox, const struct frame *frame)
 {
     struct error err;
@@ -84,13 +87,13 @@ static int connect_stream(struct stream *stream, struct error *err)
     return stream->channel ? 0 : error_errno(err, "reach the sandbox");
 }
 
-int stream_open(struct sandbox *sandbox, const struct stream_ops *ops, void *owner,
-                struct stream **out, struct error *err)
+static int open_within(size_t max_count, struct sandbox *sandbox, const struct stream_ops *ops,
+                       void *owner, struct stream **out, struct error *err)
 {
-    if (sandbox->stream_count >= STREAMS_PER_SANDBOX_MAX) {
+    if (sandbox->stream_count >= max_count) {
         tally_refusal(REFUSAL_SANDBOX_BUSY);
-        return error_set(err, EAGAIN, "the sandbox is at its limit of %d requests at once",
-                         STREAMS_PER_SANDBOX_MAX);
+        return error_set(err, EAGAIN, "the sandbox is at its limit of %zu requests at once",
+                         max_count);
     }
     AUTO_FREE struct stream *stream = malloc(sizeof *stream);
     if (!stream)
@@ -105,6 +108,19 @@ int stream_open(struct sandbox *sandbox, const struct stream_ops *ops, void *own
     sandbox->stream_count++;
     *out = take_pointer(&stream);
     return 0;
+}
+
+int stream_open(struct sandbox *sandbox, const struct stream_ops *ops, void *owner,
+                struct stream **out, struct error *err)
+{
+    return open_within(STREAMS_PER_SANDBOX_MAX, sandbox, ops, owner, out, err);
+}
+
+int stream_open_for_answer(struct sandbox *sandbox, const struct stream_ops *ops, void *owner,
+                           struct stream **out, struct error *err)
+{
+    return open_within(STREAMS_PER_SANDBOX_MAX + TOOL_ANSWERS_PER_SANDBOX_MAX, sandbox, ops, owner,
+                       out, err);
 }
 
 void stream_close(struct stream *stream)

@@ -29,6 +29,9 @@ struct stream {
 
 int stream_open(struct sandbox *sandbox, const struct stream_ops *ops, void *owner,
                 struct stream **out, struct error *err);
+/* Host tools' answers have places of their own, as the cells that wait may hold the rest. */
+int stream_open_for_answer(struct sandbox *sandbox, const struct stream_ops *ops, void *owner,
+                           struct stream **out, struct error *err);
 /* Frees it, which also cancels an unfinished request. */
 void stream_close(struct stream *stream);
 /* For one whose END offered that: its socket may serve the sandbox's next request. */

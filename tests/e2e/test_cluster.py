@@ -171,8 +171,9 @@ def test_a_listing_is_refused_rather_than_lack_a_busy_nodes_part(cluster, tmp_pa
         proxy = stack.enter_context(running_proxy(tmp_path, addresses, key))
         proxy.wait_until_serving(addresses)
         assert proxy.control.get("/v2/sandboxes").status == 200
-        for _ in range(80):
-            unfinished = busy.control.begin("POST", "/sandboxes", "Content-Length: 2", "Expect: 100-continue")
+        client = busy.control.with_headers({"X-API-Key": key})
+        for _ in range(64):  # Its share of 80, as the node has another key.
+            unfinished = client.begin("POST", "/sandboxes", "Content-Length: 2", "Expect: 100-continue")
             assert b" 100 " in stack.enter_context(unfinished).recv(99)
         proxy.control.get("/v2/sandboxes").assert_error(429, "requests at once")
 

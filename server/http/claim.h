@@ -1,0 +1,11 @@
+/* On whose account a request is admitted. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct claim {
+    const char *owner;   /* a key's hash. A sandbox's tokens and signed URLs count as its key */
+    size_t tenant_count; /* as in server/fairness.h */
+    bool is_urgent;      /* if the key has no room left, it is let in as a guest */
+};
