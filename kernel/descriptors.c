@@ -178,10 +178,11 @@ int descriptors_shed(struct descriptors *descriptors, pid_t kernel_pid, int sock
 
     size_t count;
     const struct record *records = records_of(descriptors, &count);
-    bool holds_locks = buffer_size(&descriptors->fdinfo) > 0;
-    for (size_t i = 0; holds_locks && i < count; i++)
-        if (S_ISREG(records[i].status.st_mode))
-            file_clock_outwait(records[i].status.st_mtim);
+    /* Or a write in place could leave a file's size and time as they were recorded. */
+    for (const struct record *record = records; record < records + count; record++)
+        if (S_ISREG(record->status.st_mode) && !(record->flags & O_APPEND) &&
+            (record->fdinfo_size > 0 || (record->flags & O_ACCMODE) != O_RDONLY))
+            file_clock_outwait(record->status.st_mtim);
     return result;
 }
 
@@ -193,13 +194,14 @@ PyObject *descriptors_to_python(const struct descriptors *descriptors)
     for (size_t i = 0; list && i < count; i++) {
         const struct record *record = &records[i];
         const struct timespec *modified = &record->status.st_mtim;
-        AUTO_PYTHON PyObject *fields =
-            Py_BuildValue("(iiILL(Ll)Ks#)", record->fd, record->flags, record->status.st_mode,
-                          (long long)record->offset, (long long)record->status.st_size,
-                          (long long)modified->tv_sec, modified->tv_nsec,
-                          (unsigned long long)record->placeholder_inode,
-                          buffer_data(&descriptors->fdinfo) + record->fdinfo_start,
-                          (Py_ssize_t)record->fdinfo_size);
+        AUTO_PYTHON PyObject *fields = Py_BuildValue(
+            "(iiILL(Ll)NKKs#)", record->fd, record->flags, record->status.st_mode,
+            (long long)record->offset, (long long)record->status.st_size,
+            (long long)modified->tv_sec, modified->tv_nsec,
+            PyBool_FromLong(record->status.st_nlink > 0), (unsigned long long)record->status.st_ino,
+            (unsigned long long)record->placeholder_inode,
+            buffer_data(&descriptors->fdinfo) + record->fdinfo_start,
+            (Py_ssize_t)record->fdinfo_size);
         if (!fields || PyList_Append(list, fields) < 0)
             return NULL;
     }

@@ -1,10 +1,11 @@
-"""SQLite and DuckDB after a takeover.
+"""SQLite after a takeover.
 
 A SQLite connection whose files were disabled must be closed: SQLite shares its record of locks between the
 connections of a process, so new ones would inherit the stale record. And closing it must not touch the files.
 """
 
 import ctypes
+import itertools
 import mmap
 import os
 import sys
@@ -15,14 +16,15 @@ from typing import Any
 from . import heap, mappings
 from .file_locks import Lock
 
-_SQLITE_MAGIC = (0, b"SQLite format 3\0")
-_DUCKDB_MAGIC = (8, b"DUCK")
+_MAGIC = b"SQLite format 3\0"
 _WAL_PRESENCE_BYTE = 128  # Of the -shm file. Every connection shares a lock on it; transactions lock those before it.
 _MAP_FIXED = 0x10
 
 
 def is_sqlite(path: str) -> bool:
-    return _has_magic(path, *_SQLITE_MAGIC)
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+    return False
 
 
 def is_idle_in_wal_mode(path: str, locks: list[tuple[str, Lock]]) -> bool:
@@ -31,61 +33,53 @@ def is_idle_in_wal_mode(path: str, locks: list[tuple[str, Lock]]) -> bool:
     return index_locks == {_WAL_PRESENCE_BYTE} and not any(lock.is_exclusive for _, lock in locks)
 
 
-def close_connections(disabled: set[str]) -> set[str]:
-    """Close the connections to these disabled files. Returns the paths that had one."""
+def close_connections(disabled: set[str], has_lost_threads: bool) -> set[str]:
+    """Close the connections to these disabled files, and those that only a lost thread may use. Returns their paths."""
     closed: set[str] = set()
-    if not disabled or not (connections := heap.instances("sqlite3", "Connection")):
+    if not (disabled or has_lost_threads) or not (connections := heap.instances("sqlite3", "Connection")):
         return closed
-    sqlite3 = sys.modules["sqlite3"]
     cursors = heap.instances("sqlite3", "Cursor")
     heap.forget()  # SQLite puts off closing a connection until its last statement has been freed.
     _unshare_indexes({path + "-shm" for path in disabled})
     with ExitStack() as kept:
         for connection in connections:
-            with suppress(sqlite3.Error):  # It is closed already, or bound to a thread that is gone.
-                listed = sqlite3.Cursor(connection).execute("PRAGMA database_list")
-                if paths := disabled & {os.fsdecode(path) for _, _, path in listed}:
-                    for path in paths - closed:
-                        kept.enter_context(_kept(path + "-wal"))
-                    _close(connection, cursors)
-                    closed |= paths
+            paths = _paths(connection)
+            if paths & disabled or (paths and _is_bound_to_another_thread(connection)):
+                for path in paths & disabled - closed:
+                    kept.enter_context(log_kept(path + "-wal"))
+                _close(connection, cursors)
+                closed |= paths & disabled or paths
     return closed
 
 
-def reattach_duckdb(disabled: set[str], is_branch: bool) -> set[str]:
-    """Have DuckDB read these disabled files anew, or in a branch forget them. Returns the paths that it has reread.
+def _paths(connection: Any) -> set[str]:
+    """None if it is closed, or if a lost thread was inside it, when any call would wait for ever.
 
-    Disabling is not enough, since it would open its log by name and write there.
+    It asks SQLite itself, since Python answers only the connection's own thread.
     """
-    reread: set[str] = set()
-    if not (duckdb := sys.modules.get("duckdb")):
-        return reread
-    for path in disabled:
-        if not _has_magic(path, *_DUCKDB_MAGIC):
-            continue
-        with suppress(duckdb.Error):
-            connection = duckdb.connect(path)  # Joins the instance that has the file open.
-            (name,) = connection.execute("SELECT current_database()").fetchone()
-            name, literal = '"' + name.replace('"', '""') + '"', "'" + path.replace("'", "''") + "'"
-            connection.execute("PRAGMA disable_checkpoint_on_shutdown")
-            connection.execute("ATTACH IF NOT EXISTS ':memory:' AS hutch_aside; USE hutch_aside")
-            with _kept(path + ".wal"):
-                connection.execute(f"DETACH {name}")
-            if not is_branch:
-                connection.execute(f"ATTACH {literal} AS {name}; USE {name}; DETACH hutch_aside")
-                connection.execute("PRAGMA enable_checkpoint_on_shutdown")
-                reread.add(path)
-    return reread
+    library = ctypes.CDLL(getattr(sys.modules["_sqlite3"], "__file__", None))
+    library.sqlite3_db_mutex.restype = ctypes.c_void_p
+    library.sqlite3_db_name.restype = library.sqlite3_db_filename.restype = ctypes.c_char_p
+    handle = ctypes.c_void_p.from_address(id(connection) + object.__basicsize__)  # The object's first field.
+    if not handle or library.sqlite3_mutex_try(mutex := ctypes.c_void_p(library.sqlite3_db_mutex(handle))):
+        return set()
+    library.sqlite3_mutex_leave(mutex)
+    names = itertools.takewhile(bool, (library.sqlite3_db_name(handle, index) for index in itertools.count()))
+    return {os.fsdecode(path) for name in names if (path := library.sqlite3_db_filename(handle, name))}
 
 
-def _has_magic(path: str, offset: int, magic: bytes) -> bool:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return os.pread(file.fileno(), len(magic), offset) == magic
+def _is_bound_to_another_thread(connection: Any) -> bool:
+    sqlite3 = sys.modules["sqlite3"]
+    try:
+        sqlite3.Connection.getlimit(connection, sqlite3.SQLITE_LIMIT_LENGTH)
+    except sqlite3.ProgrammingError:
+        return True
     return False
 
 
 def _close(connection: Any, cursors: list[Any]) -> None:
     sqlite3 = sys.modules["sqlite3"]
+    sqlite3.Connection.__init__(connection, ":memory:")  # Unlike close(), this lets go of the files on any thread.
     for cursor in cursors:
         if cursor.connection is connection:
             sqlite3.Cursor.close(cursor)
@@ -93,7 +87,7 @@ def _close(connection: Any, cursors: list[Any]) -> None:
 
 
 @contextmanager
-def _kept(path: str) -> Iterator[None]:
+def log_kept(path: str) -> Iterator[None]:
     """A connection that believes it has an exclusive lock removes the log as it closes, whatever is in it by now."""
     spare = f"{path}.kept-{os.getpid()}"
     with suppress(OSError):

@@ -1,12 +1,13 @@
 """The buffers of Python's file objects, which a standby holds as they were at the checkpoint."""
 
 import ctypes
+import errno
 import fcntl
 import io
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from . import heap
 
@@ -23,6 +24,27 @@ def release_those_held_by(thread_idents: Collection[int]) -> None:
             if any(word in thread_idents for word in words.from_address(id(buffered))):
                 with suppress(OSError, ValueError):  # It is then unusable, and says so.
                     kind.__init__(buffered, buffered.raw)
+
+
+def has_file_object(fd: int) -> bool:
+    return any(not raw.closed and raw.fileno() == fd for raw in heap.instances("io", "FileIO"))
+
+
+def is_text(fd: int) -> bool:
+    """Whether text goes straight to fd, with no compressor or the like between."""
+    return any(map(_text_files_on, _writers_on(fd)))
+
+
+def refuse_writes(fd: int, path: str) -> None:
+    """Fail the next write, which a buffer would otherwise hide until it is flushed."""
+
+    def refuse(_data: object) -> NoReturn:
+        cause = "this interpreter was restored from a checkpoint, and writing on could corrupt the file"
+        raise OSError(errno.EBADF, f"{os.strerror(errno.EBADF)} ({cause})", path)
+
+    for writer in _writers_on(fd):
+        for file in (writer, *_text_files_on(writer)):
+            file.write = refuse
 
 
 def discard(fd: int) -> None:
@@ -64,15 +86,22 @@ def _flush_into(fd: int, sink: Callable[[bytes], None]) -> list[Any]:
         sink(bytes(data))
         return len(data)
 
-    candidates = heap.instances("io", "BufferedWriter") + heap.instances("io", "BufferedRandom")
-    writers = [each for each in candidates if type(each.raw) is io.FileIO and not each.closed and each.fileno() == fd]
+    writers = _writers_on(fd)
     for writer in writers:
         writer.raw.write = write
         try:
-            for text in heap.instances("io", "TextIOWrapper"):
-                if text.buffer is writer:
-                    text.flush()
+            for text in _text_files_on(writer):
+                text.flush()
             writer.flush()
         finally:
             del writer.raw.write
     return writers
+
+
+def _writers_on(fd: int) -> list[Any]:
+    candidates = heap.instances("io", "BufferedWriter") + heap.instances("io", "BufferedRandom")
+    return [each for each in candidates if type(each.raw) is io.FileIO and not each.closed and each.fileno() == fd]
+
+
+def _text_files_on(writer: Any) -> list[Any]:
+    return [text for text in heap.instances("io", "TextIOWrapper") if text.buffer is writer]

@@ -18,6 +18,16 @@ def instances(module: str, name: str) -> list[Any]:
     return [item for kind, items in _by_type().items() if wanted in kind.__mro__ for item in items]
 
 
+def without_referrers(objects: list[Any]) -> list[Any]:
+    """Those that no indexed object holds."""
+    unheld = {id(item): item for item in objects}
+    for items in _by_type().values() if unheld else ():
+        for holder in items:
+            for item in gc.get_referents(holder):
+                unheld.pop(id(item), None)
+    return list(unheld.values())
+
+
 def forget() -> None:
     """Let go of the index, which keeps every object alive."""
     _by_type.cache_clear()

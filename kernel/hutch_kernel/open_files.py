@@ -1,7 +1,8 @@
 """Reopening a resumed standby's files, and retaking their locks.
 
-A lock lets its holder keep part of a file's state in memory. If the lost cell changed the file, that memory is stale
-and writing from it would destroy data. Such a file is left disabled: its descriptor stays O_PATH, and gives EBADF.
+A writer, like the holder of a lock, keeps part of a file's state in memory: offsets, an index, a compressor. If the
+lost cell changed the file, that memory is stale, and writing from it would destroy data. Such a file is disabled: its
+descriptor gives EBADF. Only plain text, which has no such state, goes on.
 """
 
 import fcntl
@@ -10,20 +11,22 @@ import re
 import stat
 import time
 from collections import Counter, defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 
-from . import databases, file_buffers, file_locks
+from . import databases, duckdb_files, file_buffers, file_locks, mappings, streams
 
 DISABLED = "Files that were disabled to protect their contents, and must be opened again"
 READ_ONLY = "Files whose descriptor is read-only here, as the original context writes through it"
+CONTINUED = "Text files that keep what the lost cell wrote, and go on after it"
 CLOSED = "SQLite connections that were closed, losing only what was not committed"
 REREAD = "DuckDB databases that were read again, losing only what was not committed"
+SPILLED = "Folders of data that DuckDB had spilled, whose tables must be made again on a new connection"
 
 # What a database keeps beside its main file. They stand or fall together.
 _COMPANION = re.compile(r"(-wal|-shm|-journal|\.wal)$")
 _CREATION_FLAGS = os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_TMPFILE | os.O_NOFOLLOW
 _LOCK_WAIT_SECONDS = 1.0  # For the dead kernel's children, which may share a lock, to die too.
+_LINE_MAX_BYTES = 1 << 16
 
 
 @dataclass
@@ -36,6 +39,8 @@ class Descriptor:
     offset: int
     size: int
     modified: tuple[int, int]
+    had_name: bool
+    inode: int
     placeholder_inode: int
     fdinfo: str  # Empty unless it held a lock.
 
@@ -67,6 +72,9 @@ class Descriptor:
         now = os.fstat(self.fd)
         return stat.S_ISREG(self.mode) and (now.st_size, divmod(now.st_mtime_ns, 10**9)) != (self.size, self.modified)
 
+    def was_removed(self) -> bool:
+        return self.had_name and os.fstat(self.fd).st_nlink == 0
+
     def reopen(self, flags: int) -> None:
         opened = os.open(self.link, flags & ~_CREATION_FLAGS)
         try:
@@ -86,65 +94,115 @@ def count_dead(descriptors: list[Descriptor]) -> Counter[str]:
 def restore(descriptors: list[Descriptor], is_branch: bool) -> dict[str, set[str]]:
     """Reopen what can safely be. Returns the paths of the rest, by what became of them."""
     families = defaultdict(list)
-    for descriptor in descriptors:
-        if descriptor.is_file and descriptor.is_placeholder():
+    for descriptor in filter(Descriptor.is_placeholder, descriptors):
+        if descriptor.is_file:
             families[_COMPANION.sub("", _path(descriptor))].append(descriptor)
+        elif stat.S_ISFIFO(descriptor.mode) and (output := streams.output_with_inode(descriptor.inode)):
+            os.dup2(output, descriptor.fd, inheritable=not descriptor.flags & os.O_CLOEXEC)
 
-    outcomes: dict[str, set[str]] = {DISABLED: set(), READ_ONLY: set()}
+    outcomes: dict[str, set[str]] = defaultdict(set)
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     for path, family in families.items():
-        outcome: str | None = DISABLED
-        with suppress(OSError):
-            outcome = _share(family) if is_branch else _take_over(path, family, deadline)
-        if outcome is DISABLED:
-            for descriptor in family:
-                descriptor.reopen(os.O_PATH)
+        try:
+            outcome = _share(path, family) if is_branch else _take_over(path, family, deadline)
+        except OSError:
+            outcome = _disable(family)
         if outcome:
             outcomes[outcome].add(path)
     return outcomes
 
 
-def settle_databases(outcomes: dict[str, set[str]], is_branch: bool) -> dict[str, set[str]]:
-    outcomes[CLOSED] = databases.close_connections(outcomes[DISABLED])
-    outcomes[REREAD] = databases.reattach_duckdb(outcomes[DISABLED], is_branch)
-    outcomes[DISABLED] -= outcomes[CLOSED] | outcomes[REREAD]
-    return outcomes
+def settle_databases(outcomes: dict[str, set[str]], is_branch: bool, has_lost_threads: bool) -> None:
+    """Tell the databases about their disabled files, which then have another outcome."""
+    disabled = outcomes[DISABLED]
+    outcomes[CLOSED] = databases.close_connections(disabled, has_lost_threads)
+    spilled = duckdb_files.abandon_spilled(disabled, is_branch)
+    outcomes[REREAD] = duckdb_files.reattach(disabled - spilled, is_branch)
+    outcomes[SPILLED] = set(map(os.path.dirname, spilled))
+    disabled -= outcomes[CLOSED] | outcomes[REREAD] | spilled
 
 
 def _path(descriptor: Descriptor) -> str:
     return os.readlink(descriptor.link).removesuffix(" (deleted)")
 
 
-def _share(family: list[Descriptor]) -> str | None:
+def _disable(family: list[Descriptor]) -> str:
+    for descriptor in family:
+        descriptor.reopen(os.O_PATH)
+    return DISABLED
+
+
+def _is_mapped(path: str) -> bool:
+    return any(mapping.path.removesuffix(" (deleted)") == path for mapping in mappings.mentioning(" rw-s "))
+
+
+def _stop_writer(path: str, descriptor: Descriptor) -> bool:
+    """Returns whether it can still be read. A native library would read by an index that no longer fits."""
+    is_readable = file_buffers.has_file_object(descriptor.fd) or _is_mapped(path)
+    descriptor.reopen(descriptor.flags & ~os.O_ACCMODE if is_readable else os.O_PATH)
+    if is_readable:
+        file_buffers.discard(descriptor.fd)
+        file_buffers.refuse_writes(descriptor.fd, path)
+    return is_readable
+
+
+def _share(path: str, family: list[Descriptor]) -> str | None:
     """In a branch. The original keeps its locks, and will itself write what it has buffered."""
     if any(descriptor.fdinfo for descriptor in family):
-        return DISABLED
+        return _disable(family)
     outcome = None
     for descriptor in family:
         if not descriptor.is_writable or databases.is_sqlite(descriptor.link):
             descriptor.reopen(descriptor.flags)
-            continue
-        # Two writers that each keep an offset would overwrite one another.
-        descriptor.reopen(descriptor.flags if descriptor.appends else descriptor.flags & ~os.O_ACCMODE)
-        file_buffers.discard(descriptor.fd)
-        if not descriptor.appends:
-            outcome = READ_ONLY
+        elif descriptor.appends and file_buffers.is_text(descriptor.fd):
+            descriptor.reopen(descriptor.flags)
+            file_buffers.discard(descriptor.fd)
+        else:
+            outcome = READ_ONLY if _stop_writer(path, descriptor) else DISABLED
     return outcome
 
 
 def _take_over(path: str, family: list[Descriptor], deadline: float) -> str | None:
     if _is_stale(path, family):
-        return DISABLED
+        return _disable(family)
+    outcome = None
     for descriptor in family:
         descriptor.reopen(descriptor.flags)
-        if descriptor.is_writable and descriptor.has_changed():
+        if not _is_outdated_writer(path, descriptor, family):
+            continue
+        if _can_continue(descriptor):
             file_buffers.reconcile(descriptor.fd, descriptor.size)
+            outcome = outcome or CONTINUED
+        else:
+            _stop_writer(path, descriptor)
+            outcome = DISABLED
     # Last, because closing any descriptor of a file drops the process's POSIX locks on it.
     for descriptor in family:
         for lock in file_locks.parse(descriptor.fdinfo):
             file_locks.take(descriptor.fd, lock, deadline)
     # Another process may have used the moment in which nobody held them.
-    return DISABLED if _is_stale(path, family) else None
+    return _disable(family) if _is_stale(path, family) else outcome
+
+
+def _is_outdated_writer(path: str, descriptor: Descriptor, family: list[Descriptor]) -> bool:
+    if not descriptor.is_writable or not (descriptor.has_changed() or descriptor.was_removed()):
+        return False
+    if descriptor.was_removed():
+        return True
+    # SQLite checks for changes itself, and a mapping shows them.
+    is_mapped_whole = os.fstat(descriptor.fd).st_size == descriptor.size and _is_mapped(path)
+    return not is_mapped_whole and not any(databases.is_sqlite(member.link) for member in family)
+
+
+def _can_continue(descriptor: Descriptor) -> bool:
+    """Text that was being added at the end, unless the lost cell broke off in the middle of a line."""
+    size = os.fstat(descriptor.fd).st_size
+    is_at_end = descriptor.appends or descriptor.offset == descriptor.size <= size
+    if not is_at_end or descriptor.was_removed() or not file_buffers.is_text(descriptor.fd):
+        return False
+    with open(descriptor.link, "rb", buffering=0) as file:
+        tail = os.pread(file.fileno(), _LINE_MAX_BYTES, max(size - _LINE_MAX_BYTES, 0))
+    return b"\n" not in tail or tail.rstrip(b"\0").endswith(b"\n")
 
 
 def _is_stale(path: str, family: list[Descriptor]) -> bool:

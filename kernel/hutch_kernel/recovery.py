@@ -22,6 +22,7 @@ from . import (
     eventloop,
     file_buffers,
     heap,
+    lost_locks,
     mappings,
     open_files,
     pools,
@@ -73,11 +74,16 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) ->
         if threads:
             file_buffers.release_those_held_by(threads.keys())
         outcomes = open_files.restore(descriptors, is_branch)
+    streams.note_pipes()
+    with report.repairing("locks"):
+        if threads and (count := lost_locks.release(threads.keys())):
+            report.name("Locks that lost threads held, and that were released", [str(count)])
     # Once their files are back, and before anything calls their libraries.
     lost_workers = _hutch.restart_workers()
     with report.repairing("databases"):
-        for outcome, paths in open_files.settle_databases(outcomes, is_branch).items():
-            report.name(outcome, paths)
+        open_files.settle_databases(outcomes, is_branch, bool(threads))
+    for outcome, paths in outcomes.items():
+        report.name(outcome, paths)
     # Before the pools and the children, whose waiters are woken through the loops.
     with report.repairing("event loops"):
         if open_files.count_dead(descriptors)["socket"]:

@@ -8,6 +8,7 @@ import builtins
 import codecs
 import getpass
 import io
+import os
 import sys
 from contextlib import suppress
 from typing import NoReturn, TextIO
@@ -17,6 +18,7 @@ from IPython.core import error as ipython_error
 _REPLACE = "hutch.replace"
 _OUTPUTS = {"stdout": 1, "stderr": 2}
 _builtin_input = builtins.input
+_outputs_by_inode: dict[int, int] = {}
 
 
 class StdinNotImplementedError(ipython_error.StdinNotImplementedError, EOFError):
@@ -33,6 +35,18 @@ def open_all() -> None:
     _bind("stdin", open(0, encoding="utf-8", closefd=False))  # noqa: SIM115
     for name in _OUTPUTS:
         _open_output(name)
+    note_pipes()
+
+
+def note_pipes() -> None:
+    """Remember what descriptors 1 and 2 are, before a cell can redirect them."""
+    _outputs_by_inode.clear()
+    _outputs_by_inode.update({os.fstat(fd).st_ino: fd for fd in _OUTPUTS.values()})
+
+
+def output_with_inode(inode: int) -> int | None:
+    """Which output a pipe was that a cell had opened again, as through /dev/stdout."""
+    return _outputs_by_inode.get(inode)
 
 
 def reopen_closed() -> None:

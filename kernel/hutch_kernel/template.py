@@ -18,6 +18,7 @@ from . import (
     environment,
     eventloop,
     figures,
+    fork_hooks,
     imports,
     interrupts,
     processes,
@@ -54,6 +55,7 @@ def _prepare(preload: list[str], script: str) -> None:
     streams.install()
     eventloop.install()
     processes.install()
+    fork_hooks.install()
     seeding.install()
     figures.select_inline_backend()
     shell.create()  # Before the imports: libraries look for IPython as they load.

@@ -1,0 +1,79 @@
+"""DuckDB's disabled files after a takeover. Disabling is not enough, since it opens others beside them by name."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from . import heap
+from .databases import log_kept
+
+_SPILL_PREFIX = "duckdb_temp_"
+_never_closed: list[Any] = []
+
+
+def reattach(disabled: set[str], is_branch: bool) -> set[str]:
+    """Have DuckDB read these database files anew, or in a branch forget them. Returns the paths that it has reread."""
+    reread: set[str] = set()
+    for cursor in _cursors() if disabled else ():
+        for name, path, is_read_only in _databases(cursor):
+            if path and (path := os.path.realpath(path)) in disabled - reread:
+                with suppress(sys.modules["duckdb"].Error):
+                    _reattach(cursor, name, path, is_read_only, is_branch)
+                    reread |= set() if is_branch else {path}
+    return reread
+
+
+def abandon_spilled(disabled: set[str], is_branch: bool) -> set[str]:
+    """Returns those of these files that hold spilled data.
+
+    In a branch they are the original's, which the database would remove as it drops a table or shuts down. So its
+    connections are closed there, but for a hidden one.
+    """
+    spilled = {path for path in disabled if os.path.basename(path).startswith(_SPILL_PREFIX)}
+    doomed = [each for each in _connections() if _has_spilled(each)] if spilled and is_branch else []
+    # A cursor is closed with its parent, unless that is gone.
+    _never_closed.extend([connection.cursor().cursor() for connection in doomed])
+    for connection in doomed:
+        connection.close()
+    return spilled
+
+
+def _connections() -> list[Any]:
+    if not (duckdb := sys.modules.get("duckdb")):
+        return []
+    return [*heap.instances("duckdb", "DuckDBPyConnection"), duckdb.default_connection()]
+
+
+def _cursors() -> Iterator[Any]:
+    """One for each open connection, outside whatever transaction or result that has."""
+    for connection in _connections():
+        with suppress(sys.modules["duckdb"].Error):  # It is closed.
+            yield connection.cursor()
+
+
+def _has_spilled(connection: Any) -> bool:
+    try:
+        return bool(connection.cursor().execute("FROM duckdb_temporary_files()").fetchall())
+    except sys.modules["duckdb"].IOException:  # It is so full that even this query spills.
+        return True
+    except sys.modules["duckdb"].Error:  # It is closed.
+        return False
+
+
+def _databases(cursor: Any) -> list[tuple[str, str | None, bool]]:
+    with suppress(sys.modules["duckdb"].IOException):  # Its spilled data is disabled.
+        return list(cursor.execute("SELECT database_name, path, readonly FROM duckdb_databases()").fetchall())
+    return []
+
+
+def _reattach(cursor: Any, name: str, path: str, is_read_only: bool, is_branch: bool) -> None:
+    name, literal = '"' + name.replace('"', '""') + '"', "'" + path.replace("'", "''") + "'"
+    cursor.execute("PRAGMA disable_checkpoint_on_shutdown")
+    cursor.execute("ATTACH IF NOT EXISTS ':memory:' AS hutch_aside; USE hutch_aside")
+    with log_kept(path + ".wal"):
+        cursor.execute(f"DETACH {name}")
+    if not is_branch:
+        cursor.execute(f"ATTACH {literal} AS {name} (READ_ONLY {is_read_only}); USE {name}; DETACH hutch_aside")
+        cursor.execute("PRAGMA enable_checkpoint_on_shutdown")
