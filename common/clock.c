@@ -4,11 +4,16 @@
 
 #define TICK_MAX_MS 20
 
-double monotonic_seconds(void)
+double clock_seconds(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+double monotonic_seconds(void)
+{
+    return clock_seconds(CLOCK_MONOTONIC);
 }
 
 int64_t monotonic_ms(void)

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <time.h>
 
+double clock_seconds(clockid_t clock);
 double monotonic_seconds(void);
 int64_t monotonic_ms(void);
 

@@ -11,9 +11,11 @@
 #include "kernel/hot_pages.h"
 #include "kernel/kernel.h"
 #include "kernel/library_data.h"
+#include "kernel/template_size.h"
 
 #include "common/packet.h"
 #include "common/protocol.h"
+#include "sandbox/image_size.h"
 #include "sandbox/privilege.h"
 #include "sandbox/spawner.h"
 
@@ -40,10 +42,14 @@ static int serve(char **arguments, struct error *err)
         return error_errno(err, "tie the template to the server");
     /* Before the heap is laid out, since compiling it leaves many holes. */
     AUTO(filter_done) struct filter filter;
-    if (filter_init(&filter, err) < 0)
+    struct size size;
+    if (filter_init(&filter, err) < 0 || privilege_seal(err) < 0 || image_size_load(&size, err) < 0)
+        return error_result(err);
+    pid_t size_helper = template_size_begin(&size, err);
+    if (size_helper < 0)
         return error_result(err);
     heap_layout_begin();
-    if (privilege_seal(err) < 0 || interpreter_start(arguments[0], arguments + 1, err) < 0 ||
+    if (interpreter_start(arguments[0], arguments + 1, err) < 0 ||
         spawner_check_single_threaded(err) < 0)
         return error_result(err);
     /* The sanitizer has its own heap, and a shadow that spans terabytes. */
@@ -52,7 +58,8 @@ static int serve(char **arguments, struct error *err)
         library_data_share();
         hot_pages_learn();
     }
-    return spawner_serve(&filter, kernel_main, err);
+    template_size_end(size_helper);
+    return spawner_serve(&filter, &size, kernel_main, err);
 }
 
 int main(UNUSED int argc, char **argv)

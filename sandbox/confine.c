@@ -57,15 +57,19 @@ static int hide_file(const char *path, struct error *err)
     return mounts_bind("/dev/null", path, MOUNT_DEVICE, err);
 }
 
-static int mount_proc(struct error *err)
+static int mount_proc(struct size_files *size_files, struct error *err)
 {
-    if (make_directories("proc", 0755, err) < 0)
+    /* Under /proc, where no path leads to them but the read-only mounts. */
+    if (size_files_create(size_files, "proc", err) < 0)
         return error_result(err);
     if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount /proc");
     for (size_t i = 0; i < ARRAY_SIZE(hidden_files); i++)
         if (hide_file(hidden_files[i], err) < 0)
             return error_result(err);
+    if (size_files_mount(size_files, err) < 0 ||
+        mounts_bind("/proc/cpuinfo", "/proc/cpuinfo", MOUNT_READ_ONLY, err) < 0)
+        return error_result(err);
     /* With a single uid the user owns init's files here, oom_score_adj among them. */
     return mounts_bind("proc/1", "/proc/1", MOUNT_READ_ONLY, err);
 }
@@ -82,7 +86,8 @@ static int mount_dev(struct error *err)
     return 0;
 }
 
-static int build_root(const struct sandbox_spec *spec, struct error *err)
+static int build_root(const struct sandbox_spec *spec, struct size_files *size_files,
+                      struct error *err)
 {
     static const char *const from_image[] = { "/etc", "/sys", "/opt/hutch" };
     char options[96];
@@ -94,7 +99,7 @@ static int build_root(const struct sandbox_spec *spec, struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(from_image); i++)
         if (mounts_bind(from_image[i], from_image[i], MOUNT_READ_ONLY, err) < 0)
             return error_result(err);
-    if (mounts_furnish(err) < 0 || mount_dev(err) < 0 || mount_proc(err) < 0 ||
+    if (mounts_furnish(err) < 0 || mount_dev(err) < 0 || mount_proc(size_files, err) < 0 ||
         shares_mount_in_sandbox(spec, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);
@@ -147,7 +152,8 @@ static int raise_oom_score(struct error *err)
     return write_setting(AT_FDCWD, path, err, "%d", INIT_OOM_SCORE_ADJ);
 }
 
-int confine(const struct sandbox_spec *spec, const struct filter *filter, struct error *err)
+int confine(const struct sandbox_spec *spec, const struct filter *filter,
+            struct size_files *size_files, struct error *err)
 {
     /* Before the change of ids, after which the process no longer owns its files in /proc. */
     if (raise_oom_score(err) < 0)
@@ -160,9 +166,9 @@ int confine(const struct sandbox_spec *spec, const struct filter *filter, struct
         return error_errno(err, "start a session tied to the server");
 
     /* The root first: in the template's /proc, finding a setting takes a step for each sandbox. */
-    if (build_root(spec, err) < 0 || network_set_up(err) < 0 || apply_limits(spec, err) < 0 ||
-        privilege_clear_bounding_set(err) < 0 || privilege_keep_capabilities(0, err) < 0 ||
-        privilege_seal(err) < 0)
+    if (build_root(spec, size_files, err) < 0 || network_set_up(err) < 0 ||
+        apply_limits(spec, err) < 0 || privilege_clear_bounding_set(err) < 0 ||
+        privilege_keep_capabilities(0, err) < 0 || privilege_seal(err) < 0)
         return error_result(err);
     return filter_install_in_sandbox(filter, spec, err);
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "sandbox/filter.h"
+#include "sandbox/size_files.h"
 #include "sandbox/spec.h"
 
 /* Every step must succeed; after a failure the process may only report it and exit. */
-int confine(const struct sandbox_spec *spec, const struct filter *filter, struct error *err);
+int confine(const struct sandbox_spec *spec, const struct filter *filter,
+            struct size_files *size_files, struct error *err);

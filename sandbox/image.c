@@ -4,6 +4,7 @@
 #include "common/packet.h"
 #include "common/protocol.h"
 #include "sandbox/image_files.h"
+#include "sandbox/image_size.h"
 #include "sandbox/mounts.h"
 #include "sandbox/spec.h"
 
@@ -39,6 +40,17 @@ static int add_script(const struct image_sources *sources, const struct identity
     return shares_mount_for_script(sources->shares, identity, err);
 }
 
+static int add_proc_and_sys(const struct image_sources *sources, struct error *err)
+{
+    struct size size;
+    /* Linux lets a sandbox mount a /proc of its own only while an uncovered one is in view. */
+    if (mounts_bind("/proc", IMAGE_PRIVATE_DIR "/proc", MOUNT_WRITABLE, err) < 0 ||
+        mounts_bind("/proc", "/proc", MOUNT_WRITABLE, err) < 0 ||
+        size_from_limits(sources->limits, &size, err) < 0)
+        return error_result(err);
+    return image_size_create(&size, err);
+}
+
 static int assemble_root(const struct image_sources *sources, const struct identity *identity,
                          struct error *err)
 {
@@ -46,8 +58,7 @@ static int assemble_root(const struct image_sources *sources, const struct ident
         mounts_bind_system(err) < 0 || image_files_create(err) < 0 ||
         mounts_bind(sources->kernel_dir, SANDBOX_KERNEL_DIR, MOUNT_READ_ONLY, err) < 0 ||
         mounts_bind(sources->runtime_dir, SANDBOX_RUNTIME_DIR, MOUNT_READ_ONLY, err) < 0 ||
-        /* Linux lets a sandbox mount a /proc of its own only while a whole one is in view. */
-        mounts_bind("/proc", "/proc", MOUNT_WRITABLE, err) < 0 || add_builds(sources, err) < 0 ||
+        add_proc_and_sys(sources, err) < 0 || add_builds(sources, err) < 0 ||
         mounts_furnish(err) < 0 || shares_mount_in_image(sources->shares, identity, err) < 0 ||
         make_directories("." IMAGE_SCRATCH_DIR, 0755, err) < 0 ||
         add_script(sources, identity, err) < 0)

@@ -9,6 +9,7 @@
 
 #include "sandbox/identity.h"
 #include "sandbox/share.h"
+#include "sandbox/spec.h"
 
 #include <limits.h>
 
@@ -23,6 +24,7 @@ struct image_sources {
     const char *kernel_dir;
     const char *runtime_dir;
     const struct share_list *shares;
+    const struct sandbox_limits *limits;
     const char *scratch_dir; /* any folder that holds none of the sources */
     const char *script;      /* the text of the start-up script, or NULL */
     size_t script_size;

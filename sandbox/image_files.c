@@ -6,7 +6,7 @@
 
 #include <fcntl.h>
 
-static const char *const folders[] = { "etc", "dev", "dev/pts", "dev/shm", "sys" };
+static const char *const folders[] = { "etc", "dev", "dev/pts", "dev/shm" };
 
 static const struct {
     const char *path, *text;
@@ -43,7 +43,6 @@ static const char *const host_paths[] = {
     "/etc/protocols",
     "/etc/services",
     "/etc/ssl/certs/ca-certificates.crt", /* not its folder, where people also leave keys */
-    "/sys/devices/system/cpu",            /* numerical libraries read cache sizes here */
 };
 
 static const char *const devices[] = {

@@ -61,8 +61,14 @@ int mounts_attach(int tree_fd, const char *target, struct error *err)
 
 int mounts_bind(const char *source, const char *target, uint64_t attributes, struct error *err)
 {
+    return mounts_bind_at(AT_FDCWD, source, target, attributes, err);
+}
+
+int mounts_bind_at(int folder_fd, const char *source, const char *target, uint64_t attributes,
+                   struct error *err)
+{
     AUTO_CLOSE int tree =
-        open_tree(AT_FDCWD, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+        open_tree(folder_fd, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
     if (tree < 0)
         return error_errno(err, "bind %s", source);
     struct mount_attr attr = { .attr_set = attributes };

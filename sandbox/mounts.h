@@ -18,6 +18,8 @@
 int mounts_begin_root(const char *mount_point, const char *tmpfs_options, struct error *err);
 /* Binds a file or a whole tree, creating the target. Attributes apply to every mount in it. */
 int mounts_bind(const char *source, const char *target, uint64_t attributes, struct error *err);
+int mounts_bind_at(int folder_fd, const char *source, const char *target, uint64_t attributes,
+                   struct error *err);
 /* Attaches a detached tree from open_tree, creating the target. */
 int mounts_attach(int tree_fd, const char *target, struct error *err);
 /* /usr and its aliases (/bin, /lib...), then NULL. */

@@ -17,6 +17,7 @@
 
 struct spawner {
     const struct filter *filter;
+    const struct size *size;
     kernel_main_fn *kernel_main;
 };
 
@@ -94,8 +95,9 @@ _Noreturn static void become_init(const struct spawner *spawner, const struct sa
         packet_send_error(request->fds[SPAWN_FD_CONTROL], &err);
         _exit(EXIT_FAILURE);
     }
-    if (confine(spec, spawner->filter, &err) < 0 ||
-        init_run(spec, spawner->kernel_main, &err) < 0) {
+    struct size_files size_files = { .size = *spawner->size };
+    if (confine(spec, spawner->filter, &size_files, &err) < 0 ||
+        init_run(spec, &size_files, spawner->kernel_main, &err) < 0) {
         packet_send_error(CONTROL_FD, &err);
         _exit(EXIT_FAILURE);
     }
@@ -165,9 +167,10 @@ static int spawn(const struct spawner *spawner, const struct packet *request, st
     return 0;
 }
 
-int spawner_serve(const struct filter *filter, kernel_main_fn *kernel_main, struct error *err)
+int spawner_serve(const struct filter *filter, const struct size *size, kernel_main_fn *kernel_main,
+                  struct error *err)
 {
-    struct spawner spawner = { .filter = filter, .kernel_main = kernel_main };
+    struct spawner spawner = { .filter = filter, .size = size, .kernel_main = kernel_main };
     if (filter_install_in_template(filter, err) < 0)
         return error_result(err);
 

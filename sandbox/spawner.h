@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "sandbox/filter.h"
+#include "sandbox/size.h"
 
 /* The descriptor of a kernel's socket to init. */
 #define KERNEL_CHANNEL_FD 3
@@ -16,4 +17,5 @@ typedef int kernel_main_fn(void);
 /* Lets libraries stop their threads, and fails if any is left. */
 int spawner_check_single_threaded(struct error *err);
 /* After that check. Says READY on CONTROL_FD and serves until hutchd closes it. */
-int spawner_serve(const struct filter *filter, kernel_main_fn *kernel_main, struct error *err);
+int spawner_serve(const struct filter *filter, const struct size *size, kernel_main_fn *kernel_main,
+                  struct error *err);

@@ -1,6 +1,7 @@
 #include "sandbox/init/child.h"
 
 #include "common/io.h"
+#include "sandbox/init/size_service.h"
 #include "sandbox/privilege.h"
 
 #include <fcntl.h>
@@ -27,6 +28,8 @@ static int enter_home(struct error *err)
 
 int child_leave_init(const struct init *init, const int *fds, size_t fd_count, struct error *err)
 {
+    if (size_service_join(init->size_service, err) < 0)
+        return error_result(err);
     /* Descriptors first: until it is dumpable, no other process can look inside. */
     if (keep_only_fds(fds, fd_count, err) < 0 || enter_home(err) < 0)
         return error_result(err);

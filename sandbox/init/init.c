@@ -7,6 +7,7 @@
 #include "sandbox/init/cells/contexts.h"
 #include "sandbox/init/cells/notices.h"
 #include "sandbox/init/memory_watch.h"
+#include "sandbox/init/size_service.h"
 #include "sandbox/init/stream.h"
 #include "sandbox/network.h"
 
@@ -43,7 +44,8 @@ static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
         ev_break(loop, EVBREAK_ALL);
 }
 
-int init_run(const struct sandbox_spec *spec, kernel_main_fn *kernel_main, struct error *err)
+int init_run(const struct sandbox_spec *spec, struct size_files *size_files,
+             kernel_main_fn *kernel_main, struct error *err)
 {
     /*
      * The default loop also reaps every orphan. poll, unlike epoll, keeps no state in the host
@@ -67,6 +69,7 @@ int init_run(const struct sandbox_spec *spec, kernel_main_fn *kernel_main, struc
     init.fresh_at = file_clock_now();
     if (notices_new(&init, &init.notices, err) < 0 ||
         memory_watch_new(&init, &init.memory_watch, err) < 0 ||
+        size_service_new(&init, size_files, &init.size_service, err) < 0 ||
         contexts_find_default(&init, LANGUAGE_PYTHON, &first, err) < 0 ||
         context_start(first, err) < 0)
         return error_result(err);

@@ -9,6 +9,7 @@
 
 #include "common/buffer.h"
 #include "common/protocol.h"
+#include "sandbox/size_files.h"
 #include "sandbox/spawner.h"
 #include "sandbox/spec.h"
 
@@ -28,6 +29,7 @@ struct init {
     LIST_HEAD(, standby) standbys;
     struct memory_watch *memory_watch;
     struct notices *notices;
+    struct size_service *size_service;
     struct buffer envs; /* the sandbox's variables as JSON; empty until it is claimed */
     bool recovery;
     double cell_timeout_seconds; /* for a cell that names none; 0 for the ceiling */
@@ -45,7 +47,8 @@ struct init {
 };
 
 /* Returns when hutchd has gone, or with an error if the sandbox cannot start. */
-int init_run(const struct sandbox_spec *spec, kernel_main_fn *kernel_main, struct error *err);
+int init_run(const struct sandbox_spec *spec, struct size_files *size_files,
+             kernel_main_fn *kernel_main, struct error *err);
 
 /* The first kernel's outcome decides whether the sandbox is offered at all. */
 void init_report_ready(struct init *init);

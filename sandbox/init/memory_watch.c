@@ -6,6 +6,7 @@
 #include "sandbox/init/cells/contexts.h"
 #include "sandbox/init/commands/command.h"
 #include "sandbox/init/memory_survey.h"
+#include "sandbox/init/size_service.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -205,6 +206,7 @@ static void look_and_reschedule(struct memory_watch *watch)
                   watch->expendable > 0 || watch->victim_fd >= 0 ||
                   watch->last_used_bytes > before + GROWTH_BYTES;
     look_again_in(watch, active ? shortest : 2 * watch->timer.repeat);
+    size_service_refresh(watch->init->size_service);
 }
 
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -256,6 +258,11 @@ uint64_t memory_watch_spare_bytes(const struct memory_watch *watch)
 {
     uint64_t ceiling = ceiling_bytes(watch);
     return ceiling - MIN(ceiling, measure_used_bytes(watch));
+}
+
+uint64_t memory_watch_charged_bytes(const struct memory_watch *watch)
+{
+    return measure_used_bytes(watch);
 }
 
 uint64_t memory_watch_measure(struct memory_watch *watch)

@@ -21,6 +21,8 @@ void memory_watch_check(struct memory_watch *watch);
 void memory_watch_set_expendable(struct memory_watch *watch, pid_t session);
 /* How much that session could take now. */
 uint64_t memory_watch_spare_bytes(const struct memory_watch *watch);
+/* What its processes hold now, standbys included. With a cgroup this is quick. */
+uint64_t memory_watch_charged_bytes(const struct memory_watch *watch);
 /* What counts against the limit now. */
 uint64_t memory_watch_measure(struct memory_watch *watch);
 /* Whether a process with this wait status was killed by Linux at the hard cap. */

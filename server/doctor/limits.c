@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "sandbox/size.h"
 #include "server/sandboxes/host_memory.h"
 
 #include <inttypes.h>
@@ -311,6 +312,34 @@ static int check_lifetime(struct exam *exam, struct trial_plan *plan, struct row
     return 0;
 }
 
+static void describe_size(char text[ROW_TEXT_BYTES], const char *source, int64_t mb, int64_t cpus)
+{
+    row_write(text, "%s%s: %" PRId64 " MB, %" PRId64 " CPU", *text ? "; " : "", source, mb, cpus);
+}
+
+static int check_size(struct exam *exam, struct trial_plan *plan, struct row *row,
+                      struct error *err)
+{
+    static const char *const sources[] = { "files", "calls" };
+    struct size size;
+    if (size_from_limits(&plan->limits, &size, err) < 0 || trial_start(&exam->trial, plan, err) < 0)
+        return error_result(err);
+    AUTO_OUTCOME struct outcome outcome = trial_probe(&exam->trial, "size", json_object());
+    for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
+        const json_t *seen = json_object_get(outcome.seen, sources[i]);
+        describe_size(row->expected, sources[i], (int64_t)(size.memory_bytes / MIB),
+                      size.cpu_count);
+        describe_size(row->observed, sources[i], seen_number(seen, "mb"),
+                      seen_number(seen, "cpus"));
+    }
+    row_compare(row);
+    outcome_explain(&outcome, row);
+    if (row->verdict == VERDICT_DIFFERS && !*row->note)
+        row_write(row->note, "the calls show the host if kernel.yama.ptrace_scope is above 1, or "
+                             "if a container's runtime already intercepts system calls");
+    return 0;
+}
+
 static const struct {
     const char *name;
     limit_check_fn *check;
@@ -319,7 +348,7 @@ static const struct {
     { "processes", check_pids },    { "disk", check_disk },
     { "inodes", check_inodes },     { "open files", check_open_files },
     { "output", check_output },     { "cell time", check_cell_time },
-    { "lifetime", check_lifetime },
+    { "lifetime", check_lifetime }, { "reported size", check_size },
 };
 
 int check_limits(struct exam *exam, struct error *err)

@@ -221,6 +221,13 @@ def output(megabytes: int) -> None:
         sys.stdout.write(lines)
 
 
+def size() -> None:
+    total_kb = int(Path("/proc/meminfo").read_text().split()[1])
+    tell(files={"mb": total_kb // 1024, "cpus": os.cpu_count()})
+    total_bytes = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    tell(calls={"mb": total_bytes // MIB, "cpus": len(os.sched_getaffinity(0))})
+
+
 def sleep(seconds: int) -> None:
     time.sleep(seconds)
     tell(slept=seconds)

@@ -3,6 +3,7 @@
 #include "common/io.h"
 #include "common/packet.h"
 #include "common/protocol.h"
+#include "sandbox/size.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -29,7 +30,7 @@ static const struct {
     { "E2B_SANDBOX", "true" },
 };
 
-/* Libraries size their pools by the host's cores unless told the sandbox's share. */
+/* These hold the usual pools to the sandbox's size even where its affinity mask is the host's. */
 static const char *const thread_count_names[] = {
     "OMP_NUM_THREADS",    "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
     "LOKY_MAX_CPU_COUNT", "RAYON_NUM_THREADS",    "POLARS_MAX_THREADS",
@@ -67,7 +68,8 @@ static bool set_variable(json_t *variables, const char *name, const char *value)
 }
 
 /* Maps each name to its "NAME=value". */
-static bool collect_variables(json_t *variables, const struct template_settings *settings)
+static bool collect_variables(json_t *variables, const struct template_settings *settings,
+                              const struct size *size)
 {
     bool is_whole = true;
     for (size_t i = 0; i < ARRAY_SIZE(fixed_variables); i++)
@@ -76,7 +78,7 @@ static bool collect_variables(json_t *variables, const struct template_settings 
         is_whole &= set_variable(variables, "PATH", PATH_WITH_PACKAGES);
 
     char count[16];
-    snprintf(count, sizeof count, "%u", (settings->limits.millicpus + 999) / 1000);
+    snprintf(count, sizeof count, "%u", size->cpu_count);
     for (size_t i = 0; i < ARRAY_SIZE(thread_count_names); i++)
         is_whole &= set_variable(variables, thread_count_names[i], count);
 
@@ -117,11 +119,14 @@ static const char **list_arguments(const struct template_settings *settings)
 pid_t template_exec(const struct image *image, const struct template_settings *settings,
                     int control_fd, int output_fd, struct error *err)
 {
+    struct size size;
+    if (size_from_limits(&settings->limits, &size, err) < 0)
+        return error_result(err);
     /* The child must not allocate: one of the store's threads may hold the allocator's lock. */
     AUTO_JSON json_t *variables = json_object();
     AUTO_FREE const char **arguments = list_arguments(settings);
     AUTO_FREE const char **environment =
-        collect_variables(variables, settings) ? list_environment(variables) : NULL;
+        collect_variables(variables, settings, &size) ? list_environment(variables) : NULL;
     if (!arguments || !environment)
         return error_set(err, ENOMEM, "no memory to start the template");
     pid_t pid = fork();

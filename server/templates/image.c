@@ -81,6 +81,7 @@ static int arrange(struct template_image *image, const struct template_settings 
     struct image_sources sources = { .kernel_dir = kernel,
                                      .runtime_dir = runtime,
                                      .shares = &settings->shares,
+                                     .limits = &settings->limits,
                                      .scratch_dir = scratch };
     if (installed_find_runtime(options->runtime_dir, runtime, err) < 0 ||
         installed_find("kernel", kernel, err) < 0 || check_exposure(&sources, state->path, err) < 0)

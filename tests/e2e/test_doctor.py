@@ -36,7 +36,7 @@ ALL_ROWS = LIMIT_ROWS | {
     *EGRESS_ROWS,
     *("read a host file", "read the state directory", "write to /usr", "write to home", "host environment"),
     *("host loopback", "host processes", "namespaces", "capabilities", "syscall refusals", "syscall allow-list"),
-    *("a child process", "uid on the host"),
+    *("a child process", "uid on the host", "reported size"),
 }
 
 

@@ -4,6 +4,7 @@
 #include "common/json.h"
 #include "sandbox/files/paths.h"
 #include "sandbox/init/child.h"
+#include "sandbox/init/size_service.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -128,6 +129,7 @@ _Noreturn static void become_command(const struct init *init, const struct comma
 pid_t command_exec(const struct init *init, const struct command_config *config,
                    const int standard_fds[STANDARD_FD_COUNT], struct error *err)
 {
+    size_service_refresh(init->size_service);
     /*
      * _Fork skips the preloaded libraries' fork handlers, which an exec has no use for. vfork would
      * be cheaper still, but a child that became dumpable in init's memory would make init so too.

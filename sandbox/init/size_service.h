@@ -1,0 +1,15 @@
+/*
+ * Init's part in showing the sandbox its own size (sandbox/size.h): it keeps the files up to date,
+ * and answers its children's diverted calls. It has no timer, so it costs an idle sandbox nothing.
+ */
+#pragma once
+
+#include "sandbox/init/init.h"
+
+/* Borrows the files. */
+int size_service_new(struct init *init, struct size_files *files, struct size_service **out,
+                     struct error *err);
+/* In a fork of init, while it still has init's descriptors. */
+int size_service_join(const struct size_service *service, struct error *err);
+/* Rewrites the files, unless doing so has lately been slow. Each call of sysinfo does this too. */
+void size_service_refresh(struct size_service *service);
