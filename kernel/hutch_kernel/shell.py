@@ -16,7 +16,7 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from . import display, eventloop, events, figures, interrupts, plain_source, processes, streams, tracebacks
+from . import display, eventloop, events, figures, history, interrupts, plain_source, processes, streams, tracebacks
 
 MAX_SHOWN_ERRORS = 10
 MAX_SHOWN_ITEMS = 100_000
@@ -67,6 +67,10 @@ class Shell(InteractiveShell):
         self.shown_errors: list[BaseException] = []
         super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         self._transformers = plain_source.Transformers(self)
+
+    def init_history(self) -> None:
+        self.history_manager = history.History(shell=self, parent=self)
+        self.configurables.append(self.history_manager)  # type: ignore[arg-type]
 
     def init_display_formatter(self) -> None:
         self.display_formatter = display.create_formatter(self)
