@@ -4,12 +4,15 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 # It rings again, for code that swallows the exception.
 _REPEAT_SECONDS = 0.1
 
 _armed = False
 _due = False
+# The handler of SIGALRM that installed() will put back.
+_displaced: list[Any] = []
 
 
 class Expired(BaseException):
@@ -18,14 +21,26 @@ class Expired(BaseException):
 
 @contextmanager
 def installed() -> Iterator[None]:
-    handler = signal.signal(signal.SIGALRM, _ring)
+    _displaced.append(signal.signal(signal.SIGALRM, _ring))
     mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        signal.signal(signal.SIGALRM, handler)
+        signal.signal(signal.SIGALRM, _displaced.pop())
+
+
+def get_handler(number: int) -> object:
+    """A signal's handler as cells see it."""
+    return _displaced[0] if number == signal.SIGALRM and _displaced else signal.getsignal(number)
+
+
+def set_handler(number: int, handler: Any) -> None:
+    if number == signal.SIGALRM and _displaced:
+        _displaced[0] = handler
+    else:
+        signal.signal(number, handler)
 
 
 def start(seconds: float) -> None:

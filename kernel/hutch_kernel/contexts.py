@@ -2,7 +2,7 @@
 
 import os
 
-from . import imports, recovery, shell, streams, variables
+from . import imports, recovery, shell, streams, variables, variables_context
 from .bash import Bash
 
 bash: Bash | None = None
@@ -28,4 +28,4 @@ def load_variables(fd: int, seconds: float, spare_bytes: int) -> str:
     """In a new kernel, whose sandbox has been given its files."""
     imports.forget_working_directory()
     imports.note_installs()
-    return "\n".join(variables.load(fd, seconds, spare_bytes))
+    return "\n".join(variables.load(fd, seconds, spare_bytes) + variables_context.cautions())

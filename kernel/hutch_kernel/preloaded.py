@@ -55,6 +55,12 @@ def claim(package: str) -> None:
         _imp.release_lock()
 
 
+def is_templates(package: str) -> bool:
+    """Whether what is loaded under this name is the copy that was preloaded."""
+    spec = getattr(sys.modules.get(package), "__spec__", None)
+    return package in _origins and spec is not None and spec.origin == _origins[package]
+
+
 def describe(name: str) -> str:
     module = getattr(sys.modules.get(name), "__dict__", {})
     version = module.get("__version__")

@@ -1,24 +1,27 @@
 """Which random generators the user seeded. Only those should go on with the same numbers in a copy of a sandbox."""
 
 import functools
-import linecache
 import random
-import re
+import secrets
 import sys
 from typing import Any
 
 _SEEDED = "_hutch_seeded"
-# NumPy draws 128 bits when it is given no seed.
-_DRAWN_SEEDS = range(1 << 96, 1 << 128)
-_WIDE_NUMBER = re.compile(r"\b(?:0[xX][0-9a-fA-F]{25,32}|[1-9][0-9]{28,38})\b")
+# What NumPy asks secrets.randbits() for when it is given no seed.
+_SEED_BITS = 128
+_CONSTANTS = {"PCG64": "inc", "PCG64DXSM": "inc", "Philox": "key"}
 
-# From the cells of the sandboxes that this one was copied from.
-inherited_seeds: set[int] = set()
+# By id, so that the same number counts as the user's once it has been typed, parsed or loaded.
+_drawn_seeds: dict[int, int] = {}
+_drawn_seeds_max = 256
+code_sets_states = False
+_plain_randbits = secrets.randbits
 shared_generator: random.Random = vars(random)["_inst"]
 
 
 def install() -> None:
-    """The standard library's generators do not remember how they were seeded."""
+    """No generator remembers whether its seed was given. Call before NumPy is imported."""
+    secrets.randbits = _noting_randbits
     seed, setstate = random.Random.seed, random.Random.setstate
 
     @functools.wraps(seed)
@@ -37,6 +40,20 @@ def install() -> None:
     random.seed = shared_generator.seed
 
 
+def _noting_randbits(k: int) -> int:
+    global _drawn_seeds_max
+    number = _plain_randbits(k)
+    # NumPy's compiled code has no frame. Python code that names this function is drawing a number for itself.
+    if k == _SEED_BITS and "randbits" not in sys._getframe(1).f_code.co_names:
+        _drawn_seeds[id(number)] = number
+        if len(_drawn_seeds) > _drawn_seeds_max:
+            for key in list(_drawn_seeds):
+                if sys.getrefcount(_drawn_seeds.get(key)) <= 2:  # The dictionary's and the argument: no generator's.
+                    _drawn_seeds.pop(key, None)
+            _drawn_seeds_max = 2 * len(_drawn_seeds) + 256
+    return number
+
+
 def reseed_shared() -> None:
     random.seed()
     if numpy_random := sys.modules.get("numpy.random"):
@@ -50,21 +67,24 @@ def is_unseeded(generator: Any) -> bool:
     """For a random.Random, or a RandomState or BitGenerator of NumPy's."""
     if isinstance(generator, random.Random):
         return not vars(generator).get(_SEEDED)
-    sequence = getattr(getattr(generator, "_bit_generator", generator), "_seed_seq", None)
+    bits = getattr(generator, "_bit_generator", generator)
+    sequence = getattr(bits, "_seed_seq", None)
     seed = getattr(sequence, "entropy", None)
-    return type(seed) is int and seed in _DRAWN_SEEDS and seed not in written_seeds()
+    is_variable = any(seed is value for value in vars(sys.modules["__main__"]).values())
+    return id(seed) in _drawn_seeds and not is_variable and not _was_given_state(bits, sequence)
 
 
-def written_seeds() -> list[int]:
-    """The numbers in cells that could pass for a seed that NumPy drew."""
-    cells = ("".join(linecache.getlines(name)) for name in list(linecache.cache) if name.startswith("<cell "))
-    return [*inherited_seeds.union(int(number, 0) for cell in cells for number in _WIDE_NUMBER.findall(cell))]
+def _was_given_state(bits: Any, sequence: object) -> bool:
+    """Most kinds keep a constant that comes from the seed. For the others, only the user's code can tell."""
+    if constant := _CONSTANTS.get(type(bits).__name__):
+        return repr(bits.state["state"][constant]) != repr(type(bits)(sequence).state["state"][constant])
+    return code_sets_states
 
 
 def shared_states() -> dict[str, Any]:
     """Those of `random` and `numpy.random` that were seeded, as JSON."""
     states: dict[str, Any] = {}
-    if not is_unseeded(shared_generator):
+    if code_sets_states or not is_unseeded(shared_generator):
         states["random"] = shared_generator.getstate()
     numpy_random = sys.modules.get("numpy.random")
     if numpy_random and not is_unseeded(numpy_random.mtrand._rand):

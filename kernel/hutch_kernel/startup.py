@@ -36,7 +36,7 @@ def reseed_generators() -> None:
     """Those that the script kept in variables would draw the same numbers in every sandbox."""
     for generator in _generators:
         if bits := getattr(generator, "bit_generator", None):
-            bits.state = type(bits)().state
+            bits.__setstate__(type(bits)().__getstate__())  # With its seed, which shows that it is not the user's.
         else:
             generator.seed()
 

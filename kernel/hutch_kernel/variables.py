@@ -230,7 +230,8 @@ class _Loading:
 def _sentences(failures: Mapping[str, str]) -> list[str]:
     by_reason = defaultdict(list)
     for name, reason in failures.items():
-        by_reason[reason].append(name)
+        if not context.is_history(name):
+            by_reason[reason].append(name)
     groups = list(by_reason.items())
     if len(groups) > _SENTENCES_MAX:
         rest = [name for _, names in groups[_SENTENCES_MAX - 1 :] for name in names]

@@ -1,21 +1,65 @@
-"""What cells set besides variables: the folder, the import path, the environment, seeds and the execution count."""
+"""What cells set besides variables.
+
+The folder, the import path, the environment and the like are JSON, restored before any variable. The rest are entries:
+objects that are saved beside the variables, and may share parts with them. An address says where each goes.
+"""
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from time import monotonic
 from typing import Any, NamedTuple
 
-from . import environment, imports, own_modules, seeding, shell
+from . import (
+    alarm,
+    environment,
+    imports,
+    own_modules,
+    seeding,
+    shell,
+    state_duckdb,
+    state_history,
+    state_logging,
+    state_patches,
+    state_reducers,
+    state_renewal,
+    state_settings,
+    state_source,
+)
 from . import variables_rebuild as rebuild
 from .variables_pickler import explain
 
+_APPLY_SECONDS = 20.0
+_ATTEMPT_MIN_SECONDS = 0.5
+_CAUTION_MAX_NAMES = 8
+_INTRICATE = "a large package that customizes pickling is imported again, with the modules that it imports"
+_AFRESH = (
+    "This is a copy, in which libraries were loaded afresh. Their common settings are as before, "
+    "but other state kept inside them is not."
+)
+
+# Stored streams name these keys. They are applied in this order, once the variables are there.
+_APPLY: dict[str, Callable[[Any, Any], None]] = {
+    "setting": state_settings.apply,
+    "logging": state_logging.apply,
+    "inputs": state_history.apply_inputs,
+    "result": state_history.apply_result,
+    "patch": state_patches.apply,
+}
+
 _template_path: list[str] = []
+# While loading: each entry's part and address, and the values that have come.
+_addresses: dict[str, tuple[str, Any]] = {}
+_loaded: dict[str, object] = {}
+_renewable: dict[str, list[str]] = {}
+_cautions: list[str] = []
+_has_libraries = False
 
 
 class Captured(NamedTuple):
-    # JSON, which is restored before any variable.
     settings: dict[str, Any]
-    # Objects that are saved beside the variables, and may share parts with them. No name is an identifier.
+    # No name is a variable's.
     entries: dict[str, Any]
     # The reason for each thing that could not be had.
     failures: dict[str, str]
@@ -24,21 +68,57 @@ class Captured(NamedTuple):
 def prepare() -> dict[str, Any]:
     """In the template. Returns the entries that the start-up script made."""
     _template_path[:] = sys.path
-    return own_modules.entries()
+    own_modules.find()
+    state_settings.prepare()
+    state_logging.prepare()
+    state_patches.prepare()
+    return {name: value for name, _, value in own_modules.capture()}
 
 
-def capture(_deadline: float) -> Captured:
-    settings, failures = {}, {}
+def capture(deadline: float) -> Captured:
+    """Call in a fork that is then thrown away."""
+    captured = Captured({"entries": {}}, {}, {})
+    sources: list[state_source.Facts] = []
+
+    def add(part: str, entries: Iterable[tuple[str, Any, object]]) -> None:
+        for name, address, value in entries:
+            unique = name
+            while unique in captured.entries or unique in shell.current().user_ns:
+                unique += " "
+            captured.settings["entries"][unique] = part, address
+            captured.entries[unique] = value
+
+    def attempt(label: str) -> Any:
+        return _attempt(label, (deadline - monotonic()) / 2, captured.failures)
+
+    with attempt("The state of your own modules"):
+        captured.failures.update((f"The state inside {name}", _INTRICATE) for name in sorted(own_modules.find()))
+        add("global", own_modules.capture())
+        captured.settings["renewable"] = state_renewal.capture()
+    with attempt("What cells changed in libraries"):  # Early, as it puts back the functions that the rest call.
+        sources += state_source.read()
+        add("patch", patches := list(state_patches.capture(sources)))
+        state_reducers.note_library_objects({id(value) for _, _, value in patches})
+    with attempt("The libraries' configuration"):
+        add("setting", state_settings.capture(lambda name, error: captured.failures.update({name: explain(error)})))
+    with attempt("The setup of logging"):
+        add("logging", state_logging.capture())
+    with attempt("The history of cells"):
+        add("inputs", state_history.capture_inputs())
+        add("result", state_history.capture_results())
+    with attempt(state_duckdb.CONNECTION):
+        captured.failures.update(state_duckdb.name_contents(deadline))
+    captured.settings["has_libraries"] = _has_libraries or any(facts.imported_packages() for facts in sources)
+    seeding.code_sets_states = any(facts.sets_random_state() for facts in sources)
     for key, (label, read, _) in _SETTINGS.items():
-        try:
-            settings[key] = read()
-        except Exception as error:
-            failures[label] = explain(error)
-    return Captured(settings, own_modules.entries(), failures)
+        with attempt(label):
+            captured.settings[key] = read()
+    return captured
 
 
 def restore(settings: dict[str, Any]) -> dict[str, str]:
     """Returns the reason for each setting that could not be restored."""
+    global _has_libraries
     imports.note_installs()
     sys.path_importer_cache.clear()  # The sandbox's files came after this kernel started.
     failures = {}
@@ -48,17 +128,68 @@ def restore(settings: dict[str, Any]) -> dict[str, str]:
                 write(settings[key])
         except Exception as error:
             failures[label] = explain(error)
+    _addresses.update(settings.get("entries", {}))
+    _renewable.update(settings.get("renewable", {}))
+    _has_libraries = settings.get("has_libraries", True)
     return failures
 
 
-def take_entry(_name: str, _value: object) -> bool:
+def take_entry(name: str, value: object) -> bool:
     """Returns False for a variable."""
-    return False
+    if name not in _addresses:
+        return False
+    part, address = _addresses[name]
+    if part == "global":  # At once, since loading an object may run code that uses it.
+        own_modules.apply(address, value)
+    else:
+        _loaded[name] = value
+    return True
 
 
 def finish() -> dict[str, str]:
     """Call once loading has ended, in whatever way. Returns the reason for each entry that could not be applied."""
-    return {}
+    failures: dict[str, str] = {}
+    deadline = monotonic() + _APPLY_SECONDS
+    with alarm.installed():
+        for part, apply in _APPLY.items():
+            for name in [name for name in _addresses if name in _loaded and _addresses[name][0] == part]:
+                with _attempt(name, (deadline - monotonic()) / 2, failures):
+                    apply(_addresses[name][1], _loaded.pop(name))
+        renewed = []
+        for module, keys in _renewable.items():
+            with _attempt(module, (deadline - monotonic()) / 2, {}):  # What it lacks has been named.
+                renewed += state_renewal.renew(module, keys)
+    _addresses.clear()
+    _renewable.clear()
+    _cautions[:] = [_AFRESH] if _has_libraries else []
+    _caution("Made again by the statements that first made them", renewed)
+    _caution("Earlier results that are gone", state_history.missing_results())
+    return failures
+
+
+def is_history(name: str) -> bool:
+    """Nobody asked to keep an earlier result, so one that fails is only mentioned in the copy."""
+    return name.startswith("Out[")
+
+
+def cautions() -> list[str]:
+    """What a copy's first cell is told besides what was not carried."""
+    return _cautions
+
+
+def _caution(heading: str, names: list[str]) -> None:
+    more = f" and {len(names) - _CAUTION_MAX_NAMES} more" if len(names) > _CAUTION_MAX_NAMES else ""
+    if names:
+        _cautions.append(f"{heading}: {', '.join(names[:_CAUTION_MAX_NAMES])}{more}.")
+
+
+@contextmanager
+def _attempt(label: str, seconds: float, failures: dict[str, str]) -> Iterator[None]:
+    try:
+        with alarm.after(max(seconds, _ATTEMPT_MIN_SECONDS)):
+            yield
+    except BaseException as error:
+        failures[label] = explain(error)
 
 
 def _read_path() -> dict[str, list[str]]:
@@ -93,6 +224,6 @@ _SETTINGS: dict[str, tuple[str, Callable[[], Any], Callable[[Any], None]]] = {
     "cwd": ("The working directory", os.getcwd, os.chdir),
     "environ": ("os.environ", environment.changes_by_cells, environment.repeat_changes),
     "path": ("sys.path", _read_path, _write_path),
+    "modules": ("The list of your own modules", own_modules.describe, own_modules.create),
     "seeds": ("The random state", seeding.shared_states, _write_seeds),
-    "written_seeds": ("The list of seeds", seeding.written_seeds, seeding.inherited_seeds.update),
 }

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from typing import Any, Protocol
 
-from . import alarm, own_modules, seeding, tracebacks
+from . import alarm, own_modules, seeding, state_reducers, tracebacks
 from . import variables_arrays as arrays
 from . import variables_definitions as definitions
 from . import variables_rebuild as rebuild
@@ -82,7 +82,8 @@ class Pickler(pickle.Pickler):
             _cloudpickle.register_pickle_by_value(sys.modules[name])
         self.has_reduced = False
         self._sink = sink
-        self._scopes = {id(value): value for value in variables if type(value) is dict}
+        self._scopes: dict[int, Any] = {id(value): value for value in variables if type(value) is dict}
+        self._scopes |= {id(vars(value)): value for value in variables if type(value) is types.ModuleType}
         self._views = arrays.find_views(variables)
         self._stand_ins: dict[int, tuple[int, Iterator[memoryview]]] = {}
         # With the class itself, so that its id is not used again. A metaclass may make it unhashable.
@@ -112,7 +113,7 @@ class Pickler(pickle.Pickler):
         for module, name, reducer in _LIBRARY_REDUCERS:
             if (base := _loaded(module, name)) and issubclass(kind, base):
                 return reducer
-        return next((reducer for exact, reducer in _REDUCERS if kind is exact), None)
+        return next((reducer for exact, reducer in _REDUCERS if kind is exact), None) or state_reducers.choose(kind)
 
     def _reduce_function(self, function: types.FunctionType) -> Reduction | None:
         if _cloudpickle._should_pickle_by_reference(function):
@@ -147,7 +148,7 @@ def _reduce_class(kind: type) -> Reduction | None:
 
 def _reduce_module(module: types.ModuleType) -> Reduction | None:
     name = module.__name__
-    if sys.modules.get(name) is not module or (name != "__main__" and _is_made_by_hand(module)):
+    if sys.modules.get(name) is not module or (_is_made_by_hand(module) and not own_modules.is_users(name)):
         attributes = {key: value for key, value in vars(module).items() if key != "__builtins__"}
         return types.ModuleType, (name,), attributes, None, None, rebuild.set_attributes
     # `import a.b` binds only a.

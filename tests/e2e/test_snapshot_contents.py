@@ -12,7 +12,7 @@ import pytest
 from e2b import SandboxException
 
 from harness.boundary import LIMITS, ways
-from harness.cells import PRELUDE, run, value_of
+from harness.cells import LOADED_AFRESH, PRELUDE, run, value_of
 from harness.client import next_event
 from harness.packages import wheel
 from harness.restarts import archives_of
@@ -86,7 +86,9 @@ def fork():
 
 
 def note_of(sandbox, **options):
-    return "".join(sandbox.run_code("true=1", **options).logs.stderr)
+    """Nothing if it says only that libraries were loaded afresh."""
+    note = "".join(sandbox.run_code("true=1", **options).logs.stderr)
+    return "" if note == f"[hutch] Before this cell: {LOADED_AFRESH}\n" else note
 
 
 @contextlib.contextmanager

@@ -258,9 +258,9 @@ class Fragile:
     def __init__(self, *parts): self.parts = parts
     def __setstate__(self, state): raise ValueError('no way back')
 
-open('gone.py', 'w').write('class Thing: pass')
+open(__import__('sysconfig').get_path('purelib') + '/gone.py', 'w').write('class Thing: pass')
 import gone
-os.remove('gone.py')
+os.remove(gone.__file__)
 
 before = [0]
 log = open('log', 'w'); log.write('kept'); log.flush()

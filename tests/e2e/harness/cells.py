@@ -5,6 +5,12 @@ import textwrap
 
 from e2b_code_interpreter import Context
 
+# What a copy's first cell is told if the original had imported any library.
+LOADED_AFRESH = (
+    "This is a copy, in which libraries were loaded afresh. Their common settings are as before, "
+    "but other state kept inside them is not."
+)
+
 # Lets a cell compare a refused call with a permitted one: outcome(lambda: ...) is "ok" or the errno's name.
 PRELUDE = """
 import ctypes, errno, os, socket, subprocess, sys

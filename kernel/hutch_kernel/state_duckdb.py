@@ -1,0 +1,44 @@
+"""Naming what DuckDB's default connection holds. No variable has that connection, so nothing else would."""
+
+import sys
+
+from . import variables_trial as trial
+from .own_modules import is_users
+
+CONNECTION = "DuckDB's default connection"
+
+_REASON = f"a copy starts with nothing in {CONNECTION}"
+_CONTENTS = """
+    WITH in_memory AS (SELECT database_name FROM system.main.duckdb_databases() WHERE path IS NULL)
+    SELECT 'table', table_name FROM system.main.duckdb_tables() WHERE database_name IN (FROM in_memory)
+    UNION ALL SELECT 'view', view_name FROM system.main.duckdb_views()
+        WHERE NOT internal AND database_name IN (FROM in_memory)
+    UNION ALL SELECT 'sequence', sequence_name FROM system.main.duckdb_sequences()
+        WHERE database_name IN (FROM in_memory)
+    UNION ALL SELECT 'type', type_name FROM system.main.duckdb_types()
+        WHERE NOT internal AND database_name IN (FROM in_memory)
+    UNION ALL SELECT 'macro', function_name FROM system.main.duckdb_functions()
+        WHERE NOT internal AND database_name IN (FROM in_memory)
+    UNION ALL SELECT 'variable', name FROM system.main.duckdb_variables()
+    UNION ALL SELECT 'attachment', database_name FROM system.main.duckdb_databases() WHERE path IS NOT NULL
+"""
+_SETTINGS = "SELECT name, value FROM system.main.duckdb_settings()"
+
+
+def name_contents(deadline: float) -> dict[str, str]:
+    """Asks in a child process, since compiled code that hangs or crashes here would cost every variable."""
+    if not hasattr(sys.modules.get("duckdb"), "default_connection") or is_users("duckdb"):
+        return {}
+    names, failure = trial.run(_list_contents, [CONNECTION], deadline)[CONNECTION]
+    return {CONNECTION: failure} if failure else dict.fromkeys(names, _REASON)
+
+
+def _list_contents(_name: str) -> list[str]:
+    duckdb = sys.modules["duckdb"]
+    connection = duckdb.default_connection
+    connection = connection() if callable(connection) else connection
+    found = connection.execute(_CONTENTS).fetchall()
+    usual = dict(duckdb.connect().execute(_SETTINGS).fetchall())
+    settings = connection.execute(_SETTINGS).fetchall()
+    found += [("setting", name) for name, value in settings if usual.get(name, value) != value]
+    return [f"DuckDB's {kind} {name}" for kind, name in found]

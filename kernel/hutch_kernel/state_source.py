@@ -1,0 +1,110 @@
+"""What the text of the cells and of the user's modules says they do to libraries.
+
+It is read only when a context is saved, so that cells pay nothing. Code that never ran is read too.
+"""
+
+import ast
+import re
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import own_modules, shell
+
+_OF_INTEREST = re.compile(r"\b(?:import|del|setattr|delattr|patch|set_?state)\b|\.\w+\s*[-+*/|&,]?[\w\s.,]{0,80}=")
+_DEFINITION = re.compile(r"\b(?:def|class|lambda|exec|run_line_magic)\b")
+# A tree takes a hundred times the memory of its text. Longer text is mostly data, and is read line by line.
+_WHOLE_MAX_CHARS = 1 << 18
+
+
+@dataclass
+class Facts:
+    """About the code of one namespace."""
+
+    namespace: dict[str, Any]
+    # For each name that an import binds, the dotted names that it stands for.
+    imports: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    assigned: set[str] = field(default_factory=set)
+    deleted: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)
+    defines_code: bool = False
+
+    def imported_packages(self) -> set[str]:
+        modules = (own_modules.attributes_of(value).get("__name__") for value in self._bound_values())
+        dotted = {name for name in modules if isinstance(name, str)}.union(*self.imports.values())
+        packages = {name.partition(".")[0] for name in dotted} - {"__future__"}
+        return {name for name in packages if name in sys.modules and not own_modules.is_users(name)}
+
+    def sets_random_state(self) -> bool:
+        is_assigned = any(name.endswith(".state") for name in self.assigned)
+        return is_assigned or not self.called.isdisjoint({"set_state", "setstate"})
+
+    def _bound_values(self) -> list[object]:
+        return [value for name, value in self.namespace.items() if name not in ("__builtin__", "__builtins__")]
+
+
+def read() -> list[Facts]:
+    ipython: Any = shell.current()
+    found = [_read(ipython.user_ns, set(ipython.history_manager.input_hist_parsed))]
+    for name in own_modules.names:
+        namespace = vars(sys.modules[name])
+        found.append(_read(namespace, {own_modules.source_of(namespace)}))
+    return found
+
+
+def _read(namespace: dict[str, Any], texts: set[str]) -> Facts:
+    facts = Facts(namespace)
+    with warnings.catch_warnings(action="ignore"):
+        for text in texts:
+            facts.defines_code = facts.defines_code or bool(_DEFINITION.search(text))
+            for node in _nodes(text):
+                _note(facts, node)
+    return facts
+
+
+def _nodes(text: str) -> Iterator[ast.AST]:
+    for piece in [text] if len(text) <= _WHOLE_MAX_CHARS else map(str.strip, text.splitlines()):
+        if len(piece) <= _WHOLE_MAX_CHARS and _OF_INTEREST.search(piece):
+            try:
+                tree = ast.parse(piece)
+            except (SyntaxError, ValueError, RecursionError):
+                continue
+            yield from ast.walk(tree)
+
+
+def _note(facts: Facts, node: ast.AST) -> None:
+    if type(node) is ast.Attribute and type(node.ctx) is not ast.Load:
+        (facts.assigned if type(node.ctx) is ast.Store else facts.deleted).add(_dotted(node))
+    elif type(node) is ast.Import:
+        for alias in node.names:
+            top = alias.name.partition(".")[0]
+            facts.imports[alias.asname or top].add(alias.name if alias.asname else top)
+    elif type(node) is ast.ImportFrom and not node.level:
+        for alias in node.names:
+            facts.imports[alias.asname or alias.name].add(f"{node.module}.{alias.name}")
+    elif type(node) is ast.Call:
+        _note_call(facts, _dotted(node.func).rpartition(".")[2], node.args)
+
+
+def _note_call(facts: Facts, function: str, arguments: list[ast.expr]) -> None:
+    facts.called.add(function)
+    match function, arguments:
+        case "setattr" | "object", [owner, ast.Constant(str(name)), *_]:  # The second is mock.patch.object.
+            facts.assigned.add(f"{_dotted(owner)}.{name}")
+        case "delattr", [owner, ast.Constant(str(name))]:
+            facts.deleted.add(f"{_dotted(owner)}.{name}")
+        case "patch", [ast.Constant(str(dotted)), *_]:
+            facts.assigned.add(dotted)
+        case "run_cell_magic" | "run_line_magic", [*_, ast.Constant(str(code))]:  # Such as %%time.
+            for node in _nodes(code):
+                _note(facts, node)
+
+
+def _dotted(node: ast.expr) -> str:
+    """A part that is not a name is left empty."""
+    if type(node) is ast.Attribute:
+        return f"{_dotted(node.value)}.{node.attr}"
+    return node.id if type(node) is ast.Name else ""

@@ -1,0 +1,416 @@
+"""What a copy keeps besides variables: the user's own modules, settings, logging, patched libraries and history."""
+
+import textwrap
+
+import pytest
+from e2b_code_interpreter import Sandbox
+
+from harness.cells import LOADED_AFRESH, run, value_of
+from harness.server import running_server
+
+FILES = {
+    "cfg.py": """
+        import dataclasses, enum, functools, logging, threading, typing
+        from matplotlib import rcParams
+        with open('imports.log', 'a') as _log: _log.write('cfg\\n')
+        del _log
+        RATE, DOOMED, REGISTRY, log = 1, 1, {}, logging.getLogger(__name__)
+        T = typing.TypeVar('T')
+        def price(amount): return amount * RATE
+        @functools.cache
+        def double(x): return 2 * x
+        class Plugin:
+            count = 0
+            def __init_subclass__(cls): REGISTRY[cls.__name__] = cls; Plugin.count += 1
+        class Csv(Plugin): pass
+        class Color(enum.Enum): RED = 1
+        @dataclasses.dataclass(frozen=True)
+        class Box(typing.Generic[T]): item: T
+        class Refused(Exception):
+            def __init__(self, a, b): super().__init__(f'{a} {b}')
+        class Counter:
+            def __init__(self): self.lock, self.n = threading.Lock(), 0
+            def up(self):
+                with self.lock, _guard: self.n += 1
+                return self.n
+        counter, _guard = Counter(), threading.RLock()
+        """,
+    "shop/__init__.py": "from . import cart",
+    "shop/cart.py": "import hidden\nitems = []\ndef add(x): items.append(x); hidden.calls += 1; return hidden.calls",
+    "shop/later.py": "from .cart import items",
+    "hidden.py": "calls = 0",
+    "space/part.py": "n = 0",
+    "edited.py": "def version(): return 1",
+    "removed.py": "class Thing:\n    def name(self): return NAME\nNAME = 'old'",
+    "loose.py": "n = 1\ndef get(): return n",
+    "patcher.py": "import statistics\nstatistics.answer = 42",
+}
+
+# Each is a cell, and an expression that must then hold.
+CARRIED = {
+    "globals": (
+        "import cfg; from cfg import price; cfg.RATE = 1.2; cfg.ADDED = [1]; del cfg.DOOMED",
+        "cfg.price(100) == 120.0 and price is cfg.price and cfg.ADDED == [1] and not hasattr(cfg, 'DOOMED')",
+    ),
+    "no second import": ("import cfg", "open('imports.log').read() == 'cfg\\n' and __import__('cfg') is cfg"),
+    "shared objects": (
+        "registry = cfg.REGISTRY\nclass Json(cfg.Plugin): pass",
+        "registry is cfg.REGISTRY and registry == {'Csv': cfg.Csv, 'Json': Json} and cfg.Plugin.count == 2",
+    ),
+    "definitions": (
+        "box, error = cfg.Box(cfg.Color.RED), cfg.Refused(1, 2)",
+        "box == cfg.Box(cfg.Color(1)) and type(error) is cfg.Refused and cfg.double(2) == 4"
+        " and __import__('pickle').loads(__import__('pickle').dumps(box)) == box",
+    ),
+    "locks": ("cfg.counter.up()", "cfg.counter.up() == 2"),
+    "packages": (
+        "import shop, space.part; shop.cart.add('tea'); space.part.n = 3",
+        "shop.cart.add('jam') == 2 and space.part.n == 3"
+        " and __import__('shop.later').later.items is shop.cart.items == ['tea', 'jam']",
+    ),
+    "changed files": (
+        """
+        import edited, importlib, os, removed
+        thing = removed.Thing(); removed.NAME = 'new'
+        os.remove('removed.py'); open('edited.py', 'w').write('def version(): return 22')
+        """,
+        "thing.name() == 'new' and edited.version() == 1 and importlib.reload(edited).version() == 22",
+    ),
+    "modules made by hand": (
+        """
+        import importlib.util, sys, types
+        spec = importlib.util.spec_from_file_location('loose', 'loose.py')
+        loose = importlib.util.module_from_spec(spec); spec.loader.exec_module(loose)
+        made = sys.modules['made'] = types.ModuleType('made'); made.n = 5
+        """,
+        "(setattr(loose, 'n', 2), loose.get())[1] == 2 and __import__('made') is made and made.n == 5",
+    ),
+    "decimal": (
+        "import decimal; context = decimal.getcontext(); context.rounding = decimal.ROUND_HALF_UP",
+        "str(round(decimal.Decimal('2.665'), 2)) == '2.67' and context is decimal.getcontext()",
+    ),
+    "the process": (
+        """
+        import locale, signal, socket, time
+        locale.setlocale(locale.LC_NUMERIC, 'C.UTF-8'); os.umask(0o027); socket.setdefaulttimeout(7)
+        sys.setrecursionlimit(4321); sys.set_int_max_str_digits(9000)
+        os.environ['TZ'] = 'JST-9'; time.tzset()
+        def ring(*_): pass
+        signal.signal(signal.SIGALRM, ring); signal.signal(signal.SIGUSR1, ring);
+        """,
+        "(locale.setlocale(locale.LC_NUMERIC), os.umask(0o027), socket.getdefaulttimeout(), sys.getrecursionlimit(),"
+        " sys.get_int_max_str_digits(), time.localtime(0).tm_hour,"
+        " signal.getsignal(signal.SIGALRM), signal.getsignal(signal.SIGUSR1))"
+        " == ('C.UTF-8', 0o027, 7, 4321, 9000, 9, ring, ring)",
+    ),
+    "csv and sqlite3": (
+        """
+        import csv, sqlite3
+        csv.field_size_limit(1 << 20); csv.register_dialect('pipes', delimiter='|')
+        sqlite3.register_adapter(decimal.Decimal, lambda number: f'd{number}')
+        """,
+        "csv.field_size_limit() == 1 << 20 and list(csv.reader(['a|b'], 'pipes')) == [['a', 'b']]"
+        " and sqlite3.connect(':memory:').execute('select ?', [decimal.Decimal(1)]).fetchone() == ('d1',)",
+    ),
+    "gc and mimetypes": (
+        "import gc, mimetypes; gc.set_threshold(1234); mimetypes.add_type('text/mine', '.mine')",
+        "gc.get_threshold()[0] == 1234 and mimetypes.guess_type('a.mine')[0] == 'text/mine'",
+    ),
+    "warnings": (
+        """
+        import warnings
+        class Mine(UserWarning): pass
+        warnings.simplefilter('error', Mine)
+        def is_error(category):
+            try: warnings.warn('x', category)
+            except category: return True
+        """,
+        "is_error(Mine) and not is_error(ImportWarning)",
+    ),
+    "numpy": (
+        "import numpy as np; np.seterr(divide='raise'); np.set_printoptions(precision=2, formatter={'int': hex})",
+        "np.geterr()['divide'] == 'raise' and (str(np.array([1 / 3])), str(np.array([10]))) == ('[0.33]', '[0xa]')",
+    ),
+    "pandas": (
+        "import pandas as pd; pd.set_option('display.max_rows', 7); pd.options.display.float_format = lambda x: 'f'",
+        "pd.get_option('display.max_rows') == 7 and pd.Series([0.5]).to_string(index=False) == 'f'",
+    ),
+    "matplotlib": (
+        """
+        import matplotlib as mpl, matplotlib.pyplot as plt, seaborn as sns
+        from matplotlib import rcParams
+        plt.style.use('ggplot'); sns.set_theme(palette='muted'); sns.set_color_codes('dark')
+        rcParams['figure.dpi'] = 33; rcParams['font.serif'].insert(0, 'Mine')
+        mpl.colormaps.register(mpl.colors.ListedColormap(['red'], 'mine'))
+        style, blue = dict(rcParams), mpl.colors.to_hex('b')
+        """,
+        "dict(plt.rcParams) == style and rcParams is plt.rcParams is cfg.rcParams and rcParams['figure.dpi'] == 33"
+        " and mpl.colors.to_hex('b') == blue != '#0000ff' and mpl.colormaps['mine'].N == 1",
+    ),
+    "other libraries": (
+        """
+        import plotly.io as pio, polars as pl, sklearn
+        from mpmath import mp
+        sklearn.set_config(transform_output='pandas'); mp.dps = 40
+        pl.Config.set_float_precision(1); pl.Config.set_tbl_hide_dataframe_shape(True)
+        pio.templates['mine'] = {'layout': {'width': 123}}; pio.templates.default = 'mine'
+        """,
+        "sklearn.get_config()['transform_output'] == 'pandas' and __import__('mpmath').mp is mp and mp.dps == 40"
+        " and '0.3 ' in (shown := str(pl.DataFrame({'x': [1 / 3]}))) and 'shape' not in shown"
+        " and pio.templates[pio.templates.default].layout.width == 123",
+    ),
+    "replaced functions": (
+        """
+        import functools, math, textwrap
+        plain_fill, plain_sqrt, plain_head = textwrap.fill, math.sqrt, pd.DataFrame.head
+        @functools.wraps(plain_fill)
+        def fill(text): return plain_fill(text).upper()
+        textwrap.fill = fill
+        math.sqrt = lambda x: plain_sqrt(abs(x))
+        pd.DataFrame.head = lambda self, n=1: plain_head(self, n)
+        """,
+        "textwrap.fill('a') == 'A' and math.sqrt(-4) == 2 and len(pd.DataFrame({'x': [1, 2]}).head()) == 1",
+    ),
+    "replaced classes": (
+        """
+        import shlex
+        class Lexer(shlex.shlex): pass
+        for owner, name in [(shlex, 'shlex')]: setattr(owner, name, Lexer)
+        """,
+        "shlex.shlex is Lexer and shlex.split('a b') == ['a', 'b'] and Lexer.__base__.__module__ == 'shlex'",
+    ),
+    "other attributes": (
+        """
+        import colorsys, patcher, statistics
+        def configure():
+            from PIL import Image
+            Image.MAX_IMAGE_PIXELS = 5
+        configure(); del colorsys.rgb_to_yiq
+        statistics.median = functools.partial(statistics.median_low)
+        @pd.api.extensions.register_series_accessor('mine')
+        class Accessor:
+            def __init__(self, series): self.size = len(series)
+        """,
+        "__import__('PIL.Image').Image.MAX_IMAGE_PIXELS == 5 and not hasattr(colorsys, 'rgb_to_yiq')"
+        " and (statistics.median([1, 2]), statistics.answer, pd.Series([1]).mine.size) == (1, 42, 1)",
+    ),
+    "wide seeds": (
+        """
+        import hashlib, secrets
+        def seed(): return int(hashlib.md5(b'run 1').hexdigest(), 16)
+        hashed, drawn = np.random.default_rng(seed()), {'seed': secrets.randbits(128)}
+        recorded = np.random.default_rng(drawn['seed'])
+        resumed = np.random.default_rng(); resumed.bit_generator.state = np.random.default_rng(5).bit_generator.state
+        np.random.set_state(np.random.RandomState(6).get_state())
+        """,
+        "[each.random() for each in (hashed, recorded, resumed, np.random)]"
+        " == [np.random.default_rng(each).random() for each in (seed(), drawn['seed'], 5)]"
+        " + [np.random.RandomState(6).random()]",
+    ),
+}
+
+
+def write_files(sandbox, files):
+    for path, text in files.items():
+        sandbox.files.write(path, textwrap.dedent(text))
+
+
+@pytest.fixture
+def fork(server):
+    """Returns the copy and the reply's notCarried."""
+    made = []
+
+    def fork(sandbox):
+        [result] = server.control.post(f"/sandboxes/{sandbox.sandbox_id}/fork").json()
+        made.append(Sandbox.connect(result["sandbox"]["sandboxID"], **server.sdk_options))
+        return made[-1], result["notCarried"]
+
+    yield fork
+    for copy in made:
+        copy.kill()
+
+
+def stderr_of(sandbox, code="pass"):
+    return "".join(run(sandbox, code).logs.stderr)
+
+
+@pytest.fixture(scope="class")
+def second_generation(server):
+    """A fork of a snapshot, since what was restored must be found again."""
+    with server.create_sandbox() as source:
+        write_files(source, FILES)
+        for cell, _ in CARRIED.values():
+            run(source, cell)
+        snapshot = source.create_snapshot().snapshot_id
+    with server.create_sandbox(template=snapshot) as first:
+        told = stderr_of(first)
+        [second] = first.fork()
+    Sandbox.delete_snapshot(snapshot, **server.sdk_options)
+    with second:
+        assert "not carried" not in told + stderr_of(second)
+        yield second
+
+
+class TestCarried:
+    @pytest.mark.parametrize("case", CARRIED)
+    def test_case(self, second_generation, case):
+        assert run(second_generation, f"bool({CARRIED[case][1]})").text == "True"
+
+
+def test_logging_goes_on_where_it_was(sandbox, fork):
+    run(
+        sandbox,
+        """
+        import logging, logging.handlers, sys
+        logging.basicConfig(filename='app.log', filemode='w', level=logging.INFO, format='%(levelname)s %(message)s')
+        logging.addLevelName(25, 'NOTE')
+        log = logging.getLogger('app.db'); log.propagate = False; log.setLevel(logging.DEBUG)
+        log.addFilter(lambda record: 'secret' not in record.msg)
+        rotating = logging.handlers.RotatingFileHandler('db.log', maxBytes=10, backupCount=1)
+        for handler in rotating, logging.StreamHandler(sys.stdout), logging.StreamHandler():
+            log.addHandler(handler)
+        handler.setFormatter(logging.Formatter('<%(message)s>'))
+        logging.info('one'); log.debug('first')
+        """,
+    )
+    copy, lost = fork(fork(sandbox)[0])
+    assert lost == []
+    assert "not carried" not in stderr_of(copy)
+    logs = run(copy, "logging.log(25, 'two'); logging.debug('no'); log.debug('second'); log.debug('secret')").logs
+    assert (logs.stdout, logs.stderr) == (["second\n"], ["<second>\n"])
+    texts = [copy.files.read(name) for name in ("app.log", "db.log.1", "db.log")]
+    assert texts == ["INFO one\nNOTE two\n", "first\n", "second\n"]
+    assert value_of(copy, "log.handlers[0] is rotating")
+
+
+def test_what_cannot_be_carried_is_named_when_it_is_saved(sandbox, fork):
+    write_files(sandbox, {"db.py": "out, rows = open('out', 'w', buffering=1), []"})
+    run(
+        sandbox,
+        """
+        import db, logging, statistics
+        db.rows.append(1); db.out.write('kept\\n')
+        logging.basicConfig(handlers=[logging.StreamHandler(open('a.log', 'w')), logging.FileHandler('b.log')])
+        statistics.mean = (n for n in ()).__next__
+        """,
+    )
+    copy, lost = fork(sandbox)
+    assert sorted(sentence.partition(" was not carried: ")[0] for sentence in lost) == [
+        "Handler 1 of the root logger (StreamHandler)",
+        "db.out",
+        "statistics.mean",
+    ]
+    assert value_of(copy, "db.rows, hasattr(db, 'out'), logging.error('x')") == ([1], False, None)
+    assert (copy.files.read("b.log"), copy.files.read("out")) == ("ERROR:root:x\n", "kept\n")
+
+
+def test_a_modules_connection_is_made_again_without_running_the_rest_of_its_file(sandbox, fork):
+    database = """
+        import concurrent.futures, sqlite3
+        with open('db.py') as source: pass
+        connection, calls = sqlite3.connect('app.db'), []
+        connection.row_factory = lambda _, row: row[0]
+        connection.executescript('drop table if exists t; create table t (x)')
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        """
+    queries = "from db import connection\ndef all(): return connection.execute('select x from t').fetchall()"
+    write_files(sandbox, {"db.py": database, "queries.py": queries})
+    run(sandbox, "import db, queries; db.connection.executescript('insert into t values (7)'); db.calls.append(1)")
+    copy, lost = fork(sandbox)
+    named = {name for sentence in lost for name in sentence.partition(" w")[0].split(", ")}
+    assert named == {"db.connection", "queries.connection", "db.pool"}
+    assert "first made them: db.connection, db.pool, queries.connection." in stderr_of(copy)
+    assert value_of(copy, "queries.all(), db.calls, db.pool.submit(abs, -1).result()") == ([7], [1], 1)
+
+
+def test_what_duckdbs_default_connection_holds_is_named(sandbox, fork):
+    run(sandbox, "import duckdb; total = duckdb.sql('select sum(range) from range(4)').fetchall()")
+    assert fork(sandbox)[1] == []
+    statements = (
+        "create table sales as select 1 as x; create view recent as from sales; create macro twice(x) as 2 * x;"
+        "set default_order = 'desc'"
+    )
+    run(sandbox, f"duckdb.execute({statements!r})")
+    [sentence] = fork(sandbox)[1]
+    named = sentence.partition(" were not carried: ")[0].replace("DuckDB's ", "").split(", ")
+    assert named == ["table sales", "view recent", "macro twice", "setting default_order"]
+    assert value_of(sandbox, "duckdb.sql('select twice(x) from recent').fetchall()") == [(2,)]
+
+
+def test_a_replaced_function_does_not_disturb_saving(sandbox, fork):
+    run(sandbox, "import json; json.dumps = json.loads = lambda *_, **__: 'mine'; x = [1]")
+    copy, lost = fork(sandbox)
+    assert (lost, run(copy, "print(json.dumps(1), x)").logs.stdout) == ([], ["mine [1]\n"])
+
+
+def test_a_library_in_a_folder_of_its_own_is_imported_again(sandbox, fork):
+    library = "import socket\nshared = socket.socket()"
+    write_files(sandbox, {"libs/vendor.py": library, "libs/vendor-1.dist-info/RECORD": "vendor.py,,\n"})
+    run(sandbox, "import sys; sys.path.append('libs'); import vendor; vendor.timeout = 3")
+    copy, lost = fork(sandbox)
+    assert (lost, value_of(copy, "vendor.shared.fileno() > 2, vendor.timeout")) == ([], (True, 3))
+
+
+def test_a_large_package_that_customizes_pickling_is_imported_again_and_named(sandbox, fork):
+    write_files(sandbox, {"defaults.py": "LIMIT = [3]", "cfg.py": "rows = []"})
+    run(
+        sandbox,
+        """
+        import cfg, importlib.util, shutil
+        [folder] = importlib.util.find_spec('jinja2').submodule_search_locations
+        shutil.copytree(folder, 'jinja2', ignore=shutil.ignore_patterns('__pycache__'))
+        with open('jinja2/__init__.py', 'a') as file: file.write('from defaults import LIMIT')
+        del file
+        import jinja2
+        jinja2.RATE = 2; cfg.rows.append(1)
+        """,
+    )
+    copy, [sentence] = fork(sandbox)
+    assert sentence.startswith("The state inside defaults, The state inside jinja2 were not carried")
+    found = value_of(copy, "jinja2.Template('{{ x | upper }}').render(x='a'), jinja2.LIMIT, jinja2.RATE, cfg.rows")
+    assert found == ("A", [3], 2, [1])
+
+
+def test_ordinary_work_loses_nothing_and_the_copy_is_cautioned_once(sandbox, fork):
+    for cell in [
+        "import pandas as pd, matplotlib.pyplot as plt\nfrom sklearn.linear_model import LinearRegression",
+        "df = pd.DataFrame({'x': [1, 2, 3]}); df['y'] = df.x.apply(lambda x: x * 2); df.columns.name = 'c'; df",
+        "LinearRegression().fit(df[['x']], df.y)",
+        "plt.plot(df.x)",
+        "(x for x in df.x)",
+    ]:
+        run(sandbox, cell)
+    copy, lost = fork(sandbox)
+    told = "".join(copy.run_code("import os; os.abort()").logs.stderr)
+    assert (lost, told.count(LOADED_AFRESH), "not carried" in told) == ([], 1, False)
+    assert stderr_of(copy) == ""
+
+
+def test_the_history_is_kept_and_a_context_without_libraries_is_not_cautioned(sandbox, fork):
+    for cell in ["items = [1]\nitems", "(x for x in items)", "6 * 7"]:
+        run(sandbox, cell)
+    copy, lost = fork(fork(sandbox)[0])
+    found = run(copy, "print(_, _3, Out[1] is items is ___, list(Out), In[3], _i, _i3, len(In), '__' in globals())")
+    assert (lost, found.logs.stderr) == ([], ["[hutch] Before this cell: Earlier results that are gone: Out[2].\n"])
+    assert found.logs.stdout == ["42 42 True [1, 3] 6 * 7 6 * 7 6 * 7 5 False\n"]
+    assert run(copy, "%history -n -g [6]?[*]").logs.stdout[0].startswith("   3: 6 * 7\n")
+    assert run(copy, "%history -l 1").logs.stdout == ["%history -n -g [6]?[*]\n"]
+
+
+@pytest.mark.one_server
+def test_a_module_that_the_start_up_script_imported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("templates")
+    module = "RATE, DOOMED = 1, 1\nclass Item:\n    def price(self): return RATE"
+    (folder / "script.py").write_text(
+        f"import sys\nopen('/tmp/cfg.py', 'w').write({module!r})\nsys.path.append('/tmp')\n"
+        "import cfg, logging\nitem = cfg.Item()\nlogging.basicConfig(format='<%(message)s>')"
+    )
+    (folder / "hutchd.conf").write_text("pool-size = 0\n[template scripted]\nstartup-script = script.py\n")
+    options = ["--config", folder / "hutchd.conf"]
+    with running_server(tmp_path_factory.mktemp("server"), options, preload=False) as server:
+        source = server.create_sandbox(template="scripted")
+        run(source, "cfg.RATE = 2; del cfg.DOOMED; logging.root.setLevel('INFO')")
+        [copy] = source.fork()
+        assert "not carried" not in stderr_of(copy)
+        assert value_of(copy, "item.price(), type(item) is cfg.Item, hasattr(cfg, 'DOOMED')") == (2, True, False)
+        assert stderr_of(copy, "logging.info('x')") == "<x>\n"
