@@ -79,12 +79,17 @@ static void leave_callback(struct channel *channel)
         release(channel);
 }
 
-static void stop(struct channel *channel)
+static void stop_watchers(struct channel *channel)
 {
-    channel->closed = true;
     ev_io_stop(channel->loop, &channel->reader);
     ev_io_stop(channel->loop, &channel->writer);
     ev_timer_stop(channel->loop, &channel->hold);
+}
+
+static void stop(struct channel *channel)
+{
+    channel->closed = true;
+    stop_watchers(channel);
 }
 
 static void report_close(struct channel *channel, int code)
@@ -345,6 +350,17 @@ void channel_set_owner(struct channel *channel, const struct channel_ops *ops, v
 {
     channel->ops = ops;
     channel->owner = owner;
+}
+
+void channel_set_loop(struct channel *channel, struct ev_loop *loop)
+{
+    bool is_reading = ev_is_active(&channel->reader);
+    stop_watchers(channel);
+    channel->loop = loop;
+    if (is_reading)
+        ev_io_start(loop, &channel->reader);
+    if (!channel->closed && (has_output(channel) || channel->failure))
+        ev_io_start(loop, &channel->writer);
 }
 
 int channel_send_with_fds(struct channel *channel, uint32_t type, const void *payload, size_t size,

@@ -34,6 +34,8 @@ void channel_free_with_error(struct channel *channel, const struct error *err);
 /* For an owner that could not make a frame: only the earlier ones are sent, then on_close comes. */
 void channel_fail(struct channel *channel, int code);
 void channel_set_owner(struct channel *channel, const struct channel_ops *ops, void *owner);
+/* It goes on in that loop just as it was, paused or not. */
+void channel_set_loop(struct channel *channel, struct ev_loop *loop);
 
 /* These queue; a failure shows as on_close. A sender of bulk stops while congested. */
 void channel_send(struct channel *channel, uint32_t type, const void *payload, size_t size);

@@ -18,6 +18,7 @@ enum message_type {
     MESSAGE_SPAWN,       /* hutchd to template: struct sandbox_spec, with descriptors */
     MESSAGE_SPAWNED,     /* the answer, unless FAILED: init's pid_t */
     MESSAGE_OPEN_STREAM, /* hutchd to init: one socket */
+    MESSAGE_FREEZER,     /* hutchd to init, before its first save: handles, as in enum freezer_fd */
 
     /* The first frame of a stream, and what follows it. Init may say FAILED at any point. */
     MESSAGE_CONFIGURE, /* JSON: "envs", "recovery" and "cellTimeout" -> ACCEPTED */
@@ -35,7 +36,7 @@ enum message_type {
     MESSAGE_RPC,
     MESSAGE_CONTEXTS, /* JSON with an "action" -> ACCEPTED, DATA... END of JSON */
     /* JSON: "variables", and the "seconds" that they may take -> ACCEPTED, DATA... of an archive,
-       END with a report */
+       END with a report. With "hold", the sandbox stays at that instant until the stream closes */
     MESSAGE_SAVE,
     /* To a sandbox that is configured and unused. JSON: "variables", "seconds", "envs" and "note";
        DATA... END of an archive -> ACCEPTED with a report */
@@ -62,8 +63,10 @@ enum message_type {
     /*
      * To an idle kernel or a copy, with one socket: fork a copy that waits on it, as a child of
      * init and in a session of its own. On that socket comes READY with its pid_t, or FAILED.
+     * With a payload, the kernel must run no Python until the HOLD that follows is over.
      */
     MESSAGE_CHECKPOINT,
+    MESSAGE_HOLD, /* to a kernel, with a pipe: keep the GIL until that is closed */
     /*
      * To such a copy, with the pipes for stdout and stderr and a uint32_t enum resume_kind: become
      * a kernel. It answers READY with a sentence or two on what did not survive, or with nothing.
@@ -135,6 +138,7 @@ struct sandbox_usage {
 
 /* The socket to its parent, in the template and in init. */
 #define CONTROL_FD 3
+#define STANDBY_NAME "hutch-standby" /* of the process, also while it is being made */
 
 #define DATA_FRAME_MAX_BYTES (128 * KIB)
 #define CELL_REQUEST_MAX_BYTES (16 * MIB)

@@ -22,6 +22,7 @@ struct kernel {
     PyObject *cell_envs, *cell_tools; /* for the next cell; may be NULL */
     struct hot_pages cold_pages;
     int64_t last_checkpoint_ms;
+    bool awaits_hold;
 };
 
 /* Init has checked that the JSON is an object of strings. */
@@ -120,8 +121,8 @@ static int serve_request(struct kernel *kernel, struct error *err)
 {
     hot_pages_fault_in(&kernel->cold_pages, KERNEL_CHANNEL_FD);
     /* A waiting request comes before background tasks, one of which may be about to crash. */
-    if (!kernel->cell_envs && !kernel->cell_tools && wait_readable(KERNEL_CHANNEL_FD, 0) < 0 &&
-        wait_for_request(err) < 0)
+    bool awaits_more = kernel->cell_envs || kernel->cell_tools || kernel->awaits_hold;
+    if (!awaits_more && wait_readable(KERNEL_CHANNEL_FD, 0) < 0 && wait_for_request(err) < 0)
         return error_result(err);
     exit_if_forked(kernel);
 
@@ -146,7 +147,13 @@ static int serve_request(struct kernel *kernel, struct error *err)
     case MESSAGE_OPEN_CONTEXT:
         return open_context(&frame, err);
     case MESSAGE_CHECKPOINT:
+        kernel->awaits_hold = frame.size > 0;
         checkpoint(kernel, &fds);
+        return 0;
+    case MESSAGE_HOLD:
+        kernel->awaits_hold = false;
+        if (fds.count == 1)
+            read_all(fds.fds[0], &(char){ 0 }, 1);
         return 0;
     case MESSAGE_LOAD_VARIABLES:
         variables_serve(&frame, &fds);

@@ -3,8 +3,6 @@
 
 #include "kernel/descriptors.h"
 
-#define STANDBY_NAME "hutch-standby"
-
 /* Leaves the kernel's session and tells init its pid. Returns 0 or a negative errno. */
 int standby_announce(void);
 /* Returns as a working kernel, once init asks for that. It exits after saving variables. */

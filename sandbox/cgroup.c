@@ -17,7 +17,7 @@
 
 struct group {
     const struct cgroup_tree *tree;
-    char name[CGROUP_NAME_BYTES];
+    char name[CGROUP_NAME_BYTES + sizeof "/" CGROUP_FROZEN_GROUP];
 };
 
 static struct group name_group(const struct cgroup_tree *tree, uint64_t serial)
@@ -27,10 +27,22 @@ static struct group name_group(const struct cgroup_tree *tree, uint64_t serial)
     return group;
 }
 
+static struct group name_frozen_group(const struct cgroup_tree *tree, uint64_t serial)
+{
+    struct group group = { .tree = tree };
+    snprintf(group.name, sizeof group.name, "sandbox-%" PRIu64 "/" CGROUP_FROZEN_GROUP, serial);
+    return group;
+}
+
+static int freezer_tree_fd(const struct cgroup_tree *tree)
+{
+    return tree->hierarchies[tree->hierarchy_of[CGROUP_FREEZER]].tree_fd;
+}
+
 static int open_file(const struct group *group, size_t hierarchy, const char *file, int flags,
                      struct error *err)
 {
-    char path[2 * CGROUP_NAME_BYTES];
+    char path[3 * CGROUP_NAME_BYTES];
     snprintf(path, sizeof path, "%s/%s", group->name, file);
     int fd = openat(group->tree->hierarchies[hierarchy].tree_fd, path, flags | O_CLOEXEC);
     return fd < 0 ? error_errno(err, "open the cgroup file %s", path) : fd;
@@ -81,7 +93,7 @@ static int set_limits(const struct group *group, const struct sandbox_limits *li
     bool v2 = group->tree->version == CGROUP_V2;
     uint64_t cap = cgroup_memory_cap_bytes(limits);
     if (set(group, CGROUP_MEMORY, v2 ? "memory.max" : "memory.limit_in_bytes", cap, err) < 0 ||
-        set(group, CGROUP_PIDS, "pids.max", limits->max_pids + SPARE_PIDS, err) < 0 ||
+        set(group, CGROUP_PIDS, "pids.max", limits->max_pids, err) < 0 ||
         limit_cpu(group, limits->millicpus, err) < 0 ||
         (!v2 && limit_v1_network_buffers(group, err) < 0))
         return error_result(err);
@@ -134,6 +146,8 @@ int cgroup_remove(const struct cgroup_tree *tree, uint64_t serial)
 {
     struct group group = name_group(tree, serial);
     int result = 0;
+    if (cgroup_can_freeze(tree))
+        unlinkat(freezer_tree_fd(tree), name_frozen_group(tree, serial).name, AT_REMOVEDIR);
     for (size_t i = 0; i < tree->hierarchy_count; i++)
         if (unlinkat(tree->hierarchies[i].tree_fd, group.name, AT_REMOVEDIR) < 0 && errno != ENOENT)
             result = -errno;
@@ -145,15 +159,63 @@ bool cgroup_can_freeze(const struct cgroup_tree *tree)
     return tree->has[CGROUP_FREEZER];
 }
 
+static int set_frozen(const struct group *group, bool frozen, struct error *err)
+{
+    if (group->tree->version == CGROUP_V2)
+        return set(group, CGROUP_FREEZER, "cgroup.freeze", frozen, err);
+    return set_text(group, CGROUP_FREEZER, "freezer.state", frozen ? "FROZEN" : "THAWED", err);
+}
+
 int cgroup_set_frozen(const struct cgroup_tree *tree, uint64_t serial, bool frozen,
                       struct error *err)
 {
     if (!cgroup_can_freeze(tree))
         return error_set(err, ENOSYS, "the server has no cgroup freezer");
     struct group group = name_group(tree, serial);
-    if (tree->version == CGROUP_V2)
-        return set(&group, CGROUP_FREEZER, "cgroup.freeze", frozen, err);
-    return set_text(&group, CGROUP_FREEZER, "freezer.state", frozen ? "FROZEN" : "THAWED", err);
+    return set_frozen(&group, frozen, err);
+}
+
+/*
+ * Init has another uid, to which an unprivileged server cannot give a file. So the mode lets anyone
+ * use it, and only the server can reach it by its path, through the subtree's folder.
+ */
+static int open_handle(const struct group *group, const char *file, mode_t mode, int *out,
+                       struct error *err)
+{
+    char path[3 * CGROUP_NAME_BYTES];
+    snprintf(path, sizeof path, "%s/%s", group->name, file);
+    int tree_fd = freezer_tree_fd(group->tree);
+    if (fchmodat(tree_fd, path, mode, 0) < 0 ||
+        (*out = openat(tree_fd, path, O_PATH | O_CLOEXEC)) < 0)
+        return error_errno(err, "open the cgroup file %s", path);
+    return 0;
+}
+
+int cgroup_open_freezer(const struct cgroup_tree *tree, uint64_t serial,
+                        int handles[FREEZER_FD_COUNT], struct error *err)
+{
+    struct group own = name_group(tree, serial), frozen = name_frozen_group(tree, serial);
+    const char *state = tree->version == CGROUP_V2 ? "cgroup.events" : "freezer.state";
+    if (mkdirat(freezer_tree_fd(tree), frozen.name, 0755) < 0 && errno != EEXIST)
+        return error_errno(err, "create the cgroup %s", frozen.name);
+    if (set_frozen(&frozen, true, err) < 0 ||
+        open_handle(&own, "cgroup.procs", 0646, &handles[FREEZER_FD_OWN_PROCS], err) < 0 ||
+        open_handle(&frozen, "cgroup.procs", 0646, &handles[FREEZER_FD_FROZEN_PROCS], err) < 0)
+        return error_result(err);
+    return open_handle(&frozen, state, 0644, &handles[FREEZER_FD_STATE], err);
+}
+
+int cgroup_release_freezer(const struct cgroup_tree *tree, uint64_t serial, struct error *err)
+{
+    struct group frozen = name_frozen_group(tree, serial);
+    return set_frozen(&frozen, false, err);
+}
+
+int cgroup_limit_pids(const struct cgroup_tree *tree, uint64_t serial, uint32_t count,
+                      struct error *err)
+{
+    struct group group = name_group(tree, serial);
+    return tree->version == CGROUP_NONE ? 0 : set(&group, CGROUP_PIDS, "pids.max", count, err);
 }
 
 static int get_text(const struct group *group, enum cgroup_controller controller, const char *file,

@@ -21,6 +21,8 @@ enum cgroup_controller {
 };
 
 #define CGROUP_NAME_BYTES 32
+/* Inside a sandbox's group, from its first save on. */
+#define CGROUP_FROZEN_GROUP "frozen"
 #define CGROUP_MAX_FDS (SPAWN_FD_CGROUP + CGROUP_CONTROLLER_COUNT)
 
 struct cgroup_hierarchy {
@@ -70,6 +72,17 @@ bool cgroup_can_freeze(const struct cgroup_tree *tree);
  * Under v1 not even SIGKILL ends a frozen process until it is thawed.
  */
 int cgroup_set_frozen(const struct cgroup_tree *tree, uint64_t serial, bool frozen,
+                      struct error *err);
+/*
+ * Makes the group into which init moves the user's processes during a save, and opens handles for
+ * it. The caller closes those that are not -1, after a failure too.
+ */
+int cgroup_open_freezer(const struct cgroup_tree *tree, uint64_t serial,
+                        int handles[FREEZER_FD_COUNT], struct error *err);
+/* For a sandbox that is being killed, whose init can no longer take them out of that group. */
+int cgroup_release_freezer(const struct cgroup_tree *tree, uint64_t serial, struct error *err);
+/* Does nothing without a cgroup. */
+int cgroup_limit_pids(const struct cgroup_tree *tree, uint64_t serial, uint32_t count,
                       struct error *err);
 /* -ENOSYS without a cgroup, or under v1 without cpuacct. */
 int cgroup_read_usage(const struct cgroup_tree *tree, uint64_t serial, struct cgroup_usage *out,

@@ -101,6 +101,9 @@ static int find_hierarchies(struct cgroup_tree *tree, struct error *err)
 /* False while a process is still in it. */
 static bool try_remove_group(int parent_fd, const char *name)
 {
+    char inner[NAME_MAX + sizeof "/" CGROUP_FROZEN_GROUP];
+    snprintf(inner, sizeof inner, "%s/" CGROUP_FROZEN_GROUP, name);
+    unlinkat(parent_fd, inner, AT_REMOVEDIR);
     return unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno != EBUSY;
 }
 
@@ -131,16 +134,22 @@ static bool keep_trying(bool (*step)(int own_fd, const char *name), int own_fd, 
     return false;
 }
 
+static void thaw_group(int subtree_fd, const char *name, const char *inner)
+{
+    char path[NAME_MAX + sizeof "/" CGROUP_FROZEN_GROUP "/freezer.state"];
+    snprintf(path, sizeof path, "%s/%s/freezer.state", name, inner);
+    write_setting(subtree_fd, path, &(struct error){ 0 }, "THAWED");
+}
+
 /* The v1 freezer holds back the SIGKILL that a sandbox gets when its server dies. */
 static void thaw_groups(int own_fd, const char *name)
 {
     AUTO_CLOSEDIR DIR *subtree = open_directory_at(own_fd, name);
     for (const struct dirent *entry; (entry = next_in_directory(subtree));) {
-        char path[NAME_MAX + sizeof "/freezer.state"];
-        struct error ignored;
-        snprintf(path, sizeof path, "%s/freezer.state", entry->d_name);
-        if (entry->d_type == DT_DIR)
-            write_setting(dirfd(subtree), path, &ignored, "THAWED");
+        if (entry->d_type != DT_DIR)
+            continue;
+        thaw_group(dirfd(subtree), entry->d_name, ".");
+        thaw_group(dirfd(subtree), entry->d_name, CGROUP_FROZEN_GROUP);
     }
 }
 
@@ -231,7 +240,9 @@ static int create_subtrees(struct cgroup_tree *tree, const struct identity *iden
     for (size_t i = 0; i < tree->hierarchy_count; i++) {
         struct cgroup_hierarchy *hierarchy = &tree->hierarchies[i];
         for_stale_subtrees(hierarchy->own_fd, remove_subtree);
-        if (mkdirat(hierarchy->own_fd, tree->name, 0755) < 0 ||
+        /* No other user may reach the files that cgroup_open_freezer lets anyone write. */
+        bool has_freezer = tree->has[CGROUP_FREEZER] && i == tree->hierarchy_of[CGROUP_FREEZER];
+        if (mkdirat(hierarchy->own_fd, tree->name, has_freezer ? 0700 : 0755) < 0 ||
             (hierarchy->tree_fd =
                  openat(hierarchy->own_fd, tree->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
             return error_errno(err, "create the cgroup %s", tree->name);

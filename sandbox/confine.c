@@ -132,7 +132,7 @@ static int apply_limits(const struct sandbox_spec *spec, struct error *err)
         if (privilege_lower_limit(fixed_limits[i].resource, fixed_limits[i].value, err) < 0)
             return error_result(err);
     /* Since Linux 5.14 this counts within the user namespace, so it holds without a cgroup too. */
-    if (privilege_lower_limit(RLIMIT_NPROC, spec->limits.max_pids + SPARE_PIDS, err) < 0)
+    if (privilege_lower_limit(RLIMIT_NPROC, spec->limits.max_pids + SAVE_PIDS, err) < 0)
         return error_result(err);
     if (privilege_set_soft_limit(RLIMIT_NPROC, spec->limits.max_pids) < 0)
         return error_errno(err, "limit the number of processes");

@@ -15,8 +15,11 @@
 #define SHARES_MAX 16
 #define SHARE_PATH_BYTES 256
 
-/* Beyond max_pids, for init alone: a sandbox that has used up its own can still be saved. */
-#define SPARE_PIDS 1
+/*
+ * Beyond max_pids, during a save: a sandbox that has used up its own can still be saved. It takes
+ * two for a moment to copy each context's interpreter, and a few for the archiver and for trials.
+ */
+#define SAVE_PIDS 72
 
 struct sandbox_limits {
     uint32_t memory_mb;
@@ -51,4 +54,12 @@ enum spawn_fd {
     SPAWN_FD_MEMORY_STAT,
     SPAWN_FD_OOM_COUNT,
     SPAWN_FD_CGROUP, /* v2: the group's folder. v1: from here on, each hierarchy's "tasks" */
+};
+
+/* Files of the sandbox's cgroup, and of a group inside it that is always frozen. */
+enum freezer_fd {
+    FREEZER_FD_OWN_PROCS,
+    FREEZER_FD_FROZEN_PROCS,
+    FREEZER_FD_STATE, /* whether all that are in the frozen group have stopped */
+    FREEZER_FD_COUNT,
 };

@@ -43,18 +43,20 @@ static int write_zeros(struct tar_output *output, off_t size, struct error *err)
     return 0;
 }
 
-static int write_extent(struct tar_output *output, int fd, struct extent extent, bool *has_shrunk,
-                        struct error *err)
+static int has_shrunk(struct error *err)
+{
+    return error_set(err, EIO, "it became shorter while it was being read");
+}
+
+static int write_extent(struct tar_output *output, int fd, struct extent extent, struct error *err)
 {
     static char piece[DATA_FRAME_MAX_BYTES];
     for (off_t at = extent.start; at < extent.end;) {
         ssize_t count = pread(fd, piece, MIN(sizeof piece, (size_t)(extent.end - at)), at);
         if (count < 0)
             return error_errno(err, "read it");
-        if (count == 0) {
-            *has_shrunk = true;
-            return write_zeros(output, extent.end - at, err);
-        }
+        if (count == 0)
+            return has_shrunk(err);
         if (tar_output_write(output, piece, (size_t)count, err) < 0)
             return error_result(err);
         at += count;
@@ -77,8 +79,7 @@ static void declare_holes(const struct tar_output *output, struct archive_entry 
         archive_entry_sparse_add_entry(entry, extents[i].start, extents[i].end - extents[i].start);
 }
 
-int contents_pack(struct tar_output *output, struct archive_entry *entry, int fd, bool *has_shrunk,
-                  struct error *err)
+int contents_pack(struct tar_output *output, struct archive_entry *entry, int fd, struct error *err)
 {
     const off_t size = archive_entry_size(entry);
     AUTO_BUFFER struct buffer found = { 0 };
@@ -94,10 +95,11 @@ int contents_pack(struct tar_output *output, struct archive_entry *entry, int fd
     off_t written = 0;
     for (size_t i = 0; i < count; written = extents[i++].end)
         if (write_zeros(output, extents[i].start - written, err) < 0 ||
-            write_extent(output, fd, extents[i], has_shrunk, err) < 0)
+            write_extent(output, fd, extents[i], err) < 0)
             return error_result(err);
     /* What a file loses before its holes are found looks like one more. */
-    *has_shrunk |= written < size && lseek(fd, 0, SEEK_END) < size;
+    if (written < size && lseek(fd, 0, SEEK_END) < size)
+        return has_shrunk(err);
     return write_zeros(output, size - written, err);
 }
 

@@ -9,7 +9,6 @@
 static const char *const headings[OMISSION_COUNT] = {
     [OMITTED_SOCKET] = "Sockets that were not carried",
     [OMITTED_TOO_DEEP] = "Paths too long to be carried",
-    [OMITTED_SHRUNK] = "Files that shrank while they were saved, and now end in zeros",
     [OMITTED_ATTRIBUTE] = "Files that lost extended attributes",
     [OMITTED_NO_PLACE] = "Paths that were not restored, as a mount or another file is in the way",
 };

@@ -73,16 +73,9 @@ static int add_entry(struct walk *walk, int handle, const struct stat *status, s
         return tar_output_begin(walk->pack->output, entry, err);
 
     AUTO_CLOSE int fd = open_for_reading(walk, handle);
-    bool has_shrunk = false;
     if (fd < 0)
         return error_errno(err, "open it");
-    if (contents_pack(walk->pack->output, entry, fd, &has_shrunk, err) < 0)
-        return error_result(err);
-    if (has_shrunk && !walk->is_snapshot)
-        return error_set(err, EIO, "it became shorter while it was being read");
-    if (has_shrunk)
-        omissions_add(&walk->pack->omissions, OMITTED_SHRUNK, walk->path);
-    return 0;
+    return contents_pack(walk->pack->output, entry, fd, err);
 }
 
 static int list_names(const struct walk *walk, int handle, struct buffer *names, struct error *err)

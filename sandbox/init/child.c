@@ -38,7 +38,10 @@ int child_leave_init(const struct init *init, const int *fds, size_t fd_count, s
     sigemptyset(&none);
     if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0)
         return error_errno(err, "set up the new process");
-    if (write_setting(AT_FDCWD, "/proc/self/oom_score_adj", err, "1000") < 0 ||
+    if (write_setting(AT_FDCWD, "/proc/self/oom_score_adj", err, "1000") < 0)
+        return error_result(err);
+    /* Only a cgroup can keep it from the processes that are spare for saves. */
+    if (init->spec->cgroup_version == CGROUP_NONE &&
         privilege_lower_limit(RLIMIT_NPROC, init->spec->limits.max_pids, err) < 0)
         return error_result(err);
     return privilege_lower_limit(RLIMIT_NOFILE, init->spec->limits.max_open_files, err);

@@ -34,12 +34,21 @@ void init_report_incident(const struct init *init, enum incident incident)
         packet_send(CONTROL_FD, MESSAGE_INCIDENT, &(uint8_t){ (uint8_t)incident }, 1, NULL, 0);
 }
 
+static void keep_freezer(struct init *init, struct packet *packet)
+{
+    for (size_t i = 0; i < FREEZER_FD_COUNT; i++)
+        init->freezer_handles[i] = take_fd(&packet->fds[i]);
+    init->has_freezer = true;
+}
+
 static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
     AUTO_PACKET struct packet packet = { 0 };
-    int result = packet_receive(CONTROL_FD, 1, &packet);
+    int result = packet_receive(CONTROL_FD, FREEZER_FD_COUNT, &packet);
     if (result == 0 && packet.type == MESSAGE_OPEN_STREAM && packet.fd_count == 1)
         stream_open(watcher->data, take_fd(&packet.fds[0]));
+    else if (result == 0 && packet.type == MESSAGE_FREEZER && packet.fd_count == FREEZER_FD_COUNT)
+        keep_freezer(watcher->data, &packet);
     else if (result != -ENOMEM)
         ev_break(loop, EVBREAK_ALL);
 }

@@ -37,10 +37,13 @@ struct init {
     size_t arriving_rpc_bytes;
     size_t waiting_input_bytes;    /* for all commands */
     LIST_HEAD(, command) commands; /* the newest first */
+    LIST_HEAD(, upload) uploads;
     json_t *fresh_files;
     struct timespec fresh_at; /* by the file clock */
     LIST_HEAD(, archiver) archivers;
     TAILQ_HEAD(, save) saves; /* the first is running */
+    bool has_freezer;
+    int freezer_handles[FREEZER_FD_COUNT]; /* O_PATH */
     ev_io control;
     bool ready;
     bool disk_was_full; /* at the last look */

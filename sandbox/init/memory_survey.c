@@ -91,7 +91,7 @@ static struct holding measure_process(uint64_t pid, bool with_memfds)
                            : mapped,
         .own_bytes = (is_precise ? read_bytes(rollup, "Private_Dirty:") : mapped) + memfds,
         .mapped_bytes = mapped + memfds,
-        .has_standby_name = skip_prefix(status, "Name:\thutch-standby\n"),
+        .has_standby_name = skip_prefix(status, "Name:\t" STANDBY_NAME "\n"),
     };
 }
 

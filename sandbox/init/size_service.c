@@ -12,8 +12,15 @@
 #define SLOW_SECONDS 0.002
 #define MAX_DUTY 0.02
 
+struct listener {
+    ev_io watcher; /* first */
+    LIST_ENTRY(listener) link;
+};
+
 struct size_service {
     struct init *init;
+    struct ev_loop *loop;
+    LIST_HEAD(, listener) listeners;
     struct size_files *files;
     ev_io arrivals; /* of listeners: one for each child of init, with its descendants */
     int joining_fd;
@@ -72,20 +79,23 @@ static void on_call(struct ev_loop *loop, ev_io *listener, UNUSED int events)
         return;
     ev_io_stop(loop, listener);
     close(listener->fd);
+    LIST_REMOVE((struct listener *)listener, link);
     free(listener);
 }
 
 static void on_arrival(struct ev_loop *loop, ev_io *arrivals, UNUSED int events)
 {
+    struct size_service *service = arrivals->data;
     AUTO_PACKET struct packet packet = { 0 };
     /* Without the memory, the packet waits for the next turn. */
-    AUTO_FREE ev_io *listener = malloc(sizeof *listener);
+    AUTO_FREE struct listener *listener = malloc(sizeof *listener);
     if (!listener || packet_receive(arrivals->fd, 1, &packet) < 0 || packet.fd_count != 1)
         return;
     int fd = take_fd(&packet.fds[0]);
-    ev_io_init(listener, on_call, fd, EV_READ);
-    listener->data = arrivals->data;
-    ev_io_start(loop, take_pointer(&listener));
+    ev_io_init(&listener->watcher, on_call, fd, EV_READ);
+    listener->watcher.data = service;
+    LIST_INSERT_HEAD(&service->listeners, listener, link);
+    ev_io_start(loop, &take_pointer(&listener)->watcher);
 }
 
 int size_service_new(struct init *init, struct size_files *files, struct size_service **out,
@@ -95,12 +105,26 @@ int size_service_new(struct init *init, struct size_files *files, struct size_se
     AUTO_FREE struct size_service *service = malloc(sizeof *service);
     if (!service || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(err, "prepare to report the sandbox's size");
-    *service = (struct size_service){ .init = init, .files = files, .joining_fd = pair[1] };
+    *service = (struct size_service){
+        .init = init, .loop = init->loop, .files = files, .joining_fd = pair[1]
+    };
     ev_io_init(&service->arrivals, on_arrival, pair[0], EV_READ);
     service->arrivals.data = service;
     ev_io_start(init->loop, &service->arrivals);
     *out = take_pointer(&service);
     return 0;
+}
+
+void size_service_set_loop(struct size_service *service, struct ev_loop *loop)
+{
+    ev_io_stop(service->loop, &service->arrivals);
+    ev_io_start(loop, &service->arrivals);
+    struct listener *listener;
+    LIST_FOREACH (listener, &service->listeners, link) {
+        ev_io_stop(service->loop, &listener->watcher);
+        ev_io_start(loop, &listener->watcher);
+    }
+    service->loop = loop;
 }
 
 int size_service_join(const struct size_service *service, struct error *err)

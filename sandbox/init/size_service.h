@@ -9,6 +9,8 @@
 /* Borrows the files. */
 int size_service_new(struct init *init, struct size_files *files, struct size_service **out,
                      struct error *err);
+/* For a loop that runs in place of init's, and back. */
+void size_service_set_loop(struct size_service *service, struct ev_loop *loop);
 /* In a fork of init, while it still has init's descriptors. */
 int size_service_join(const struct size_service *service, struct error *err);
 /* Rewrites the files, unless doing so has lately been slow. Each call of sysinfo does this too. */

@@ -4,6 +4,7 @@
 #include "sandbox/network.h"
 #include "server/log.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -66,6 +67,59 @@ int instance_set_frozen(struct instance *instance, bool frozen, struct error *er
     return 0;
 }
 
+static int send_to_init(const struct instance *instance, uint32_t type, const int *fds,
+                        size_t fd_count, struct error *err)
+{
+    int result = packet_send(instance->control.fd, type, NULL, 0, fds, fd_count);
+    if (result == -EAGAIN)
+        return error_set(err, EAGAIN, "the sandbox is too busy to take a request");
+    /* If init has just died, the stream's end of file reports it. */
+    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+        return error_errno(err, "reach the sandbox");
+    return 0;
+}
+
+static int give_freezer(struct instance *instance, struct error *err)
+{
+    int handles[FREEZER_FD_COUNT] = { -1, -1, -1 };
+    int result =
+        cgroup_open_freezer(&instance->supply->host->cgroups, instance->serial, handles, err);
+    if (result == 0)
+        result = send_to_init(instance, MESSAGE_FREEZER, handles, FREEZER_FD_COUNT, err);
+    for (size_t i = 0; i < FREEZER_FD_COUNT; i++)
+        close_fd(&handles[i]);
+    instance->has_freezer = result == 0;
+    return result;
+}
+
+int instance_begin_save(struct instance *instance, bool holds, struct error *err)
+{
+    const struct cgroup_tree *cgroups = &instance->supply->host->cgroups;
+    if (cgroup_can_freeze(cgroups) && !instance->has_freezer && give_freezer(instance, err) < 0)
+        return error_result(err);
+    AUTO_CLOSE int fd = instance_open_stream(instance, err);
+    if (fd < 0)
+        return error_result(err);
+    AUTO_CLOSE int hold_fd = holds ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    if (holds && hold_fd < 0)
+        return error_errno(err, "keep a socket to the sandbox");
+    if (cgroup_limit_pids(cgroups, instance->serial, instance->max_pids + SAVE_PIDS, err) < 0)
+        return error_result(err);
+    instance->hold_fd = take_fd(&hold_fd);
+    return take_fd(&fd);
+}
+
+void instance_end_save(struct instance *instance)
+{
+    if (!instance)
+        return;
+    struct error err;
+    if (cgroup_limit_pids(&instance->supply->host->cgroups, instance->serial, instance->max_pids,
+                          &err) < 0)
+        log_error("a sandbox keeps the spare processes of its save: %s", err.message);
+    close_fd(&instance->hold_fd);
+}
+
 void instance_release(struct instance *instance)
 {
     if (!instance)
@@ -80,9 +134,12 @@ void instance_release(struct instance *instance)
     /* The pid cannot have been reused: it is our child, and not yet reaped. */
     if (ev_is_active(&instance->process))
         kill(instance->process.pid, SIGKILL);
+    close_fd(&instance->hold_fd);
     /* Under cgroup v1 a frozen process dies only once it is thawed. */
     struct error err;
-    if (instance_set_frozen(instance, false, &err) < 0)
+    if (instance_set_frozen(instance, false, &err) < 0 ||
+        (instance->has_freezer &&
+         cgroup_release_freezer(&instance->supply->host->cgroups, instance->serial, &err) < 0))
         log_error("a killed sandbox stays frozen: %s", err.message);
     free_if_gone(instance);
 }
@@ -216,6 +273,8 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
     *instance =
         (struct instance){ .supply = supply,
                            .serial = ++supply->last_serial,
+                           .max_pids = settings->limits.max_pids,
+                           .hold_fd = -1,
                            .expected_socket_count =
                                settings->limits.max_ports ? 1 + settings->limits.max_ports : 0,
                            .spawn = { .on_answer = on_spawn_answer, .owner = instance } };
@@ -254,11 +313,7 @@ int instance_open_stream(const struct instance *instance, struct error *err)
     AUTO_CLOSE int ours = pair[0];
     AUTO_CLOSE int theirs = pair[1];
 
-    int result = packet_send(instance->control.fd, MESSAGE_OPEN_STREAM, NULL, 0, &theirs, 1);
-    if (result == -EAGAIN)
-        return error_set(err, EAGAIN, "the sandbox is too busy to take a request");
-    /* If init has just died, the stream's end of file reports it. */
-    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
-        return error_errno(err, "reach the sandbox");
+    if (send_to_init(instance, MESSAGE_OPEN_STREAM, &theirs, 1, err) < 0)
+        return error_result(err);
     return take_fd(&ours);
 }

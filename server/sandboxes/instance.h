@@ -42,6 +42,9 @@ struct instance {
     bool ready;
     bool awaits_pid;
     bool is_frozen;
+    bool has_freezer; /* init has been given the means to freeze the user's processes */
+    int hold_fd;      /* the stream of a save that holds it at its instant, or -1 */
+    uint32_t max_pids;
     int sockets[PACKET_MAX_FDS]; /* for egress; they belong to its network namespace */
     size_t socket_count, expected_socket_count;
     struct spawn_request spawn;
@@ -65,6 +68,14 @@ void instance_release(struct instance *instance);
 
 /* -ENOSYS where there is no freezer. */
 int instance_set_frozen(struct instance *instance, bool frozen, struct error *err);
+
+/*
+ * Gives init the freezer and the spare processes that a save needs, and returns a stream for it.
+ * If the save holds the sandbox at its instant, that stream also stays open until it is ended.
+ */
+int instance_begin_save(struct instance *instance, bool holds, struct error *err);
+/* Accepts NULL. */
+void instance_end_save(struct instance *instance);
 
 /* Returns our end of a new stream to init. */
 int instance_open_stream(const struct instance *instance, struct error *err);

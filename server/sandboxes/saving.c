@@ -38,6 +38,7 @@ struct saving {
 static void saving_free(struct saving *saving)
 {
     transfer_cancel(saving->transfer);
+    instance_end_save(saving->sandbox->instance);
     archive_release(&saving->archive);
     free(saving);
 }
@@ -109,7 +110,6 @@ static void on_recorded(void *owner, const struct error *failure)
                     "sandbox was not saved whole: its variables took too long");
         sandbox->registry->stop_loss_count++;
     }
-    saving_free(take_pointer(&sandbox->saving));
 
     struct error no_freezer;
     if (pauses(purpose))
@@ -121,6 +121,8 @@ static void on_recorded(void *owner, const struct error *failure)
                     pauses(purpose)       ? "paused"
                     : purpose == FOR_STOP ? "was saved"
                                           : "was moved to disk, as the server is short of memory");
+    /* Only now, so that nothing has run since the archive's instant. */
+    saving_free(take_pointer(&sandbox->saving));
     sandbox_settle(sandbox, NULL);
 }
 
@@ -196,17 +198,21 @@ static int start(struct sandbox *sandbox, enum purpose purpose, const struct cop
                                .began_at = monotonic_seconds(),
                                .log = log_current_context() };
 
-    AUTO_JSON json_t *settings = json_pack("{sb sf}", "variables", request->with_variables,
-                                           "seconds", seconds_for_variables);
+    bool holds = purpose != FOR_COPY;
+    AUTO_JSON json_t *settings =
+        json_pack("{sb sb sf}", "hold", holds, "variables", request->with_variables, "seconds",
+                  seconds_for_variables);
     struct transfer_request transfer = { .archive = archive,
                                          .settings = settings,
                                          .is_lasting = request->is_lasting,
                                          .has_no_deadline = purpose == FOR_STOP,
                                          .on_done = on_transferred,
                                          .owner = saving };
-    int fd = instance_open_stream(sandbox->instance, err);
-    if (fd < 0 || transfer_save(fd, &transfer, &saving->transfer, err) < 0)
+    int fd = instance_begin_save(sandbox->instance, holds, err);
+    if (fd < 0 || transfer_save(fd, &transfer, &saving->transfer, err) < 0) {
+        instance_end_save(sandbox->instance);
         return error_result(err);
+    }
     saving->archive = take_pointer(&archive);
     sandbox->saving = take_pointer(&saving);
     sandbox->change = CHANGE_SAVING;

@@ -267,7 +267,7 @@ class TestContexts:
         assert "The variables could not be loaded: the interpreter crashed" in note_of(copy)
         assert value_of(copy, "read('kept')") == "yes"
 
-    def test_a_context_that_dies_while_another_is_saved_is_told_of_its_loss(self, create_sandbox, fork):
+    def test_a_context_that_dies_while_another_is_saved_still_has_its_variables_carried(self, create_sandbox, fork):
         sandbox = create_sandbox(metadata={"hutch.recovery": "off"})
         other = sandbox.create_code_context()
         pid = sandbox.run_code("import os; x = 1; os.getpid()", context=other).text
@@ -281,7 +281,7 @@ class TestContexts:
         killer = Killer()
         """
         run(sandbox, killer)
-        assert "The variables were not saved: the context" in note_of(fork(sandbox), context=other)
+        assert fork(sandbox).run_code("x", context=other).text == "1"
 
     def test_an_archiver_that_is_killed_fails_that_snapshot_only(self, server, sandbox, fork):
         killer = """
@@ -417,8 +417,8 @@ class TestAtTheLimits:
         assert note_of(confined) == ""
         assert value_of(confined, "len(data)") == value_of(copy, "len(data)") == 150 << 20
 
-    @ways("own")
-    def test_at_the_process_limit_the_files_are_still_saved(self, bounded):
+    @ways("weak")
+    def test_at_the_process_limit_with_no_cgroup_the_files_are_still_saved(self, bounded):
         # A standby that came or went would free a place.
         confined = bounded.create_sandbox(metadata={"hutch.recovery": "off"})
         crowd = """

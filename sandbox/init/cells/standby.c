@@ -45,7 +45,7 @@ static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int 
     ev_child_stop(loop, watcher);
 }
 
-static int request(struct init *init, struct channel *source, uint32_t last_cell,
+static int request(struct init *init, struct channel *source, uint32_t last_cell, bool holds,
                    standby_answer_fn *on_answer, void *owner, struct standby **out,
                    struct error *err)
 {
@@ -63,7 +63,8 @@ static int request(struct init *init, struct channel *source, uint32_t last_cell
     };
     if (!(standby->channel = channel_new(init->loop, pair[0], EVENT_MAX_BYTES, &ops, standby)))
         return error_errno(err, "ask for a copy of the interpreter");
-    if (channel_send_with_fds(source, MESSAGE_CHECKPOINT, NULL, 0, &theirs, 1) < 0) {
+    if (channel_send_with_fds(source, MESSAGE_CHECKPOINT, &holds, holds ? sizeof holds : 0, &theirs,
+                              1) < 0) {
         channel_free(standby->channel);
         return error_errno(err, "ask for a copy of the interpreter");
     }
@@ -76,14 +77,28 @@ static int request(struct init *init, struct channel *source, uint32_t last_cell
 int standby_request(struct kernel_process *kernel, uint32_t last_cell, standby_answer_fn *on_answer,
                     void *owner, struct standby **out, struct error *err)
 {
-    return request(kernel->init, kernel->channel, last_cell, on_answer, owner, out, err);
+    return request(kernel->init, kernel->channel, last_cell, false, on_answer, owner, out, err);
+}
+
+int standby_request_and_hold(struct kernel_process *kernel, uint32_t last_cell, int hold_fd,
+                             standby_answer_fn *on_answer, void *owner, struct standby **out,
+                             struct error *err)
+{
+    if (request(kernel->init, kernel->channel, last_cell, true, on_answer, owner, out, err) < 0)
+        return error_result(err);
+    if (channel_send_with_fds(kernel->channel, MESSAGE_HOLD, NULL, 0, &hold_fd, 1) == 0)
+        return 0;
+    error_format_errno(err, "ask the interpreter to wait");
+    channel_send(kernel->channel, MESSAGE_HOLD, NULL, 0);
+    standby_free(take_pointer(out));
+    return error_result(err);
 }
 
 int standby_request_copy(const struct standby *original, standby_answer_fn *on_answer, void *owner,
                          struct standby **out, struct error *err)
 {
-    return request(original->init, original->channel, original->last_cell, on_answer, owner, out,
-                   err);
+    return request(original->init, original->channel, original->last_cell, false, on_answer, owner,
+                   out, err);
 }
 
 void standby_poll(struct standby *standby)

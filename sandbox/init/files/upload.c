@@ -24,6 +24,7 @@ struct upload {
     int fd;
     char draft_name[48];
     bool draft_is_named;
+    LIST_ENTRY(upload) link;
 };
 
 enum upload_draft upload_draft_of(const char *name)
@@ -46,8 +47,10 @@ static void close_file(struct upload *upload)
 
 static void upload_free(void *job)
 {
-    close_file(job);
-    free(job);
+    struct upload *upload = job;
+    LIST_REMOVE(upload, link);
+    close_file(upload);
+    free(upload);
 }
 
 static int open_folder(struct upload *upload, struct error *err)
@@ -170,7 +173,17 @@ int upload_start(struct stream *stream, const struct frame *path, struct error *
     if (!upload)
         return error_errno(err, "start an upload");
     *upload = (struct upload){ .stream = stream, .folder_fd = -1, .fd = -1 };
+    LIST_INSERT_HEAD(&stream->init->uploads, upload, link);
     stream_attach(stream, &ops, upload);
     on_frame(upload, path);
     return 0;
+}
+
+void uploads_name_unfinished(const struct init *init, void (*name)(void *owner, const char *path),
+                             void *owner)
+{
+    const struct upload *upload;
+    LIST_FOREACH (upload, &init->uploads, link)
+        if (upload->fd >= 0)
+            name(owner, upload->path);
 }

@@ -13,3 +13,6 @@ enum upload_draft {
 enum upload_draft upload_draft_of(const char *name);
 
 int upload_start(struct stream *stream, const struct frame *path, struct error *err);
+/* Tells of each file that has begun to arrive, and has yet to take its place. */
+void uploads_name_unfinished(const struct init *init, void (*name)(void *owner, const char *path),
+                             void *owner);

@@ -2,25 +2,29 @@
 
 #include "common/clock.h"
 #include "common/json.h"
-#include "sandbox/init/cells/contexts.h"
-#include "sandbox/init/commands/command.h"
+#include "sandbox/init/saves/kernel_copies.h"
 #include "sandbox/init/saves/notes.h"
+#include "sandbox/init/saves/running_work.h"
+#include "sandbox/init/saves/standstill.h"
 #include "sandbox/init/saves/variables_save.h"
 #include "sandbox/privilege.h"
 
 #define DEFAULT_SECONDS 12.0
-#define NAMED_COMMANDS_MAX 8
 
 struct save {
     struct init *init;
     struct stream *stream;
     bool has_variables;
-    double seconds;  /* for the variables of all contexts */
-    double deadline; /* set when the first of them is reached */
+    bool holds;     /* the sandbox stands still until the stream closes */
+    double seconds; /* for the variables of all contexts */
+    double began_at;
+    double deadline;               /* set when the first context is reached */
+    struct kernel_copies *copies;  /* NULL until its turn */
+    struct standstill *standstill; /* NULL before the instant, and once the sandbox goes on */
+    bool thaws_after_files;
     struct archiver *archiver;
     struct transfer *transfer;
     json_t *contexts, *notes;
-    bool had_variables[CONTEXTS_MAX]; /* in the order of contexts */
     uint32_t next_context;
     bool has_report;
     TAILQ_ENTRY(save) link;
@@ -28,11 +32,34 @@ struct save {
 
 static void run_next(struct init *init);
 
+static void move_to_loop(struct save *save, struct ev_loop *loop)
+{
+    channel_set_loop(save->stream->channel, loop);
+    if (save->archiver)
+        channel_set_loop(save->archiver->channel, loop);
+}
+
+static void let_sandbox_go_on(struct save *save)
+{
+    if (!save->standstill)
+        return;
+    move_to_loop(save, save->init->loop);
+    kernel_copies_release_kernels(save->copies);
+    standstill_end(take_pointer(&save->standstill));
+}
+
+static void end_helpers(struct save *save)
+{
+    transfer_free(take_pointer(&save->transfer));
+    archiver_release(take_pointer(&save->archiver));
+}
+
 static void discard(struct save *save)
 {
     TAILQ_REMOVE(&save->init->saves, save, link);
-    transfer_free(save->transfer);
-    archiver_release(save->archiver);
+    end_helpers(save);
+    let_sandbox_go_on(save);
+    kernel_copies_free(save->copies);
     json_decref(save->contexts);
     json_decref(save->notes);
     free(save);
@@ -45,6 +72,14 @@ static void end(void *owner)
     discard(save);
     run_next(init);
 }
+
+static void on_drain(void *owner)
+{
+    struct save *save = owner;
+    archiver_resume(save->archiver);
+}
+
+static const struct stream_ops stream_ops = { .on_drain = on_drain, .on_close = end };
 
 static void on_failed(void *owner, const struct error *err)
 {
@@ -77,20 +112,24 @@ static bool save_next_context(struct save *save)
     if (!context || !transfer_is_done(save->transfer))
         return false;
     transfer_free(take_pointer(&save->transfer));
-    if (!save->has_variables || !may_have_variables(context)) {
+    if (save->thaws_after_files)
+        let_sandbox_go_on(save);
+    const char *id = json_string_value(json_object_get(context, "id"));
+    struct standby *copy = kernel_copies_take(save->copies, id);
+    if (!copy) {
         channel_send(save->archiver->channel, MESSAGE_VARIABLES, NULL, 0);
         return true;
     }
     double seconds = share_of_time(save);
     const struct transfer_plan plan = {
+        .loop = save->standstill ? standstill_loop(save->standstill) : save->init->loop,
         .archiver = save->archiver,
-        .context_id = json_string_value(json_object_get(context, "id")),
-        .had_variables = save->had_variables[save->next_context - 1],
+        .context_id = id,
         .seconds = MAX(seconds, 1.0),
         .notes = save->notes,
     };
     struct error err;
-    if (variables_save(&plan, &save->transfer, &err) < 0)
+    if (variables_save(&plan, copy, &save->transfer, &err) < 0)
         on_failed(save, &err);
     return true;
 }
@@ -117,69 +156,42 @@ static bool on_archiver_frame(void *owner, const struct frame *frame)
     if (frame->type != MESSAGE_END || !save->archiver->has_accepted || !save->has_report)
         return archiver_pass_on(save->archiver, frame, save->stream);
     notes_send_report(save->notes, save->stream, MESSAGE_END);
-    end(save);
+    if (!save->holds) {
+        end(save);
+        return true;
+    }
+    end_helpers(save);
+    stream_attach(save->stream, &stream_ops, save);
     return true;
-}
-
-static void note_command(struct save *save, const struct command *command)
-{
-    AUTO_JSON json_t *listing = NULL;
-    json_parse_object(buffer_data(&command->listing), buffer_size(&command->listing), &listing,
-                      &(struct error){ 0 });
-    const json_t *config = json_object_get(listing, "config");
-    const json_t *args = json_object_get(config, "args");
-    /* The SDKs run "bash -l -c TEXT". */
-    size_t count = json_array_size(args);
-    const char *option = count < 2 ? NULL : json_plain_text(json_array_get(args, count - 2));
-    const char *text =
-        json_plain_text(option && streq(option, "-c") ? json_array_get(args, count - 1)
-                                                      : json_object_get(config, "cmd"));
-    notes_add(save->notes, NULL, "A command that was running was not carried: %.80s (pid %d).",
-              text ? text : "", command->pid);
-}
-
-static void note_commands(struct save *save)
-{
-    size_t count = 0;
-    const struct command *command;
-    LIST_FOREACH (command, &save->init->commands, link)
-        if (command->state == COMMAND_RUNNING && count++ < NAMED_COMMANDS_MAX)
-            note_command(save, command);
-    if (count > NAMED_COMMANDS_MAX)
-        notes_add(save->notes, NULL, "Nor were %zu more.", count - NAMED_COMMANDS_MAX);
 }
 
 static json_t *describe_context(struct save *save, const struct context *context)
 {
-    if (context->running)
-        notes_add(save->notes, context->id, "The cell that was running was not carried.");
-    if (context->language == LANGUAGE_BASH && context->kernel.pid != 0)
-        notes_add(save->notes, context->id,
-                  "The shell's variables, functions and working directory were not carried.");
+    running_work_note_context(context, save->notes);
+    if (kernel_copies_note_lag(save->copies, context->id, save->notes) && context->kernel.pid != 0)
+        running_work_note_open_files(context, save->notes);
     return json_pack("{ss ss ss sI so*}", "id", context->id, "language",
                      language_names[context->language], "cwd", context->cwd, "lastCell",
                      (json_int_t)context->last_cell, "notice",
                      context->notice.name ? json_from_text(context->notice.text) : NULL);
 }
 
-static int run(struct save *save, struct error *err)
+static int start_archiver(struct save *save, struct error *err)
 {
     static const struct archiver_ops ops = { on_archiver_frame, on_failed };
     struct init *init = save->init;
     AUTO_JSON json_t *envs = NULL;
     if (json_parse_object(buffer_data(&init->envs), buffer_size(&init->envs), &envs, err) < 0)
         return error_result(err);
-    note_commands(save);
+    running_work_note_sandbox(init, save->notes);
     const struct context *context;
-    TAILQ_FOREACH (context, &init->contexts, link) {
-        save->had_variables[json_array_size(save->contexts)] = variables_exist(context);
+    TAILQ_FOREACH (context, &init->contexts, link)
         if (json_array_append_new(save->contexts, describe_context(save, context)) < 0)
             return error_set(err, ENOMEM, "no memory to describe the contexts");
-    }
 
     AUTO_JSON json_t *request = json_pack("{sO sO sO}", "envs", envs, "contexts", save->contexts,
                                           "fresh", init->fresh_files);
-    if (privilege_set_soft_limit(RLIMIT_NPROC, init->spec->limits.max_pids + SPARE_PIDS) < 0)
+    if (privilege_set_soft_limit(RLIMIT_NPROC, init->spec->limits.max_pids + SAVE_PIDS) < 0)
         return error_errno(err, "make room for hutch-archive");
     int result = archiver_start(init, -1, &ops, save, &save->archiver, err);
     if (privilege_set_soft_limit(RLIMIT_NPROC, init->spec->limits.max_pids) < 0)
@@ -187,26 +199,48 @@ static int run(struct save *save, struct error *err)
     return result < 0 ? result : archiver_send_json(save->archiver, MESSAGE_SAVE, request, err);
 }
 
+/* The copies run none of the user's code until the files have been read. */
+static void on_instant(void *owner)
+{
+    struct save *save = owner;
+    struct error err;
+    if (standstill_begin(save->init, &save->standstill, &err) < 0) {
+        on_failed(save, &err);
+        return;
+    }
+    struct standstill *standstill = save->standstill;
+    save->seconds -= monotonic_seconds() - save->began_at;
+    save->thaws_after_files = !save->holds && !kernel_copies_share_memory(save->copies);
+    if (start_archiver(save, &err) < 0)
+        on_failed(save, &err);
+    else
+        move_to_loop(save, standstill_loop(standstill));
+    standstill_serve(standstill);
+}
+
+static int begin(struct save *save, struct error *err)
+{
+    save->began_at = monotonic_seconds();
+    const struct kernel_copies_plan plan = { .wants_copies = save->has_variables,
+                                             .seconds = save->seconds / 2,
+                                             .on_ready = on_instant,
+                                             .owner = save };
+    return kernel_copies_new(save->init, &plan, &save->copies, err);
+}
+
 static void run_next(struct init *init)
 {
     struct error err;
     for (struct save *save = TAILQ_FIRST(&init->saves), *next;
-         save && !save->archiver && run(save, &err) < 0; save = next) {
+         save && !save->copies && begin(save, &err) < 0; save = next) {
         next = TAILQ_NEXT(save, link);
         stream_fail(save->stream, &err);
         discard(save);
     }
 }
 
-static void on_drain(void *owner)
-{
-    struct save *save = owner;
-    archiver_resume(save->archiver);
-}
-
 int save_start(struct stream *stream, const struct frame *frame, struct error *err)
 {
-    static const struct stream_ops ops = { .on_drain = on_drain, .on_close = end };
     AUTO_JSON json_t *request = NULL;
     if (json_parse_object(frame->payload, frame->size, &request, err) < 0)
         return error_result(err);
@@ -219,11 +253,12 @@ int save_start(struct stream *stream, const struct frame *frame, struct error *e
     *save = (struct save){ .init = stream->init,
                            .stream = stream,
                            .has_variables = json_is_true(json_object_get(request, "variables")),
+                           .holds = json_is_true(json_object_get(request, "hold")),
                            .seconds = seconds > 0 ? seconds : DEFAULT_SECONDS,
                            .contexts = take_pointer(&contexts),
                            .notes = take_pointer(&notes) };
     TAILQ_INSERT_TAIL(&stream->init->saves, save, link);
-    stream_attach(stream, &ops, save);
+    stream_attach(stream, &stream_ops, save);
     run_next(stream->init);
     return 0;
 }

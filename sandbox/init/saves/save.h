@@ -1,6 +1,6 @@
 /*
- * MESSAGE_SAVE. The sandbox goes on meanwhile. Saves take turns, or one would record a permission
- * that the other had borrowed (archive/handle.h).
+ * MESSAGE_SAVE: copies the interpreters, freezes the sandbox, has its files read, and then has each
+ * copy write its variables. Saves take turns.
  */
 #pragma once
 

@@ -19,7 +19,7 @@ double transfer_elapsed_seconds(const struct transfer *transfer)
 void transfer_set_timer(struct transfer *transfer, double seconds)
 {
     transfer->timer.repeat = MAX(seconds, SOON_SECONDS);
-    ev_timer_again(transfer->init->loop, &transfer->timer);
+    ev_timer_again(transfer->plan.loop, &transfer->timer);
 }
 
 struct context *transfer_find_context(const struct transfer *transfer)
@@ -32,7 +32,7 @@ struct context *transfer_find_context(const struct transfer *transfer)
 static void stop(struct transfer *transfer)
 {
     transfer->is_done = true;
-    ev_timer_stop(transfer->init->loop, &transfer->timer);
+    ev_timer_stop(transfer->plan.loop, &transfer->timer);
     if (transfer->ops->on_stop)
         transfer->ops->on_stop(transfer);
     channel_free(take_pointer(&transfer->answer));
@@ -89,7 +89,7 @@ void transfer_ask(struct transfer *transfer, struct channel *interpreter, uint32
     int pair[2] = { -1, -1 };
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0)
         transfer->answer =
-            channel_new(transfer->init->loop, pair[0], ANSWER_MAX_BYTES, &ops, transfer);
+            channel_new(transfer->plan.loop, pair[0], ANSWER_MAX_BYTES, &ops, transfer);
     AUTO_CLOSE int theirs = pair[1];
     if (!transfer->answer) {
         transfer_give_up(transfer, strerror(errno));
@@ -137,6 +137,7 @@ int transfer_new(const struct transfer_plan *plan, const struct transfer_ops *op
                                    .ops = ops,
                                    .began_at = monotonic_seconds(),
                                    .socket = take_fd(&interpreters) };
+    transfer->plan.loop = plan->loop ?: init->loop;
     snprintf(transfer->context_id, sizeof transfer->context_id, "%s", plan->context_id);
     ev_init(&transfer->timer, on_timer);
     transfer->timer.data = transfer;

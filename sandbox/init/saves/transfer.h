@@ -16,9 +16,9 @@
 struct transfer;
 
 struct transfer_plan {
+    struct ev_loop *loop;      /* optional: another than init's */
     struct archiver *archiver; /* has asked for the socket, and is sent it */
     const char *context_id;
-    bool had_variables; /* when the save began */
     double seconds;
     json_t *notes;
     void (*on_done)(void *owner); /* optional; from the loop, and may free the transfer */

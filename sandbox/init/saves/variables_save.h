@@ -3,6 +3,6 @@
 
 #include "sandbox/init/saves/transfer.h"
 
-bool variables_exist(const struct context *context);
-
-int variables_save(const struct transfer_plan *plan, struct transfer **out, struct error *err);
+/* Takes over the copy, even when it fails. */
+int variables_save(const struct transfer_plan *plan, struct standby *copy, struct transfer **out,
+                   struct error *err);

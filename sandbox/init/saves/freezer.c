@@ -1,0 +1,242 @@
+#include "sandbox/init/saves/freezer.h"
+
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
+#include "sandbox/init/archiver.h"
+#include "sandbox/init/cells/standby.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+
+#define INIT_PID 1
+#define FREEZE_MAX_SECONDS 20.0
+#define POLL_US 500
+/* One scan can miss a child that is born as pids wrap around. */
+#define QUIET_SCANS 2
+/* A longer sleep in Linux is a wait for another process, as after vfork, and ends in no write. */
+#define DEEP_SLEEP_SECONDS 1.0
+
+struct member {
+    pid_t pid;
+    bool was_stopped; /* by the user, and so stays that way */
+};
+
+struct freezer {
+    const struct init *init;
+    /* Opened first, so that thawing needs nothing that could be lacking. */
+    DIR *proc;
+    int fds[FREEZER_FD_COUNT]; /* -1 without a cgroup freezer */
+    struct buffer members;     /* in the order found; --max-pids bounds them */
+    double began_at;
+};
+
+static const struct member *members_of(const struct freezer *freezer, size_t *count)
+{
+    *count = buffer_size(&freezer->members) / sizeof(struct member);
+    return (const struct member *)(const void *)freezer->members.memory;
+}
+
+static bool is_member(const struct freezer *freezer, pid_t pid)
+{
+    size_t count;
+    const struct member *members = members_of(freezer, &count);
+    for (size_t i = 0; i < count; i++)
+        if (members[i].pid == pid)
+            return true;
+    return false;
+}
+
+static bool is_exempt(const struct freezer *freezer, pid_t pid)
+{
+    return pid <= INIT_PID || standbys_include(freezer->init, pid) ||
+           archivers_include(freezer->init, pid);
+}
+
+static bool uses_cgroup(const struct freezer *freezer)
+{
+    return freezer->fds[FREEZER_FD_STATE] >= 0;
+}
+
+/* Returns 0 at the end, with errno set after a failure. */
+static pid_t next_id(DIR *folder)
+{
+    uint64_t id;
+    for (const struct dirent *entry; (entry = next_in_directory(folder));)
+        if (parse_unsigned(entry->d_name, INT32_MAX, &id))
+            return (pid_t)id;
+    return 0;
+}
+
+static int move_to(int procs_fd, pid_t pid)
+{
+    char text[16];
+    int length = snprintf(text, sizeof text, "%d", pid);
+    return write_all(procs_fd, text, (size_t)length) < 0 && errno != ESRCH ? -errno : 0;
+}
+
+struct task {
+    char state; /* as in /proc; 'X' if it has gone, and 'R' if that is not known */
+    pid_t parent;
+};
+
+static struct task read_task(const struct freezer *freezer, pid_t pid, pid_t thread)
+{
+    char path[48], text[256];
+    snprintf(path, sizeof path, "%d/task/%d/stat", pid, thread);
+    if (read_text_at(dirfd(freezer->proc), path, text, sizeof text, &(struct error){ 0 }) < 0)
+        return (struct task){ .state = errno == ENOENT || errno == ESRCH ? 'X' : 'R' };
+    const char *name_end = strrchr(text, ')');
+    if (!name_end || strlen(name_end) < sizeof ") R")
+        return (struct task){ .state = 'R' };
+    return (struct task){ name_end[2], (pid_t)strtol(name_end + 3, NULL, 10) };
+}
+
+static bool all_threads_are(const struct freezer *freezer, pid_t pid, const char *states)
+{
+    char path[32];
+    snprintf(path, sizeof path, "%d/task", pid);
+    AUTO_CLOSEDIR DIR *threads = open_directory_at(dirfd(freezer->proc), path);
+    for (pid_t thread; (thread = next_id(threads));)
+        if (!strchr(states, read_task(freezer, pid, thread).state))
+            return false;
+    return errno == 0 || errno == ENOENT || errno == ESRCH;
+}
+
+static bool is_at_rest(const struct freezer *freezer, pid_t pid)
+{
+    bool has_waited = monotonic_seconds() - freezer->began_at > DEEP_SLEEP_SECONDS;
+    return all_threads_are(freezer, pid, has_waited ? "TZXD" : "TZX");
+}
+
+/* These two return whether the process was at rest already, or a negative errno. */
+static int stop_by_signal(struct freezer *freezer, pid_t pid)
+{
+    if (is_member(freezer, pid)) {
+        if (is_at_rest(freezer, pid))
+            return true;
+        kill(pid, SIGSTOP); /* again, in case one of its children has sent SIGCONT */
+        return false;
+    }
+    pid_t parent = read_task(freezer, pid, pid).parent;
+    if (!is_exempt(freezer, parent) && !(is_member(freezer, parent) && is_at_rest(freezer, parent)))
+        return false;
+    struct member member = { pid, .was_stopped = all_threads_are(freezer, pid, "TZX") };
+    if (buffer_append(&freezer->members, &member, sizeof member) < 0)
+        return -ENOMEM;
+    if (!member.was_stopped)
+        kill(pid, SIGSTOP);
+    return false;
+}
+
+static int stop_by_cgroup(struct freezer *freezer, pid_t pid)
+{
+    if (is_member(freezer, pid))
+        return true;
+    if (buffer_append(&freezer->members, &(struct member){ .pid = pid }, sizeof(struct member)) < 0)
+        return -ENOMEM;
+    return move_to(freezer->fds[FREEZER_FD_FROZEN_PROCS], pid);
+}
+
+/* Returns whether every process was at rest, or a negative errno. */
+static int scan(struct freezer *freezer)
+{
+    bool is_quiet = true;
+    if (uses_cgroup(freezer)) {
+        /* Before the list is read: until then a member may still finish a fork. */
+        char state[128] = "";
+        if (pread(freezer->fds[FREEZER_FD_STATE], state, sizeof state - 1, 0) < 0)
+            return -errno;
+        is_quiet = streq(state, "FROZEN\n") || strstr(state, "frozen 1");
+    }
+    rewinddir(freezer->proc);
+    for (pid_t pid; (pid = next_id(freezer->proc));) {
+        if (is_exempt(freezer, pid))
+            continue;
+        int result =
+            uses_cgroup(freezer) ? stop_by_cgroup(freezer, pid) : stop_by_signal(freezer, pid);
+        if (result < 0)
+            return result;
+        is_quiet &= result;
+    }
+    return errno ? -errno : is_quiet;
+}
+
+/* Linux asks whether whoever opened such a file may move the process, so init opens them itself. */
+static int open_files(struct freezer *freezer)
+{
+    if (!(freezer->proc = opendir("/proc")))
+        return -errno;
+    for (size_t i = 0; freezer->init->has_freezer && i < FREEZER_FD_COUNT; i++) {
+        char path[32];
+        snprintf(path, sizeof path, "/proc/self/fd/%d", freezer->init->freezer_handles[i]);
+        freezer->fds[i] = open(path, (i == FREEZER_FD_STATE ? O_RDONLY : O_WRONLY) | O_CLOEXEC);
+        if (freezer->fds[i] < 0)
+            return -errno;
+    }
+    return 0;
+}
+
+static int freeze(struct freezer *freezer, struct error *err)
+{
+    int result = open_files(freezer);
+    for (int quiet_scans = 0; result >= 0 && quiet_scans < QUIET_SCANS;) {
+        if (monotonic_seconds() - freezer->began_at > FREEZE_MAX_SECONDS)
+            return error_set(err, EIO, "its processes did not come to rest in %g s",
+                             FREEZE_MAX_SECONDS);
+        result = scan(freezer);
+        quiet_scans = result > 0 ? quiet_scans + 1 : 0;
+        if (result == 0)
+            usleep(POLL_US);
+    }
+    return result < 0 ? error_set(err, EIO, "freeze its processes: %s", strerror(-result)) : 0;
+}
+
+int freezer_freeze(const struct init *init, struct freezer **out, struct error *err)
+{
+    struct freezer *freezer = malloc(sizeof *freezer);
+    if (!freezer)
+        return error_errno(err, "freeze its processes");
+    *freezer =
+        (struct freezer){ .init = init, .fds = { -1, -1, -1 }, .began_at = monotonic_seconds() };
+    if (freeze(freezer, err) < 0) {
+        freezer_thaw(freezer);
+        return error_result(err);
+    }
+    *out = freezer;
+    return 0;
+}
+
+/* Not only the members: after a failure, one may have been born in the frozen group unseen. */
+static void thaw_by_cgroup(struct freezer *freezer)
+{
+    rewinddir(freezer->proc);
+    for (pid_t pid; (pid = next_id(freezer->proc));)
+        if (!is_exempt(freezer, pid) || is_member(freezer, pid))
+            move_to(freezer->fds[FREEZER_FD_OWN_PROCS], pid);
+}
+
+static void thaw_by_signal(const struct freezer *freezer)
+{
+    size_t count;
+    const struct member *members = members_of(freezer, &count);
+    while (count-- > 0)
+        if (!members[count].was_stopped)
+            kill(members[count].pid, SIGCONT);
+}
+
+void freezer_thaw(struct freezer *freezer)
+{
+    if (!freezer)
+        return;
+    if (uses_cgroup(freezer))
+        thaw_by_cgroup(freezer);
+    else
+        thaw_by_signal(freezer);
+    for (size_t i = 0; i < FREEZER_FD_COUNT; i++)
+        close_fd(&freezer->fds[i]);
+    close_directory(&freezer->proc);
+    buffer_done(&freezer->members);
+    free(freezer);
+}
