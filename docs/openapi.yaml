@@ -1393,6 +1393,9 @@ components:
             domain: {$ref: "#/components/schemas/Domain"}
             allowInternetAccess: {type: boolean}
             network: {$ref: "#/components/schemas/Network"}
+            notCarried:
+              $ref: "#/components/schemas/NotCarried"
+              description: What the archive of its last pause or stop lacks. Absent if there has been none.
             lifecycle:
               type: object
               required: [onTimeout, autoResume]

@@ -2,10 +2,13 @@
 
 #include "common/json.h"
 
-static json_t *write_lifecycle(const struct lifecycle *lifecycle)
+/* With what the last save left out. A column for that would keep earlier releases from the store.
+ */
+static json_t *write_lifecycle(const struct lifecycle *lifecycle, json_t *not_carried)
 {
     /* clang-format off */
-    return json_pack("{sI sI sb sb sb}",
+    return json_pack("{sO* sI sI sb sb sb}",
+        "not_carried", not_carried,
         "timeout_seconds", (json_int_t)lifecycle->timeout_seconds,
         "retention_seconds", (json_int_t)lifecycle->retention_seconds,
         "pauses_on_timeout", lifecycle->pauses_on_timeout,
@@ -40,7 +43,7 @@ int sandbox_write_record(const struct sandbox *sandbox, struct waiter *waiter, s
         "traffic_token", sandbox->traffic_token,
         "metadata", sandbox->metadata,
         "network_rules", sandbox->network_rules,
-        "lifecycle", write_lifecycle(&sandbox->lifecycle),
+        "lifecycle", write_lifecycle(&sandbox->lifecycle, sandbox->not_carried),
         "idempotency_key_sha256", sandbox->origin.key,
         "idempotency_body_sha256", sandbox->origin.body,
         "is_paused", sandbox->state == SANDBOX_PAUSED,
@@ -117,6 +120,7 @@ int sandbox_load_record(struct registry *registry, json_t *row, struct error *er
         return error_result(err);
 
     sandbox->archive = take_pointer(&archive);
+    sandbox->not_carried = json_incref(json_get(json_get(row, "lifecycle"), "not_carried"));
     sandbox->metadata = json_incref(json_get(row, "metadata"));
     sandbox->network_rules = json_incref(json_get(row, "network_rules"));
     sandbox->was_paused = json_is_true(json_get(row, "was_paused"));

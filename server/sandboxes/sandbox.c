@@ -75,6 +75,7 @@ static void free_because(struct sandbox *sandbox, const struct error *cause)
     history_done(&sandbox->sampler.history);
     sandbox_log_done(&sandbox->log);
     json_decref(sandbox->network_rules);
+    json_decref(sandbox->not_carried);
     json_decref(sandbox->metadata);
     free(sandbox);
 }

@@ -85,6 +85,7 @@ struct sandbox {
 
     struct archive *archive;
     bool is_orphan;        /* its key is missing, but was not revoked */
+    json_t *not_carried;   /* what the archive lacks; NULL without one, or if that is not known */
     bool has_unsaved_work; /* it has run since any archive was made */
     bool was_paused;       /* ever, at a client's word or its timeout, and not only by a fault */
     bool holds_place;      /* among --max-sandboxes: it has an instance, or awaits one */

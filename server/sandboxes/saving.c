@@ -29,7 +29,7 @@ struct saving {
     struct archive *archive;
     struct transfer *transfer;
     const char *note; /* of an eviction */
-    bool left_something_out;
+    json_t *not_carried;
     double ends_at; /* as recorded */
     double began_at;
     struct log_context log;
@@ -40,6 +40,7 @@ static void saving_free(struct saving *saving)
     transfer_cancel(saving->transfer);
     instance_end_save(saving->sandbox->instance);
     archive_release(&saving->archive);
+    json_decref(saving->not_carried);
     free(saving);
 }
 
@@ -100,12 +101,15 @@ static void on_recorded(void *owner, const struct error *failure)
     }
     archive_release(&sandbox->archive);
     sandbox->archive = archive_hold(sandbox->saving->archive);
+    json_decref(sandbox->not_carried);
+    sandbox->not_carried = take_pointer(&sandbox->saving->not_carried);
     sandbox->has_unsaved_work = false;
     sandbox->ends_at = sandbox->saving->ends_at;
     sandbox->pause_retry_at = 0;
     sandbox->was_paused |= pauses(purpose);
     sandbox->wake_note = sandbox->saving->note;
-    if (purpose == FOR_STOP && sandbox->stop.is_hurried && sandbox->saving->left_something_out) {
+    if (purpose == FOR_STOP && sandbox->stop.is_hurried &&
+        json_array_size(sandbox->not_carried) > 0) {
         log_sandbox(LOG_LEVEL_ERROR, sandbox->id,
                     "sandbox was not saved whole: its variables took too long");
         sandbox->registry->stop_loss_count++;
@@ -132,6 +136,7 @@ static int record(struct saving *saving, struct error *err)
     struct sandbox *sandbox = saving->sandbox;
     struct sandbox saved = *sandbox;
     saved.archive = saving->archive;
+    saved.not_carried = saving->not_carried;
     saved.has_unsaved_work = false;
     saved.was_paused |= pauses(saving->purpose);
     if (pauses(saving->purpose))
@@ -160,7 +165,7 @@ static void on_transferred(void *owner, json_t *not_carried, const struct error 
     else
         histogram_add(&tally.saves, monotonic_seconds() - saving->began_at);
     sandbox_log_not_carried(sandbox, not_carried);
-    saving->left_something_out = json_array_size(not_carried) > 0;
+    saving->not_carried = json_incref(not_carried);
     if (failure) {
         fail(sandbox, saving->purpose, failure);
     } else if (saving->purpose == FOR_COPY) {

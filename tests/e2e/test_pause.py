@@ -10,7 +10,7 @@ from e2b_code_interpreter import Sandbox
 from harness.boundary import ways
 from harness.cells import run, value_of
 from harness.processes import ProcessSet
-from harness.restarts import archives_of, connect, log_of, processes_in, state_of
+from harness.restarts import archives_of, connect, info_of, log_of, processes_in, state_of
 from harness.waiting import wait_until
 
 PAUSE_ON_TIMEOUT = {"on_timeout": "pause"}
@@ -279,3 +279,19 @@ def test_paused_sandboxes_give_their_memory_back_when_idle_or_when_room_is_neede
     server.control.post(f"/sandboxes/{first.sandbox_id}/connect").assert_error(429, "--max-sandboxes")
     second.kill()
     assert connect(server, first).run_code("value").text == "7"
+
+
+def test_what_a_pause_left_out_is_listed_from_then_on_and_after_a_restart(site):
+    first = site.start()
+    sandbox = first.create_sandbox()
+    run(sandbox, "lost = (i for i in 'ab')")
+    assert "notCarried" not in info_of(first, sandbox)
+    sandbox.pause()
+    [sentence] = info_of(first, sandbox)["notCarried"]
+    assert sentence.startswith("lost was not carried")
+    first.stop()
+
+    second = site.start()
+    assert info_of(second, sandbox)["notCarried"] == [sentence]
+    connect(second, sandbox).pause()
+    assert info_of(second, sandbox)["notCarried"] == []
