@@ -70,16 +70,16 @@ static int hold_import_lock(struct error *err)
 }
 
 /* Disable the collector first: no finalizer should meet a file before it has been reopened. */
-static int restore_python(const struct descriptors *descriptors, uint32_t kind, char **losses,
-                          struct error *err)
+static int restore_python(const struct descriptors *descriptors, uint32_t kind,
+                          bool takes_unflushed, char **losses, struct error *err)
 {
     if (threads_renew_descriptors(err) < 0 || hold_import_lock(err) < 0)
         return error_result(err);
     PyOS_AfterFork_Child();
 
     AUTO_PYTHON PyObject *shed = descriptors_to_python(descriptors);
-    return interpreter_ask("resume", losses, err, "(Oii)", shed, kind == RESUME_BRANCH,
-                           kind == RESUME_QUIETLY);
+    return interpreter_ask("resume", losses, err, "(Oiii)", shed, kind == RESUME_BRANCH,
+                           kind == RESUME_QUIETLY, takes_unflushed);
 }
 
 static int become_kernel(const struct descriptors *descriptors, const struct frame *request,
@@ -97,7 +97,7 @@ static int become_kernel(const struct descriptors *descriptors, const struct fra
 
     bool collects = PyGC_Disable();
     AUTO_FREE char *losses = NULL;
-    if (restore_python(descriptors, kind, &losses, err) < 0)
+    if (restore_python(descriptors, kind, false, &losses, err) < 0)
         return error_result(err);
     if (collects)
         PyGC_Enable();
@@ -106,7 +106,7 @@ static int become_kernel(const struct descriptors *descriptors, const struct fra
 }
 
 /* As a branch, which leaves the original's files and children alone. No finalizer runs. */
-_Noreturn static void save_variables(const struct descriptors *descriptors,
+_Noreturn static void save_variables(const struct descriptors *descriptors, bool is_of_instant,
                                      const struct frame *request, const struct frame_fds *sockets)
 {
     struct error err;
@@ -115,7 +115,7 @@ _Noreturn static void save_variables(const struct descriptors *descriptors,
     int result = take_outputs(&(struct frame_fds){ { null_fd, null_fd }, 2 }, &err);
     restore_process();
     PyGC_Disable();
-    if (result < 0 || restore_python(descriptors, RESUME_BRANCH, &losses, &err) < 0)
+    if (result < 0 || restore_python(descriptors, RESUME_BRANCH, is_of_instant, &losses, &err) < 0)
         variables_refuse(sockets, &err);
     else
         variables_serve(request, sockets);
@@ -143,6 +143,8 @@ static void copy_self(int socket)
 
 void standby_park(const struct descriptors *descriptors)
 {
+    /* A copy of a standby is older than the files, which may have what its buffers hold by now. */
+    const pid_t kernels_own_fork = getpid();
     AUTO_BUFFER struct buffer storage = { 0 };
     for (;;) {
         AUTO_FRAME_FDS struct frame_fds fds = { 0 };
@@ -151,7 +153,7 @@ void standby_park(const struct descriptors *descriptors)
         if (frame_read_with_fds(KERNEL_CHANNEL_FD, REQUEST_MAX_BYTES, &storage, &request, &fds) < 0)
             _exit(EXIT_SUCCESS);
         if (request.type == MESSAGE_SAVE_VARIABLES)
-            save_variables(descriptors, &request, &fds);
+            save_variables(descriptors, getpid() == kernels_own_fork, &request, &fds);
         if (request.type == MESSAGE_CHECKPOINT) {
             if (fds.count == 1)
                 copy_self(fds.fds[0]);

@@ -7,10 +7,10 @@ of it.
 """
 
 from .cell import run_cell
-from .contexts import load_variables, open_context, save_variables
+from .contexts import load_variables, note_checkpoint, open_context, save_variables
 from .environment import configure
 from .eventloop import wait_for_request
-from .recovery import note_checkpoint, resume
+from .recovery import resume
 from .rehearsal import rehearse
 from .template import prepare, start
 

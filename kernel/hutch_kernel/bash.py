@@ -43,8 +43,8 @@ class ExitStatusError(Exception):
 
 
 class Bash:
-    def __init__(self) -> None:
-        self._environment = dict(os.environ)
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        self._environment = dict(environment)
         self._process: subprocess.Popen[bytes] | None = None
         self._socket = socket.socket(socket.AF_UNIX)
 
@@ -60,17 +60,30 @@ class Bash:
             self._process = self._start()
 
         fields = [before, after, code.replace("\r\n", "\n") + _KEEP_STATUS]
-        # A background subshell keeps the socket open, so only the process itself shows that the shell has ended.
-        ended_fd = os.pidfd_open(self._process.pid)
-        try:
-            status = self._exchange("".join(field + "\0" for field in fields).encode(), ended_fd)
-        finally:
-            os.close(ended_fd)
+        answer = self._exchange(self._process, [field.encode() for field in fields])
+        status = int(answer) if answer else None
         if status is None:
             status, self._process = self._process.wait(), None
             streams.note("The shell ended, so the next cell gets a new one: its variables and folder are lost.")
         if status != 0:
             raise ExitStatusError(f"exit status {status}" if status > 0 else f"signal {-status}")
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process is not None and self._process.poll() is None else None
+
+    def fresh(self) -> "Bash":
+        """Another, as this one was before its first cell."""
+        return Bash(self._environment)
+
+    def ask(self, script: bytes, answer_count: int = 0) -> list[bytes]:
+        """Run a script outside any cell. It writes that many answers to descriptor 31, each followed by a NUL."""
+        if self._process is None:
+            self._process = self._start()
+        answer = self._exchange(self._process, [script, b"", b""], answer_count)
+        if not answer:
+            raise ChildProcessError("the shell ended")
+        return answer.split(b"\0")[:-1]
 
     def _start(self) -> "subprocess.Popen[bytes]":
         self._socket.close()
@@ -78,26 +91,33 @@ class Bash:
         with theirs:
             return subprocess.Popen(["bash", "-c", _DRIVER], stdin=theirs.fileno(), env=self._environment)
 
-    def _exchange(self, request: bytes, ended_fd: int) -> int | None:
-        """Return the cell's status, or None if the shell ended."""
-        interrupt, answer = None, b""
-        while not answer.endswith(b"\n"):
-            try:
-                if request:
-                    request = request[self._socket.send(request) :]
-                elif select.select([self._socket.fileno(), ended_fd], [], [])[0] == [ended_fd]:
+    def _exchange(self, process: "subprocess.Popen[bytes]", fields: list[bytes], nul_count: int = 0) -> bytes:
+        """Return the answer, whose last line is the status, or nothing if the shell ended."""
+        request = memoryview(b"".join(field + b"\0" for field in fields))
+        interrupt, answer = None, bytearray()
+        # A background subshell keeps the socket open, so only the process itself shows that the shell has ended.
+        ended_fd = os.pidfd_open(process.pid)
+        try:
+            while not (is_whole := nul_count <= 0 and answer.endswith(b"\n")):
+                try:
+                    if request:
+                        request = request[self._socket.send(request) :]
+                    elif select.select([self._socket.fileno(), ended_fd], [], [])[0] == [ended_fd]:
+                        break
+                    elif piece := self._socket.recv(1 << 16):
+                        answer += piece
+                        nul_count -= piece.count(0)
+                    else:
+                        break
+                except ConnectionError:
                     break
-                elif piece := self._socket.recv(16):
-                    answer += piece
-                else:
-                    break
-            except ConnectionError:
-                break
-            except KeyboardInterrupt as error:
-                interrupt = error  # The shell got the signal too, and must be idle before the next cell.
+                except KeyboardInterrupt as error:
+                    interrupt = error  # The shell got the signal too, and must be idle before the next cell.
+        finally:
+            os.close(ended_fd)
         if interrupt is not None:
             raise interrupt
-        return int(answer) if answer else None
+        return bytes(answer) if is_whole else b""
 
 
 def _export_for_one_cell(envs: Mapping[str, str]) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 
-from . import imports, recovery, shell, streams, variables, variables_context
+from . import bash_state, imports, recovery, shell, streams, variables, variables_context
 from .bash import Bash
 
 bash: Bash | None = None
@@ -19,13 +19,23 @@ def open_context(language: str, cwd: str, last_cell: int) -> None:
         bash = Bash()
 
 
+def note_checkpoint() -> None:
+    if bash is not None:  # It is only ever forked to be saved.
+        bash_state.note(bash)
+    recovery.note_checkpoint()
+
+
 def save_variables(fd: int, seconds: float) -> str:
     """In a disposable copy of the kernel. Returns a line on each thing that was not carried."""
+    if bash is not None:
+        return "\n".join(bash_state.save(bash, fd))
     return "\n".join(recovery.name_running_work() + variables.save(fd, seconds))
 
 
 def load_variables(fd: int, seconds: float, spare_bytes: int) -> str:
     """In a new kernel, whose sandbox has been given its files."""
+    if bash is not None:
+        return "\n".join(bash_state.load(bash, fd))
     imports.forget_working_directory()
     imports.note_installs()
     return "\n".join(variables.load(fd, seconds, spare_bytes) + variables_context.cautions())

@@ -47,11 +47,15 @@ def refuse_writes(fd: int, path: str) -> None:
             file.write = refuse
 
 
-def discard(fd: int) -> None:
+def discard(fd: int) -> list[tuple[int, bytes]]:
+    """Returns what the buffers held, each piece with its offset."""
+    held = []
+
     def skip(data: bytes) -> None:
-        os.lseek(fd, len(data), os.SEEK_CUR)
+        held.append((os.lseek(fd, len(data), os.SEEK_CUR) - len(data), data))
 
     _flush_into(fd, skip)
+    return held
 
 
 def reconcile(fd: int, old_size: int) -> None:

@@ -28,6 +28,7 @@ from . import (
     pools,
     streams,
     tools,
+    unflushed,
 )
 
 _NAMES_MAX = 8
@@ -56,7 +57,7 @@ def note_checkpoint() -> None:
     )
 
 
-def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) -> str:
+def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool, takes_unflushed: bool) -> str:
     """Repair this process, and return a few sentences on what was lost, or none."""
     descriptors = [open_files.Descriptor(*fields) for fields in shed]
     threads = _checkpoint.thread_names
@@ -73,6 +74,8 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool) ->
     with report.repairing("files"):
         if threads:
             file_buffers.release_those_held_by(threads.keys())
+        if takes_unflushed:
+            unflushed.take(descriptors)
         outcomes = open_files.restore(descriptors, is_branch)
     streams.note_pipes()
     with report.repairing("locks"):
@@ -121,6 +124,7 @@ def name_running_work() -> list[str]:
     report.name("Threads that were not carried", _checkpoint.thread_names.values())
     report.name("Child processes that were not carried", running)
     report.name("Tasks that were not carried", background.task_names())
+    report.name("Files whose unflushed data was not carried", unflushed.left_out)
     return [" ".join(sentence.split()) for sentence in report.sentences]
 
 

@@ -26,6 +26,7 @@ from . import (
     state_renewal,
     state_settings,
     state_source,
+    unflushed,
 )
 from . import variables_rebuild as rebuild
 from .variables_pickler import explain
@@ -219,6 +220,7 @@ def _write_future_flags(flags: int) -> None:
 
 # Stored streams name these keys.
 _SETTINGS: dict[str, tuple[str, Callable[[], Any], Callable[[Any], None]]] = {
+    "unflushed": ("What open files had not flushed", unflushed.pieces, unflushed.write),
     "execution_count": ("The execution count", lambda: int(shell.current().execution_count), _write_count),
     "future_flags": ("What was imported from __future__", lambda: shell.current().compile.flags, _write_future_flags),
     "cwd": ("The working directory", os.getcwd, os.chdir),

@@ -259,6 +259,42 @@ class TestVariables:
         sandbox.pause()
         assert "not carried" not in log_of(server, sandbox)
 
+    def test_what_open_files_had_not_flushed_is_in_the_copys_files_and_only_there(self, sandbox):
+        code = """
+        import fcntl
+        for name in ('appended', 'patched'):
+            with open(name, 'w') as file: file.write('0123456789')
+        text, appended, patched, locked = map(open, ['text', 'appended', 'patched', 'locked'], ['w', 'ab', 'r+b', 'w'])
+        fcntl.flock(locked, fcntl.LOCK_EX)
+        text.write('flushed, '); text.flush(); text.write('held \\u00e9')
+        appended.write(b'end'); patched.read(4); patched.write(b'ab'); locked.write('mine')
+        """
+        run(sandbox, code)
+        whole = {"text": "flushed, held \u00e9", "appended": "0123456789end", "patched": "0123ab6789", "locked": "mine"}
+        with forked(sandbox) as copy, forked(copy) as second:
+            for each in (copy, second):
+                assert {name: each.files.read(name) for name in whole} == whole
+        assert sandbox.files.read("text") == "flushed, "
+        run(sandbox, "for file in (text, appended, patched, locked): file.close()")
+        assert {name: sandbox.files.read(name) for name in whole} == whole
+
+    @ways("own")
+    def test_what_is_held_for_a_file_of_the_hosts_is_named_and_left_to_the_source(self, bounded, confined):
+        run(confined, "log = open('/out/held', 'a'); log.write('once')")
+        with forked(confined) as copy:
+            assert "Files whose unflushed data was not carried: /out/held." in note_of(copy)
+        run(confined, "log.close()")
+        assert (bounded.outbox / "held").read_text() == "once"
+        (bounded.outbox / "held").unlink()
+
+    def test_what_a_running_cell_has_flushed_is_not_written_twice(self, server, sandbox):
+        run(sandbox, "log = open('log', 'a'); log.write('once')")
+        code = "log.flush(); print(flush=True); __import__('time').sleep(600)"
+        with server.interpreter(sandbox).execute(code) as events:
+            next_event(events, "stdout")
+            with forked(sandbox) as copy:
+                assert copy.files.read("log") == "once"
+
     def test_in_the_middle_of_a_cell_the_open_files_are_named(self, server, sandbox):
         run(sandbox, "x = 1")
         code = "log = open('log', 'w'); log.write('held'); print(flush=True); __import__('time').sleep(600)"

@@ -208,8 +208,8 @@ class TestContexts:
         assert note_of(copy, context=other) == ""
         assert copy.run_code("import os; os.getcwd()", context=unused).text == "/var"
         third = copy.run_code("echo $PWD $x", context=shell)
-        assert (third.logs.stdout, third.execution_count) == (["/mnt\n"], 2)
-        assert "The shell's variables" in "".join(third.logs.stderr)
+        assert (third.logs.stdout, third.execution_count) == (["/mnt 1\n"], 2)
+        assert third.logs.stderr == []
 
     def test_loaded_variables_survive_a_crash_of_the_first_cell(self, sandbox, fork):
         run(sandbox, "x = 7")

@@ -176,8 +176,7 @@ static struct kernel_copy *find_or_add(struct kernel_copies *copies, const char 
 
 static bool has_variables(const struct context *context)
 {
-    return context->language == LANGUAGE_PYTHON && context->last_cell > 0 &&
-           context->kernel.pid != 0;
+    return context->last_cell > 0 && context->kernel.pid != 0;
 }
 
 static void forget_those_without_variables(struct kernel_copies *copies)
@@ -235,14 +234,19 @@ void kernel_copies_free(struct kernel_copies *copies)
     free(copies);
 }
 
-bool kernel_copies_note_lag(const struct kernel_copies *copies, const char *context_id,
+bool kernel_copies_note_lag(const struct kernel_copies *copies, const struct context *context,
                             json_t *notes)
 {
+    const char *context_id = context->id;
     const struct kernel_copy *copy = find(copies, context_id);
     if (!copy)
         return true;
     const char *why = *copy->refusal ? copy->refusal : "a cell was running";
-    if (!copy->standby)
+    if (!copy->standby && context->language == LANGUAGE_BASH)
+        notes_add(notes, context_id,
+                  "The shell's variables, functions and working directory were not carried: %s.",
+                  why);
+    else if (!copy->standby)
         notes_add(notes, context_id, "The variables were not saved: %s, and %s.", why,
                   copies->init->recovery ? "no checkpoint could be copied"
                                          : "hutch.recovery is off");
@@ -285,6 +289,14 @@ void kernel_copies_release_kernels(struct kernel_copies *copies)
     for (size_t i = 0; i < CONTEXTS_MAX; i++)
         if (copies->items[i].all)
             close_fd(&copies->items[i].hold_fd);
+}
+
+bool kernel_copies_remain(const struct kernel_copies *copies)
+{
+    for (size_t i = 0; i < CONTEXTS_MAX; i++)
+        if (copies->items[i].standby)
+            return true;
+    return false;
 }
 
 struct standby *kernel_copies_take(struct kernel_copies *copies, const char *context_id)

@@ -29,10 +29,12 @@ void kernel_copies_free(struct kernel_copies *copies);
 /* The rest are for after on_ready. */
 
 /* True unless the context has a copy of the instant. If it has variables, a note says why. */
-bool kernel_copies_note_lag(const struct kernel_copies *copies, const char *context_id,
+bool kernel_copies_note_lag(const struct kernel_copies *copies, const struct context *context,
                             json_t *notes);
 /* Whether the user's processes could still change what a copy holds. */
 bool kernel_copies_share_memory(const struct kernel_copies *copies);
 void kernel_copies_release_kernels(struct kernel_copies *copies);
+/* Whether any has yet to be taken. */
+bool kernel_copies_remain(const struct kernel_copies *copies);
 /* NULL if that context has none. */
 struct standby *kernel_copies_take(struct kernel_copies *copies, const char *context_id);

@@ -90,15 +90,6 @@ void running_work_note_sandbox(const struct init *init, json_t *notes)
     uploads_name_unfinished(init, note_upload, notes);
 }
 
-void running_work_note_context(const struct context *context, json_t *notes)
-{
-    if (context->running)
-        notes_add(notes, context->id, "The cell that was running was not carried.");
-    if (context->language == LANGUAGE_BASH && context->kernel.pid != 0)
-        notes_add(notes, context->id,
-                  "The shell's variables, functions and working directory were not carried.");
-}
-
 /* The mode of a descriptor's link shows how it was opened. */
 static bool is_written_file(DIR *fds, const char *name)
 {

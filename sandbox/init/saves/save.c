@@ -88,22 +88,13 @@ static void on_failed(void *owner, const struct error *err)
     end(save);
 }
 
-static bool may_have_variables(const json_t *context)
-{
-    return streq(json_string_value(json_object_get(context, "language")),
-                 language_names[LANGUAGE_PYTHON]);
-}
-
 /* Half of the time that is left, unless it is the last: one that hangs must not starve the rest. */
 static double share_of_time(struct save *save)
 {
     double now = monotonic_seconds();
     if (save->deadline == 0)
         save->deadline = now + save->seconds;
-    for (size_t i = save->next_context; i < json_array_size(save->contexts); i++)
-        if (may_have_variables(json_array_get(save->contexts, i)))
-            return (save->deadline - now) / 2;
-    return save->deadline - now;
+    return (save->deadline - now) / (kernel_copies_remain(save->copies) ? 2 : 1);
 }
 
 static bool save_next_context(struct save *save)
@@ -167,8 +158,9 @@ static bool on_archiver_frame(void *owner, const struct frame *frame)
 
 static json_t *describe_context(struct save *save, const struct context *context)
 {
-    running_work_note_context(context, save->notes);
-    if (kernel_copies_note_lag(save->copies, context->id, save->notes) && context->kernel.pid != 0)
+    if (context->running)
+        notes_add(save->notes, context->id, "The cell that was running was not carried.");
+    if (kernel_copies_note_lag(save->copies, context, save->notes) && context->kernel.pid != 0)
         running_work_note_open_files(context, save->notes);
     return json_pack("{ss ss ss sI so*}", "id", context->id, "language",
                      language_names[context->language], "cwd", context->cwd, "lastCell",
