@@ -75,6 +75,7 @@ enum message_type {
     /*
      * To a copy, which then exits, and to a new kernel: a struct variables_request, with a
      * socket for the variables and one for READY with a line on each thing not carried, or FAILED.
+     * Loading may answer USAGE instead, to be asked again, or CHECKPOINT, to be asked after one.
      */
     MESSAGE_SAVE_VARIABLES,
     MESSAGE_LOAD_VARIABLES,
@@ -126,7 +127,8 @@ struct cell_usage {
 
 struct variables_request {
     double seconds;
-    uint64_t spare_bytes; /* that it may allocate */
+    int64_t spare_bytes;  /* that it may allocate; negative if loading has passed the limit */
+    uint64_t limit_bytes; /* --memory-mb */
 };
 
 struct sandbox_usage {

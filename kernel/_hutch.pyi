@@ -25,3 +25,6 @@ def restart_workers() -> list[str]:
 
 def fork() -> int:
     """Like os.fork(), but native libraries keep their threads, and no Python hook runs."""
+
+def die_after(milliseconds: int, /) -> None:
+    """Have Linux kill this process then, whatever it is doing. Each call replaces the last, and 0 cancels it."""

@@ -8,6 +8,7 @@
 #include "sandbox/spawner.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/resource.h>
 
 /* Init ends a kernel whose frames are out of order, so the order is kept here. */
@@ -94,6 +95,23 @@ static PyObject *fork_with_workers(UNUSED PyObject *module, UNUSED PyObject *not
     return result;
 }
 
+static PyObject *die_after(UNUSED PyObject *module, PyObject *argument)
+{
+    static timer_t timer;
+    static pid_t timers_pid; /* a fork has no timers */
+    long long ms = PyLong_AsLongLong(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
+    if (timers_pid != getpid() && timer_create(CLOCK_MONOTONIC, &event, &timer) < 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    timers_pid = getpid();
+    const struct itimerspec delay = { .it_value = { ms / 1000, ms % 1000 * 1000000 } };
+    if (timer_settime(timer, 0, &delay, NULL) < 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    Py_RETURN_NONE;
+}
+
 PyObject *host_module_create(void)
 {
     static PyMethodDef methods[] = {
@@ -103,6 +121,7 @@ PyObject *host_module_create(void)
         { "note_background_work", note_background_work, METH_NOARGS, NULL },
         { "restart_workers", restart_workers, METH_NOARGS, NULL },
         { "fork", fork_with_workers, METH_NOARGS, NULL },
+        { "die_after", die_after, METH_O, NULL },
         { 0 },
     };
     static PyModuleDef definition = {

@@ -1,6 +1,7 @@
 #include "kernel/interpreter.h"
 
 #include "kernel/host_module.h"
+#include "kernel/pickle_module.h"
 #include "sandbox/spec.h"
 
 #define PACKAGE "hutch_kernel"
@@ -25,8 +26,9 @@ int interpreter_take_error(struct error *err, const char *step)
 
 static int initialise(struct error *err)
 {
-    if (PyImport_AppendInittab(HOST_MODULE_NAME, host_module_create) < 0)
-        return error_set(err, ENOMEM, "cannot register " HOST_MODULE_NAME);
+    if (PyImport_AppendInittab(HOST_MODULE_NAME, host_module_create) < 0 ||
+        PyImport_AppendInittab(PICKLE_MODULE_NAME, pickle_module_create) < 0)
+        return error_set(err, ENOMEM, "cannot register the built-in modules");
 
     PyConfig config;
     PyConfig_InitPythonConfig(&config);

@@ -35,6 +35,14 @@ static void limit_growth(uint64_t spare_bytes)
                               data_kb * KIB + MAX(spare_bytes / 4 * 3, GROWTH_MIN_BYTES), &ignored);
 }
 
+/* The words are those of Pause, in variables_loading.py. */
+static uint32_t answer_type(const char *text)
+{
+    if (streq(text, "checkpoint"))
+        return MESSAGE_CHECKPOINT;
+    return streq(text, "measure") ? MESSAGE_USAGE : MESSAGE_READY;
+}
+
 void variables_serve(const struct frame *request, const struct frame_fds *sockets)
 {
     struct variables_request limits;
@@ -48,16 +56,17 @@ void variables_serve(const struct frame *request, const struct frame_fds *socket
     int fd = sockets->fds[DATA_SOCKET], result;
     pid_t pid = getpid();
     if (request->type == MESSAGE_SAVE_VARIABLES) {
-        limit_growth(limits.spare_bytes);
-        result = interpreter_ask("save_variables", &lines, &err, "(id)", fd, limits.seconds);
+        limit_growth((uint64_t)limits.spare_bytes);
+        result = interpreter_ask("save_variables", &lines, &err, "(idK)", fd, limits.seconds,
+                                 (unsigned long long)limits.limit_bytes);
     } else {
-        result = interpreter_ask("load_variables", &lines, &err, "(idK)", fd, limits.seconds,
-                                 (unsigned long long)limits.spare_bytes);
+        result = interpreter_ask("load_variables", &lines, &err, "(idL)", fd, limits.seconds,
+                                 (long long)limits.spare_bytes);
     }
     if (getpid() != pid)
         _exit(EXIT_SUCCESS); /* a child that the user's code forked and let run on */
     if (result < 0)
         variables_refuse(sockets, &err);
     else
-        frame_write(sockets->fds[ANSWER_SOCKET], MESSAGE_READY, lines, strlen(lines));
+        frame_write(sockets->fds[ANSWER_SOCKET], answer_type(lines), lines, strlen(lines));
 }

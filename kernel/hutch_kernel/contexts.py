@@ -4,6 +4,7 @@ import os
 
 from . import bash_state, imports, recovery, shell, streams, variables, variables_context
 from .bash import Bash
+from .variables_loading import Pause
 
 bash: Bash | None = None
 
@@ -25,17 +26,18 @@ def note_checkpoint() -> None:
     recovery.note_checkpoint()
 
 
-def save_variables(fd: int, seconds: float) -> str:
+def save_variables(fd: int, seconds: float, limit_bytes: int) -> str:
     """In a disposable copy of the kernel. Returns a line on each thing that was not carried."""
     if bash is not None:
         return "\n".join(bash_state.save(bash, fd))
-    return "\n".join(recovery.name_running_work() + variables.save(fd, seconds))
+    return "\n".join(recovery.name_running_work() + variables.save(fd, seconds, limit_bytes))
 
 
 def load_variables(fd: int, seconds: float, spare_bytes: int) -> str:
-    """In a new kernel, whose sandbox has been given its files."""
+    """In a new kernel, whose sandbox has been given its files. Returns the same, or a pause before the next call."""
     if bash is not None:
         return "\n".join(bash_state.load(bash, fd))
     imports.forget_working_directory()
     imports.note_installs()
-    return "\n".join(variables.load(fd, seconds, spare_bytes) + variables_context.cautions())
+    answer = variables.load(fd, seconds, spare_bytes)
+    return answer if isinstance(answer, Pause) else "\n".join(answer + variables_context.cautions())

@@ -14,7 +14,10 @@ from typing import Any
 
 from . import alarm, seeding, shell
 from . import variables_trial as trial
+from .variables_buffers import pieces_of
 from .variables_pickler import Pickler
+from .variables_sharing import Census
+from .variables_stream import PIECE_BYTES
 from .variables_unpickler import Lost
 
 # Smaller values are stored all the same: they then survive a script that gives another result the next time it runs.
@@ -45,7 +48,7 @@ def note_script_values(variables: Mapping[str, Any]) -> None:
     script_values.update(variables)
     names = [name for name, value in variables.items() if has_identity(value)]
     with alarm.installed():
-        outcomes = _take_fingerprints(names, {}, time.monotonic() + _FINGERPRINT_SECONDS)
+        outcomes = _take_fingerprints(names, (), time.monotonic() + _FINGERPRINT_SECONDS)
     # One that was only slow has none, and so is always stored.
     _fingerprints.update(item for item in outcomes.items() if item[1] not in (trial.NO_TIME_LEFT, trial.TOO_SLOW))
 
@@ -78,7 +81,7 @@ def choose(variables: Mapping[str, Any], deadline: float) -> dict[str, str | Non
         bound.pop(id(value), None)
     names = {id(script_values[name]): name for name in _fingerprints if id(script_values[name]) in bound}
     saveable = [name for name in names.values() if _fingerprints[name].failure is None]
-    now = _take_fingerprints(saveable, bound, deadline)
+    now = _take_fingerprints(saveable, [variables[name] for name in bound.values()], deadline)
     unchanged = {name for name in saveable if _digest(now[name]) == _digest(_fingerprints[name])}
 
     for name in names.values():
@@ -113,30 +116,37 @@ def _digest(outcome: trial.Outcome) -> str | None:
     return None if outcome.failure else str(outcome.result["digest"])
 
 
-class _Hasher(trial.Meter):
+class _Hasher:
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
+        self.size = 0
 
-    def write(self, data: Any) -> None:
-        super().write(data)
-        self.hash.update(data)
+    def write(self, frame: bytes) -> None:
+        self.write_memory(memoryview(frame))
 
-    def write_buffer(self, _size: int, pieces: Iterable[memoryview]) -> None:
+    def write_whole(self, value: str | bytes | bytearray) -> None:
+        self.write(f"{type(value)} {len(value)}".encode())
+        self.write_pieces(len(value), pieces_of(value))
+
+    def write_memory(self, memory: memoryview) -> None:
+        for start in range(0, len(memory), PIECE_BYTES):
+            self.hash.update(memory[start : start + PIECE_BYTES])
+            trial.show_progress()
+        self.size += len(memory)
+
+    def write_pieces(self, _size: int, pieces: Iterable[memoryview]) -> None:
         for piece in pieces:
-            self.write(piece)
+            self.write_memory(piece)
 
 
-def _take_fingerprints(names: list[str], watched: Mapping[int, str], deadline: float) -> dict[str, trial.Outcome]:
+def _take_fingerprints(names: list[str], watched: Iterable[object], deadline: float) -> dict[str, trial.Outcome]:
     def fingerprint(name: str) -> dict[str, object]:
-        parts = set()
-
-        class Watcher(Pickler):
-            def persistent_id(self, value: object) -> None:
-                if id(value) in watched:
-                    parts.add(id(value))
-
         hasher = _Hasher()
-        Watcher(hasher, resolve(interpreter_keys()), ()).dump(script_values[name])
-        return {"digest": hasher.hash.hexdigest(), "size": hasher.size, "parts": list(parts)}
+        (census := Census()).complete()
+        pickler = Pickler(hasher, resolve(interpreter_keys()), (), census)
+        pickler.memoizes_all = True
+        pickler.dump(script_values[name])
+        parts = [id(value) for value in watched if pickler.index_of(value) is not None]
+        return {"digest": hasher.hash.hexdigest(), "size": hasher.size, "parts": parts}
 
     return trial.run(fingerprint, names, deadline)

@@ -12,11 +12,14 @@ import linecache
 import marshal
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from . import variables_rebuild as rebuild
 
 Reduction = tuple[Any, ...]
+# A string is the name that imports the object. None leaves it to its own __reduce_ex__.
+Reducer = Callable[[Any], Reduction | str | None]
 
 _FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),

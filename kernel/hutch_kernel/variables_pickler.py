@@ -3,28 +3,48 @@
 import dataclasses
 import functools
 import importlib.util
+import inspect
 import io
+import os
 import pickle
 import random
 import sys
 import types
 import typing
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib.machinery import PathFinder
+from collections.abc import Iterable, Sequence
+from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoader
 from typing import Any, Protocol
+
+import _hutch_pickle
 
 from . import alarm, own_modules, seeding, state_reducers, tracebacks
 from . import variables_arrays as arrays
 from . import variables_definitions as definitions
+from . import variables_frames as frames
+from . import variables_polars as polars
 from . import variables_rebuild as rebuild
-from .variables_definitions import Reduction
+from .variables_definitions import Reducer, Reduction
+from .variables_sharing import Census
 
-_PROTOCOL = 5
 _RUNTIME = "/opt/hutch/runtime/site-packages"
 _REASON_MAX_CHARS = 300
+PICKLING_HOOKS = (
+    *("__new__", "__reduce__", "__reduce_ex__"),
+    *("__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__"),
+)
+_LAYOUT = ("__basicsize__", "__itemsize__", "__dictoffset__", "__weakrefoffset__")
+_FILE_LOADERS = (SourceFileLoader, ExtensionFileLoader)
 
 _template_modules: set[str] = set()
+
+
+class _JustFields:
+    pass
+
+
+class _JustArguments(Exception):
+    pass
 
 
 def _import_cloudpickle() -> Any:
@@ -43,11 +63,17 @@ _cloudpickle = _import_cloudpickle()
 
 
 class Sink(Protocol):
-    def write(self, data: Any, /) -> object:
+    def write(self, frame: bytes, /) -> None:
         """Take the next part of the pickle."""
 
-    def write_buffer(self, size: int, pieces: Iterable[memoryview], /) -> None:
+    def write_whole(self, value: str | bytes | bytearray, /) -> None:
+        """Take a long value, which is to be loaded as one of the same type."""
+
+    def write_memory(self, memory: memoryview, /) -> None:
         """Take an out-of-band buffer."""
+
+    def write_pieces(self, size: int, pieces: Iterable[memoryview], /) -> None:
+        """Take an out-of-band buffer that is put together as it is written."""
 
 
 def note_template_modules() -> None:
@@ -71,79 +97,124 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-class Pickler(pickle.Pickler):
+class Pickler(_hutch_pickle.Pickler):
     """What one dump() wrote, later ones refer to. So they do to the anchors, which are never written."""
 
-    def __init__(self, sink: Sink, anchors: Sequence[object], variables: Sequence[Any]) -> None:
-        self.dispatch_table = dict(_cloudpickle.Pickler.dispatch_table)  # A ChainMap, which is slow.
-        super().__init__(sink, _PROTOCOL, buffer_callback=self._write_buffer)
-        self.memo = {id(anchor): (index, anchor) for index, anchor in enumerate(padded(anchors))}
+    field_setter = staticmethod(rebuild.set_fields)
+
+    def __init__(self, sink: Sink, anchors: Sequence[object], variables: Sequence[Any], census: Census) -> None:
+        for anchor in padded(anchors):
+            self.remember(anchor)
         for name in own_modules.names:
             _cloudpickle.register_pickle_by_value(sys.modules[name])
-        self.has_reduced = False
         self._sink = sink
         self._scopes: dict[int, Any] = {id(value): value for value in variables if type(value) is dict}
         self._scopes |= {id(vars(value)): value for value in variables if type(value) is types.ModuleType}
-        self._views = arrays.find_views(variables)
-        self._stand_ins: dict[int, tuple[int, Iterator[memoryview]]] = {}
-        # With the class itself, so that its id is not used again. A metaclass may make it unhashable.
-        self._reducers: dict[int, tuple[type, Callable[[Any], Reduction | None] | None]] = {}
+        self._arrays = arrays.Reducers(census, anchors)
+        self._by_class = [
+            *_LIBRARY_REDUCERS,
+            *self._arrays.by_class(),
+            *frames.by_class(self._arrays),
+            *polars.Reducers().by_class(),
+        ]
 
-    def reducer_override(self, value: Any) -> Any:
-        self.has_reduced = True
-        kind = type(value)
+    def write(self, frame: bytes) -> None:
+        self._sink.write(frame)
+
+    def write_out_of_band(self, value: str | bytes | bytearray | pickle.PickleBuffer) -> bool:
+        if not isinstance(value, pickle.PickleBuffer):
+            self._sink.write_whole(value)
+        elif scattered := self._arrays.take_pieces(value):
+            self._sink.write_pieces(*scattered)
+        else:
+            self._sink.write_memory(memory := value.raw())
+            return memory.readonly
+        return False
+
+    def encode_int(self, value: int) -> bytes:
+        return value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
+
+    def locate(self, value: object, name: str) -> tuple[str, str]:
+        module_name = pickle.whichmodule(value, name)  # type: ignore[attr-defined]
         try:
-            reducer = self._reducers[id(kind)][1]
-        except KeyError:
-            reducer = self._choose_reducer(kind)
-            self._reducers[id(kind)] = kind, reducer
-        return (reducer and reducer(value)) or NotImplemented
+            found = functools.reduce(getattr, name.split("."), importlib.import_module(module_name))
+        except (ImportError, AttributeError):
+            found = None
+        if found is not value:
+            raise pickle.PicklingError(f"{module_name}.{name} is no longer the object of that name")
+        _check_importable(module_name)
+        return module_name, name
 
-    def _choose_reducer(self, kind: Any) -> Callable[[Any], Reduction | None] | None:
+    def choose(self, kind: Any) -> Reducer | frozenset[str] | None:
+        special, usual = self._choose_reducer(kind), _cloudpickle.Pickler.dispatch_table.get(_hashable(kind))
+        if special and usual:
+            return lambda value: special(value) or usual(value)
+        return special or usual or _descriptors_if_just_fields(kind)
+
+    def _choose_reducer(self, kind: Any) -> Reducer | None:
         if issubclass(kind, type):
             return _reduce_class
         if kind is types.FunctionType:
             return self._reduce_function
-        if kind is _loaded("numpy", "ndarray"):
-            return self._reduce_array
-        if issubclass(kind, BaseException) and own_modules.is_users(kind.__module__):
+        if issubclass(kind, BaseException) and (own_modules.is_users(kind.__module__) or _is_simple_exception(kind)):
             return _reduce_exception if kind.__reduce__ is BaseException.__reduce__ else None
         if issubclass(kind, io.IOBase) and not own_modules.is_users(kind.__module__):
             return None if issubclass(kind, io.BytesIO | io.StringIO) else _refuse_file
-        for module, name, reducer in _LIBRARY_REDUCERS:
+        for module, name, reducer in self._by_class:
             if (base := _loaded(module, name)) and issubclass(kind, base):
                 return reducer
         return next((reducer for exact, reducer in _REDUCERS if kind is exact), None) or state_reducers.choose(kind)
 
-    def _reduce_function(self, function: types.FunctionType) -> Reduction | None:
+    def _reduce_function(self, function: types.FunctionType) -> Reduction | str:
         if _cloudpickle._should_pickle_by_reference(function):
-            return None
+            return function.__qualname__
         return definitions.reduce_function(function, self._scopes)
 
-    def _reduce_array(self, array: Any) -> Reduction | None:
-        if id(array) in self._views:
-            return arrays.reduce_view(array)
-        if not arrays.would_be_copied(array):
-            return None
-        stand_in = pickle.PickleBuffer(bytearray())
-        reduction, pieces = arrays.reduce_in_pieces(array, stand_in)
-        self._stand_ins[id(stand_in)] = array.nbytes, pieces
-        return reduction
 
-    def _write_buffer(self, buffer: pickle.PickleBuffer) -> None:
-        data = buffer.raw()
-        self._sink.write_buffer(*self._stand_ins.pop(id(buffer), (len(data), [data])))
+def _hashable(kind: type) -> type | None:
+    return None if type(kind).__hash__ is None else kind
+
+
+def _descriptors_if_just_fields(kind: Any) -> frozenset[str] | None:
+    """For a class that has no say in its pickling, and whose instances hold nothing but a __dict__."""
+    missing = object()
+    if any(getattr(kind, hook, missing) is not getattr(object, hook, missing) for hook in PICKLING_HOOKS):
+        return None
+    if any(getattr(kind, measure) != getattr(_JustFields, measure) for measure in _LAYOUT):
+        return None
+    attributes = (item for base in kind.__mro__ for item in vars(base).items())
+    return frozenset(name for name, value in attributes if inspect.isdatadescriptor(value))
+
+
+def _is_simple_exception(kind: Any) -> bool:
+    """Whether its __init__ is in Python, and can leave nothing but args and attributes."""
+    has_own_init = isinstance(kind.__init__, types.FunctionType)
+    return has_own_init and kind.__basicsize__ == _JustArguments.__basicsize__ and kind.__new__ is Exception.__new__
+
+
+def _check_importable(name: str) -> None:
+    """This process has the module. A new one has to find its file."""
+    spec = _loaded(name, "__spec__")
+    if (
+        name in _template_modules
+        or own_modules.is_users(name)
+        or not isinstance(getattr(spec, "loader", None), _FILE_LOADERS)
+    ):
+        return
+    folders = _loaded(name.rpartition(".")[0], "__path__")
+    if not os.path.exists(spec.origin) and PathFinder.find_spec(name, folders) is None:
+        raise ModuleNotFoundError(f"No module named {name!r}")
 
 
 def _loaded(module: str, name: str) -> Any:
     return getattr(sys.modules.get(module), "__dict__", {}).get(name)
 
 
-def _reduce_class(kind: type) -> Reduction | None:
+def _reduce_class(kind: type) -> Reduction | str:
     if not kind.__flags__ & (1 << 9):  # Not Py_TPFLAGS_HEAPTYPE: compiled code, which can only be named.
         reduction = _cloudpickle._class_reduce(kind) if kind in _cloudpickle._BUILTIN_TYPE_NAMES else None
-        return reduction if isinstance(reduction, tuple) else None
-    return None if _cloudpickle._should_pickle_by_reference(kind) else definitions.reduce_class(kind)
+        return reduction if isinstance(reduction, tuple) else kind.__qualname__
+    return kind.__qualname__ if _cloudpickle._should_pickle_by_reference(kind) else definitions.reduce_class(kind)
 
 
 def _reduce_module(module: types.ModuleType) -> Reduction | None:
@@ -151,6 +222,7 @@ def _reduce_module(module: types.ModuleType) -> Reduction | None:
     if sys.modules.get(name) is not module or (_is_made_by_hand(module) and not own_modules.is_users(name)):
         attributes = {key: value for key, value in vars(module).items() if key != "__builtins__"}
         return types.ModuleType, (name,), attributes, None, None, rebuild.set_attributes
+    _check_importable(name)
     # `import a.b` binds only a.
     loaded_since = (other for other in list(sys.modules) if other not in _template_modules)
     submodules = tuple(other for other in loaded_since if other.startswith(f"{name}.") and "._" not in other)
@@ -211,15 +283,13 @@ def _refuse_file(file: Any) -> typing.NoReturn:
 
 
 # For instances of subclasses too, if the module is loaded.
-_LIBRARY_REDUCERS: list[tuple[str, str, Callable[[Any], Reduction | None]]] = [
+_LIBRARY_REDUCERS: list[tuple[str, str, Reducer]] = [
     ("types", "ModuleType", _reduce_module),
-    ("numpy", "memmap", arrays.reduce_memmap),
     ("numpy.random", "BitGenerator", _reduce_generator),
     ("numpy.random", "RandomState", _reduce_generator),
-    ("pandas.arrays", "ArrowExtensionArray", arrays.reduce_arrow_column),
     ("plotly.basedatatypes", "BaseFigure", _reduce_plotly_figure),
 ]
-_REDUCERS: list[tuple[object, Callable[[Any], Reduction | None]]] = [
+_REDUCERS: list[tuple[object, Reducer]] = [
     (types.CodeType, definitions.reduce_code),
     (types.CellType, definitions.reduce_cell),
     (type(functools.cache(len)), _reduce_cached_function),

@@ -105,6 +105,11 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
+def set_fields(target: object, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        object.__setattr__(target, name, value)
+
+
 def cached_function(wrapped: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:
     return functools.lru_cache(maxsize, typed)(wrapped)
 
@@ -178,16 +183,65 @@ def _generate_dataclass_methods(kind: Any, names: list[str], options: dict[str, 
 
 
 def array(data: bytearray, dtype: Any, shape: tuple[int, ...], order: str, writeable: bool) -> Any:
-    made = module("numpy").ndarray(shape, dtype, data, order=order)
+    made = _numpy().ndarray(shape, dtype, data, order=order)
+    made.flags.writeable = writeable
+    return made
+
+
+def small_array(data: bytes, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], writeable: bool) -> Any:
+    made = _numpy().ndarray(shape, dtype, data, 0, strides).copy("K")
     made.flags.writeable = writeable
     return made
 
 
 def array_view(base: Any, dtype: Any, shape: tuple[int, ...], offset: int, strides: Any, writeable: bool) -> Any:
-    made = module("numpy").ndarray(shape, dtype, base, offset, strides)
-    made.flags.writeable = writeable
+    """`base` is a buffer, or an array without gaps."""
+    numpy = _numpy()
+    is_array = isinstance(base, numpy.ndarray)
+    if was_locked := is_array and writeable and not base.flags.writeable:
+        base.flags.writeable = True
+    flat = base.ravel("K") if is_array else base
+    if dtype.hasobject:
+        made = numpy.lib.stride_tricks.as_strided(flat[offset // dtype.itemsize :], shape, strides)
+    else:
+        made = numpy.ndarray(shape, dtype, flat, offset, strides)
+    if not writeable:
+        made.flags.writeable = False
+    if was_locked:
+        base.flags.writeable = False
     return made
 
 
+def fill_array(objects: Any, state: tuple[list[Any], bool]) -> None:
+    """In place, since one of the items may hold a view of the array."""
+    items, writeable = state
+    objects.ravel("K")[:] = _numpy().fromiter(items, object, len(items))
+    objects.flags.writeable = writeable
+
+
+def masked_array(data: Any, mask: Any, fill_value: Any, hard_mask: bool) -> Any:
+    return module("numpy.ma").MaskedArray(data, mask, fill_value=fill_value, hard_mask=hard_mask)
+
+
+@functools.cache
+def _numpy() -> Any:
+    return module("numpy")
+
+
+def share_block(block: Any, references: Any) -> None:
+    block.refs = references
+    references.add_reference(block)
+
+
+def share_index(index: Any, references: Any) -> None:
+    index._references = references
+    references.add_index_reference(index)
+
+
+def polars_series(name: str, chunks: Any, ascends: bool, descends: bool) -> Any:
+    series = module("polars").from_arrow(chunks, rechunk=False).alias(name)
+    return series.set_sorted(descending=descends) if ascends or descends else series
+
+
 # Each changes its first argument, which is lost if the call fails.
-SETTERS = (fill_function, set_attributes, fill_class)
+SETTERS = (fill_function, set_attributes, set_fields, fill_class, fill_array, share_block, share_index)

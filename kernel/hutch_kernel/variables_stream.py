@@ -2,16 +2,19 @@
 
 import enum
 import json
+import os
 import re
 import struct
 from typing import Any
 
 from . import alarm
 
-VERSION = 1
+VERSION = 2
 PIECE_BYTES = 1 << 20
+DAMAGED = "the saved state is damaged"
 
 _FIRST_LINE = re.compile(rb"hutch-variables (\d{1,9})\n")
+_FIRST_LINE_MAX_BYTES = 32
 _FRAME_HEAD = struct.Struct("<cI")
 
 
@@ -21,7 +24,11 @@ class Kind(bytes, enum.Enum):
     MEMO = b"M"
     PICKLE = b"P"
     BUFFER = b"B"
+    WHOLE = b"W"
+    REGION = b"R"
+    SHARE = b"S"
     DATA = b"D"
+    ZEROS = b"Z"
     VARIABLE_END = b"V"
     END = b"E"
 
@@ -51,36 +58,42 @@ class Writer:
     def json(self, kind: Kind, value: object) -> None:
         self.frame(kind, json.dumps(value).encode())
 
-    def pieces(self, kind: Kind, data: memoryview) -> None:
-        for start in range(0, len(data), PIECE_BYTES):
-            self.frame(kind, data[start : start + PIECE_BYTES])
-
 
 class Reader:
+    """It reads nothing ahead, so the descriptor may be replaced by a duplicate at any time."""
+
     def __init__(self, fd: int) -> None:
-        self._file = open(fd, "rb", closefd=False)  # noqa: SIM115
-        line = self._file.readline(32)
+        self.fd = fd
+
+    def check_version(self) -> None:
+        line = b""
+        while len(line) < _FIRST_LINE_MAX_BYTES and not line.endswith(b"\n") and (byte := os.read(self.fd, 1)):
+            line += byte
         if not (match := _FIRST_LINE.fullmatch(line)):
-            raise StreamError("the saved state is damaged" if line else "saving was cut short")
+            raise StreamError(DAMAGED if line else "saving was cut short")
         if (version := int(match[1])) > VERSION:
             raise StreamError(f"the saved state has format {version}, and this release of Hutch reads up to {VERSION}")
 
-    def frame(self) -> tuple[Kind, bytes]:
-        code, size = _FRAME_HEAD.unpack(self._read(_FRAME_HEAD.size))
+    def head(self) -> tuple[Kind, int]:
+        """The next frame's kind, and the size of its payload, which is to be read next."""
+        code, size = _FRAME_HEAD.unpack(self.read(_FRAME_HEAD.size))
         try:
-            kind = Kind(code)
+            return Kind(code), size
         except ValueError:
-            raise StreamError("the saved state is damaged") from None
-        return kind, self._read(size)
+            raise StreamError(DAMAGED) from None
 
     def json(self, expected: Kind) -> Any:
-        kind, payload = self.frame()
+        kind, size = self.head()
         if kind is not expected:
-            raise StreamError("the saved state is damaged")
-        return json.loads(payload)
+            raise StreamError(DAMAGED)
+        return json.loads(self.read(size))
 
-    def _read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        if len(data) < size:
-            raise StreamError("saving was cut short")
+    def read(self, size: int) -> bytearray:
+        self.fill(memoryview(data := bytearray(size)))
         return data
+
+    def fill(self, room: memoryview) -> None:
+        while room:
+            if not (count := os.readv(self.fd, [room])):
+                raise StreamError("saving was cut short")
+            room = room[count:]

@@ -2,41 +2,44 @@
 
 import io
 import mmap
-import pickle
+from collections.abc import Callable
 
-from .variables_memory import Budget
 from .variables_stream import PIECE_BYTES
 
+_PROGRESS_BYTES = 1 << 14
 
-class Tape:
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+
+class Recording:
+    def __init__(self) -> None:
         self.data = mmap.mmap(-1, PIECE_BYTES, flags=mmap.MAP_PRIVATE)
         self.size = 0
-        self.position = 0
-        # With this set, nothing can be read twice.
-        self.discards = False
-        self._discarded = 0
 
-    def append(self, piece: bytes) -> None:
-        self._budget.reserve(len(piece))
+    def append(self, piece: bytes | bytearray) -> None:
         end = self.size + len(piece)
         if end > len(self.data):
             self.data.resize(end + end // 8)
         self.data[self.size : end] = piece
         self.size = end
 
-    def clear(self) -> None:
-        self.data.resize(PIECE_BYTES)
-        self.size = self.position = self._discarded = 0
-        self.discards = False
+
+class Tape:
+    """The file that an unpickler reads, for one recording after another."""
+
+    def __init__(self, show_progress: Callable[[], None]) -> None:
+        self._show_progress = show_progress
+        self.play(Recording())
+
+    def play(self, recording: Recording, position: int = 0, discards: bool = False) -> None:
+        """If it discards, nothing can be read twice."""
+        self._recording = recording
+        self.position = position
+        self._discards = discards
+        self._discarded = 0
 
     def read(self, count: int) -> bytes:
-        count = min(count, self.size - self.position)
+        count = min(count, self._recording.size - self.position)
         if count <= PIECE_BYTES:
             return self._take(count)
-        if self.data[self.position - 5 : self.position] == pickle.BINUNICODE + count.to_bytes(8, "little")[:4]:
-            self._budget.reserve(count if self.discards else 2 * count)  # Decoding makes a copy.
         # It hands its bytes over without a copy. Zeros take no memory until they are replaced, while growing may copy.
         whole = io.BytesIO(bytes(count))
         while left := count - whole.tell():
@@ -44,7 +47,7 @@ class Tape:
         return whole.getvalue()
 
     def readinto(self, buffer: bytearray | memoryview) -> int:
-        count = min(len(buffer), self.size - self.position)
+        count = min(len(buffer), self._recording.size - self.position)
         for start in range(0, count, PIECE_BYTES):
             end = min(start + PIECE_BYTES, count)
             buffer[start:end] = self._take(end - start)
@@ -54,10 +57,11 @@ class Tape:
         raise ValueError("protocol 5 has no lines")
 
     def _take(self, count: int) -> bytes:
-        self._budget.reserve(count)
-        piece = self.data[self.position : self.position + count]
+        if count >= _PROGRESS_BYTES:
+            self._show_progress()
+        piece = self._recording.data[self.position : self.position + count]
         self.position += count
-        while self.discards and self.position - self._discarded >= PIECE_BYTES:
-            self.data.madvise(mmap.MADV_DONTNEED, self._discarded, PIECE_BYTES)
+        while self._discards and self.position - self._discarded >= PIECE_BYTES:
+            self._recording.data.madvise(mmap.MADV_DONTNEED, self._discarded, PIECE_BYTES)
             self._discarded += PIECE_BYTES
         return piece

@@ -1,23 +1,24 @@
 """Trying pickles out in a child process, where one that hangs, exits or crashes costs only itself."""
 
-import ctypes
 import json
 import os
 import select
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
+
+import _hutch
 
 from . import alarm
 from .variables_pickler import explain
 
 # How long a pickle may go without output.
 _STALL_SECONDS = 5.0
+# Loading may have to read files, or to work something out again.
+_LOAD_STALL_SECONDS = 10.0
 
-# Unlike os.fork(), it runs no Python hook, which could wait for a lost thread's lock.
-_fork = ctypes.PyDLL(None).fork
 _report_fd: int | None = None
 
 
@@ -30,18 +31,31 @@ NO_TIME_LEFT = Outcome(failure="time ran out")
 TOO_SLOW = Outcome(failure="saving it took too long")
 
 
-class Meter:
-    """A sink that keeps only the size, and shows that the pickle is getting on."""
+class _Loading(NamedTuple):
+    """The attempt has pickled its variable, and is loading it."""
 
-    size = 0
+    result: Any
+    # If it ends for such a lack, that may be the trial's own, and the result stands.
+    may_lack_time: bool
+    may_lack_memory: bool
 
-    def write(self, data: Any) -> None:
-        self.size += memoryview(data).nbytes
-        if _report_fd is not None:
-            os.write(_report_fd, b" ")
 
-    def write_buffer(self, size: int, _pieces: Iterable[memoryview]) -> None:
-        self.size += size
+def show_progress() -> None:
+    if _report_fd is not None:
+        os.write(_report_fd, b" ")
+
+
+def begin_loading(result: Any, may_lack_time: bool, may_lack_memory: bool) -> bool:
+    """Returns False if this process is not one to load in."""
+    if _report_fd is not None:
+        _report({"loading": _Loading(result, may_lack_time, may_lack_memory)})
+    return _report_fd is not None
+
+
+def _report(message: dict[str, Any]) -> None:
+    assert _report_fd is not None
+    with open(_report_fd, "w", closefd=False) as report:
+        report.write(json.dumps(message) + "\n")
 
 
 def run(attempt: Callable[[str], Any], names: list[str], deadline: float) -> dict[str, Outcome]:
@@ -58,59 +72,78 @@ def _run_until_death(attempt: Callable[[str], Any], names: list[str], deadline: 
         reading, writing = os.pipe()
     except OSError:
         return [_run_here(attempt, name, deadline) for name in names]
-    pid = _fork()
-    if pid == 0:
-        _serve(attempt, names, writing, deadline)
-    os.close(writing)
-    if pid < 0:
+    try:
+        if (pid := _hutch.fork()) == 0:
+            _serve(attempt, names, writing, deadline)
+    except OSError:
         os.close(reading)
         return [_run_here(attempt, name, deadline) for name in names]
+    finally:
+        os.close(writing)
 
     outcomes: list[Outcome] = []
+    loading = None
     timed_out = False
     try:
-        outcomes.extend(_receive(reading, len(names), deadline))
+        for message in _receive(reading, len(names), deadline):
+            loading = message if isinstance(message, _Loading) else None
+            outcomes += [message] if isinstance(message, Outcome) else []
     except TimeoutError:
         timed_out = True
     os.close(reading)
     os.kill(pid, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if len(outcomes) < len(names):
-        outcomes.append(TOO_SLOW if timed_out else Outcome(failure=_explain_death(status)))
-    return outcomes
+    if len(outcomes) == len(names):
+        return outcomes
+    may_be_memory = -status in (signal.SIGKILL, signal.SIGABRT)  # Compiled code aborts when it gets none.
+    if loading and (loading.may_lack_time if timed_out else loading.may_lack_memory and may_be_memory):
+        return [*outcomes, Outcome(loading.result)]
+    doing = "loading" if loading else "saving"
+    return [*outcomes, Outcome(failure=f"{doing} it took too long" if timed_out else _explain_death(status, doing))]
 
 
-def _explain_death(status: int) -> str:
+def _explain_death(status: int, doing: str) -> str:
     if status == -signal.SIGKILL:
-        return "the process that was saving it was killed, probably for lack of memory"
+        return f"the process that was {doing} it was killed, probably for lack of memory"
     if status < 0:
-        return f"saving it crashed the interpreter ({signal.strsignal(-status)})"
-    return f"saving it ended the interpreter with status {status}"
+        return f"{doing} it crashed the interpreter ({signal.strsignal(-status)})"
+    return f"{doing} it ended the interpreter with status {status}"
 
 
-def _receive(fd: int, count: int, deadline: float) -> Iterator[Outcome]:
+def _receive(fd: int, count: int, deadline: float) -> Iterator[Outcome | _Loading]:
     """Each attempt gets only a share of the time that is left, so that those after it have some."""
     poller = select.poll()
     poller.register(fd, select.POLLIN)
-    received = b""
-    for _ in range(count):
-        left = deadline - time.monotonic()
-        limit = deadline - left / 4
-        while b"\n" not in received:
-            wait = min(_STALL_SECONDS, left / 3, limit - time.monotonic())
+    received = bytearray()
+
+    def take_message(stall_seconds: float, limit: float) -> dict[str, Any]:
+        while (end := received.find(b"\n")) < 0:
+            wait = min(stall_seconds, limit - time.monotonic())
             if wait <= 0 or not poller.poll(wait * 1000):
                 raise TimeoutError
             if not (more := os.read(fd, 1 << 16)):
-                return
-            received = (received + more).lstrip(b" ")
-        line, _, received = received.partition(b"\n")
-        yield Outcome(*json.loads(line))
+                return {}
+            received.extend(more if received else more.lstrip(b" "))
+        message: dict[str, Any] = json.loads(received[:end])
+        del received[: end + 1]
+        return message
+
+    for _ in range(count):
+        left = deadline - time.monotonic()
+        message = take_message(min(_STALL_SECONDS, left / 3), deadline - left / 4)
+        if "loading" in message:
+            yield _Loading(*message["loading"])
+            left = deadline - time.monotonic()
+            message = take_message(_LOAD_STALL_SECONDS, deadline - left / 2)
+        if not message:
+            return
+        yield Outcome(*message["outcome"])
 
 
 def _serve(attempt: Callable[[str], Any], names: list[str], fd: int, deadline: float) -> NoReturn:
     global _report_fd
-    _report_fd = fd
-    with suppress(BaseException), open(fd, "w", buffering=1, closefd=False) as report:
+    _report_fd, pid = fd, os.getpid()
+    with suppress(BaseException):
         signal.signal(signal.SIGALRM, signal.SIG_DFL)  # In case the parent is killed meanwhile.
         signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0) + 1)
         for name in names:
@@ -118,7 +151,9 @@ def _serve(attempt: Callable[[str], Any], names: list[str], fd: int, deadline: f
                 outcome = Outcome(attempt(name))
             except BaseException as error:
                 outcome = Outcome(failure=explain(error))
-            report.write(json.dumps(outcome) + "\n")
+            if os.getpid() != pid:  # The user's code forked, and let the child run on.
+                break
+            _report({"outcome": outcome})
     os._exit(0)
 
 

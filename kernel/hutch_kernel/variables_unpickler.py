@@ -9,13 +9,15 @@ import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from . import alarm, preloaded
 from . import variables_rebuild as rebuild
-from .variables_memory import Budget
 from .variables_pickler import explain, padded
-from .variables_tape import Tape
+from .variables_stream import StreamError
+from .variables_tape import Recording, Tape
+from .variables_watchdog import Watchdog
 
 _PythonUnpickler: Any = vars(pickle)["_Unpickler"]
 _ATOMS = {id(kind) for kind in (type(None), bool, int, float, str, bytes)}
@@ -33,76 +35,104 @@ class Lost:
         self.reason = reason
 
 
+@dataclass
+class Stored:
+    """A variable as it was read."""
+
+    pickles: Recording = field(default_factory=Recording)
+    opcode_bytes: int = 0
+    buffers: list[Any] = field(default_factory=list)
+    # It is made of Python's own containers and scalars, which cannot fail to load.
+    is_plain: bool = False
+    memo_size: int | None = None  # Once it has loaded. Format 1 does not say.
+    trace: "Trace | None" = None
+
+    def add_pickle(self, piece: bytearray) -> None:
+        self.pickles.append(piece)
+        if len(piece) <= _FRAME_MAX_BYTES:
+            self.opcode_bytes += len(piece)
+
+
+@dataclass
+class Trace:
+    """For a variable that has killed the interpreter: which of its steps did, so that the rest can be loaded."""
+
+    note_step: Callable[[int], None]  # Where it outlives the process. Steps count from 1, and 0 is none.
+    reason: str
+    fatal_steps: set[int] = field(default_factory=set)
+
+
 class Loader:
-    def __init__(self, anchors: Sequence[object], deadline: float, budget: Budget) -> None:
-        self._deadline = deadline
-        self._tape = Tape(budget)
-        self._opcode_bytes = 0
-        self._buffers: list[bytearray] = []
-        self._unread: deque[bytearray] = deque()
-        self._careful = _CarefulUnpickler(self._tape, iter(self._unread.popleft, None), deadline)
+    def __init__(self, anchors: Sequence[object], watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+        self._tape = Tape(watchdog.feed)
+        self._unread: deque[Any] = deque()
+        self._careful = _CarefulUnpickler(self._tape, _drain(self._unread), watchdog.deadline)
         self._careful.memo.update(enumerate(padded(anchors)))
+        self.memo_size = len(self._careful.memo)
         for anchor in anchors:
             if type(anchor) is Lost:
                 self._careful.lose(anchor, anchor.reason)
         # While there is one, it has the memo.
         self._fast: _FastUnpickler | None = None
 
-    def add_pickle(self, piece: bytes) -> None:
-        self._tape.append(piece)
-        if len(piece) <= _FRAME_MAX_BYTES:
-            self._opcode_bytes += len(piece)
-
-    def add_buffer(self, buffer: bytearray) -> None:
-        self._buffers.append(buffer)
-
-    def take_variable(self, is_plain: bool) -> tuple[list[str], object]:
-        """The names and the value, which may be Lost, in what was added since the last call.
-
-        A plain value is made of Python's own containers and scalars, which cannot fail to load.
-        """
-        self._choose_unpickler(is_plain)
+    def load(self, stored: Stored) -> tuple[list[str], object]:
+        """The names and the value, which may be Lost."""
+        self._choose_unpickler(stored)
+        self._tape.play(stored.pickles)
         names = (self._fast or self._careful).load()
         start = self._tape.position
-        is_long = self._tape.size > _LONG_PICKLE_BYTES
-        seconds = (self._deadline - time.monotonic()) * (2 / 3 if is_long else 1 / 3)
         try:
-            if self._fast and is_plain:
-                self._rewind(start, for_the_last_time=True)
+            if self._fast and stored.is_plain:
+                self._rewind(stored, start, for_the_last_time=True)
                 return names, self._fast.load()
             if self._fast:
                 try:
-                    self._rewind(start, for_the_last_time=False)
-                    with alarm.after(seconds):
-                        return names, self._fast.load()
+                    self._rewind(stored, start, for_the_last_time=False)
+                    alarm.arm(True)
+                    value = self._fast.load()
+                    alarm.arm(False)
+                    return names, value
                 except BaseException as error:
-                    if isinstance(error, alarm.Expired):  # It will hang again.
-                        seconds = min(seconds / 4, 1)
+                    alarm.arm(False)
+                    self._watchdog.feed()
                     self._become_careful()
                     self._forget_after(names)
-            self._rewind(start, for_the_last_time=True)
-            return names, self._careful.load_value(seconds)
+                    self._watchdog.start(has_hung=isinstance(error, alarm.Expired))
+            self._rewind(stored, start, for_the_last_time=True)
+            return names, self._careful.load_value(stored.trace)
         finally:
-            self._buffers.clear()
-            self._tape.clear()
-            self._opcode_bytes = 0
+            self.memo_size = stored.memo_size or self.memo_size
+            self._unread.clear()
+            self._tape.play(Recording())
 
-    def _rewind(self, position: int, for_the_last_time: bool) -> None:
-        self._tape.position = position
-        self._tape.discards = for_the_last_time
+    def skip(self, stored: Stored, lost: Lost) -> list[str]:
+        """Returns the names. Every part of the value is lost, for the variables that share it too."""
+        if stored.memo_size is None:
+            raise StreamError(lost.reason)
+        self._become_careful()
+        self._tape.play(stored.pickles)
+        names: list[str] = self._careful.load()
+        self._tape.play(Recording())
+        self._careful.memo.update(dict.fromkeys(range(len(self._careful.memo), stored.memo_size), lost))
+        self._careful.lose(lost, lost.reason)
+        return names
+
+    def _rewind(self, stored: Stored, position: int, for_the_last_time: bool) -> None:
+        self._tape.play(stored.pickles, position, discards=for_the_last_time)
         self._unread.clear()
-        self._unread.extend(self._buffers)
+        self._unread.extend(stored.buffers)
 
-    def _choose_unpickler(self, is_plain: bool) -> None:
-        has_lost = self._careful.has_lost()
-        if not self._fast and has_lost and self._tape.size < max(_LONG_PICKLE_BYTES, len(self._careful.memo)):
+    def _choose_unpickler(self, stored: Stored) -> None:
+        has_lost, size = self._careful.has_lost(), stored.pickles.size
+        if not self._fast and has_lost and size < max(_LONG_PICKLE_BYTES, len(self._careful.memo)):
             return  # Handing the memo over would take longer.
         # For these the careful one is as quick, and the pickle need not be kept for a second attempt.
-        is_mostly_bytes = self._tape.size > _HEAVY_PICKLE_BYTES and self._opcode_bytes < self._tape.size / 8
-        if (is_mostly_bytes and not is_plain) or (has_lost and self._careful.may_refer_to_lost(self._tape)):
+        is_mostly_bytes = size > _HEAVY_PICKLE_BYTES and stored.opcode_bytes < size / 8 and not stored.is_plain
+        if stored.trace or is_mostly_bytes or (has_lost and self._careful.may_refer_to_lost(stored.pickles)):
             self._become_careful()
         elif not self._fast:
-            self._fast = _FastUnpickler(self._tape, iter(self._unread.popleft, None), self._careful.memo.values())
+            self._fast = _FastUnpickler(self._tape, _drain(self._unread), self._careful.memo.values())
             self._careful.memo.clear()
 
     def _become_careful(self) -> None:
@@ -122,20 +152,27 @@ class Loader:
             memo.popitem()
 
 
-class _FastUnpickler(pickle.Unpickler):
-    def __init__(self, tape: Tape, buffers: Iterator[bytearray], memo: Iterable[object]) -> None:
-        # Assigning a dictionary to `memo` has no effect, so a pickle that does nothing else fills it.
-        super().__init__(tape, buffers=buffers)
-        self._entries = deque(memo)
-        tape.position = end = tape.size
-        steps = (pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP) * len(self._entries)
-        tape.append(pickle.FRAME + len(steps).to_bytes(8, "little") + steps + pickle.NONE + pickle.STOP)
-        self.load()
-        tape.position, tape.size = 0, end
+def _drain(buffers: deque[Any]) -> Iterator[Any]:
+    while True:
+        yield buffers.popleft()
 
+
+class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         preloaded.claim(module.partition(".")[0])
         return super().find_class(module, name)
+
+
+class _FastUnpickler(Unpickler):
+    def __init__(self, tape: Tape, buffers: Iterator[Any], memo: Iterable[object]) -> None:
+        # Assigning a dictionary to `memo` has no effect, so a pickle that does nothing else fills it.
+        super().__init__(tape, buffers=buffers)
+        self._entries = deque(memo)
+        steps = (pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP) * len(self._entries)
+        filling = Recording()
+        filling.append(pickle.FRAME + len(steps).to_bytes(8, "little") + steps + pickle.NONE + pickle.STOP)
+        tape.play(filling)
+        self.load()
 
     def persistent_load(self, _key: object) -> object:
         return self._entries.popleft()
@@ -147,13 +184,16 @@ class _CarefulUnpickler(_PythonUnpickler):  # type: ignore[misc]
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_PythonUnpickler.dispatch)
     stack: list[Any]
 
-    def __init__(self, tape: Tape, buffers: Iterator[bytearray], deadline: float) -> None:
+    def __init__(self, tape: Tape, buffers: Iterator[Any], deadline: float) -> None:
         super().__init__(tape, buffers=buffers)
         self._deadline = deadline
         self._lost: dict[int, tuple[object, str]] = {}
         self._lost_indexes: set[int] = set()
         # In a cycle, an object may be lost after others have taken it in.
         self._holders: defaultdict[int, list[object]] = defaultdict(list)
+        self._trace: Trace | None = None
+        self._step = 0
+        self._fatal_callees: list[object] = []
 
     def find_class(self, module: str, name: str) -> Any:
         preloaded.claim(module.partition(".")[0])
@@ -162,18 +202,20 @@ class _CarefulUnpickler(_PythonUnpickler):  # type: ignore[misc]
     def has_lost(self) -> bool:
         return bool(self._lost)
 
-    def may_refer_to_lost(self, tape: Tape) -> bool:
+    def may_refer_to_lost(self, pickles: Recording) -> bool:
         """Data may happen to look like a reference, which costs only time."""
         self._lost_indexes.update(index for index, value in self.memo.items() if id(value) in self._lost)
         wanted = {index.to_bytes(4, "little") for index in self._lost_indexes}
         has_short_form = min(self._lost_indexes, default=256) < 256
         return has_short_form or any(
-            reference[1] in wanted for reference in _REFERENCE.finditer(tape.data, 0, tape.size)
+            reference[1] in wanted for reference in _REFERENCE.finditer(pickles.data, 0, pickles.size)
         )
 
-    def load_value(self, seconds: float) -> object:
-        alarm.start(seconds)
+    def load_value(self, trace: Trace | None) -> object:
+        self._trace, self._step = trace, 0
         value = self.load()
+        self._trace = None
+        self._fatal_callees.clear()
         self._holders.clear()
         return Lost(self._lost[id(value)][1]) if id(value) in self._lost else value
 
@@ -186,6 +228,8 @@ class _CarefulUnpickler(_PythonUnpickler):  # type: ignore[misc]
         height, marks = len(stack) - (count or 0), len(self.metastack) - (not count)
 
         reason = next((self._lost[id(item)][1] for item in inputs if id(item) in self._lost), None)
+        if reason is None and self._trace:
+            reason = self._begin_step(self._trace, inputs[:1] if builds else [type(stack[height - 1])])
         if reason is None:
             try:
                 alarm.arm(True)
@@ -194,6 +238,8 @@ class _CarefulUnpickler(_PythonUnpickler):  # type: ignore[misc]
             except BaseException as error:
                 alarm.arm(False)
                 reason = explain(error)
+        if self._trace:
+            self._trace.note_step(0)
         if reason is not None:
             del stack[height:], self.metastack[marks:]
             self.stack, self.append = stack, stack.append
@@ -209,6 +255,16 @@ class _CarefulUnpickler(_PythonUnpickler):  # type: ignore[misc]
             for item in inputs:
                 if id(type(item)) not in _ATOMS:
                     self._holders[id(item)].append(result)
+
+    def _begin_step(self, trace: Trace, callee: list[object]) -> str | None:
+        """The reason not to take it. A function or a class that was fatal twice is not given a third chance."""
+        self._step += 1
+        if self._step in trace.fatal_steps:
+            self._fatal_callees += callee
+        elif sum(fatal is each for fatal in self._fatal_callees for each in callee) < 2:
+            trace.note_step(self._step)
+            return None
+        return trace.reason
 
     def lose(self, first: object, reason: str) -> None:
         pending = [first]
@@ -229,7 +285,7 @@ def _guard_operations(builds: bool, counts: dict[bytes, int | None]) -> None:
 _TUPLES = {pickle.TUPLE: None, pickle.TUPLE1: 1, pickle.TUPLE2: 2, pickle.TUPLE3: 3}
 _TUPLE_OPERATIONS = {_PythonUnpickler.dispatch[opcode[0]] for opcode in _TUPLES}
 _guard_operations(True, _TUPLES)
-_guard_operations(True, {pickle.FROZENSET: None, pickle.STACK_GLOBAL: 2})
+_guard_operations(True, {pickle.LIST: None, pickle.FROZENSET: None, pickle.STACK_GLOBAL: 2})
 _guard_operations(True, {pickle.REDUCE: 2, pickle.NEWOBJ: 2, pickle.NEWOBJ_EX: 3})
 _guard_operations(False, {pickle.APPEND: 1, pickle.SETITEM: 2, pickle.BUILD: 1})
 _guard_operations(False, {pickle.APPENDS: None, pickle.SETITEMS: None, pickle.ADDITEMS: None})

@@ -40,6 +40,7 @@ struct memory_watch {
     uint64_t oom_kills;
     double last_oom_kill_at;
     pid_t expendable;
+    bool is_loading;
     int victim_fd; /* a pidfd: its memory is not free until it has exited */
 };
 
@@ -149,6 +150,26 @@ static uint64_t ceiling_bytes(const struct memory_watch *watch)
            (uint64_t)disk.f_bfree * disk.f_frsize / 2;
 }
 
+/* Returns 0 if the user's processes are within the limit, and else sets *largest. */
+static uint64_t measure_excess_bytes(const struct memory_watch *watch, uint64_t limit_bytes,
+                                     pid_t *largest)
+{
+    /*
+     * The total first. While a cell copies pages that a standby shares, the total and the excuse
+     * grow together, so the other order would blame the cell for what it copied in between.
+     */
+    memory_survey_wait_for_the_dying();
+    uint64_t used_bytes = measure_used_bytes(watch);
+    struct memory_survey survey = memory_survey_take(watch->init, watch->expendable);
+    /* Standbys of a context and its fork share old pages, which are then private to neither. */
+    if (survey.standby_count > 1 && survey.mapped_bytes <= limit_bytes)
+        return 0;
+    *largest = survey.largest;
+    uint64_t later_bytes = measure_used_bytes(watch);
+    used_bytes = MIN(used_bytes, later_bytes);
+    return used_bytes - MIN(used_bytes, limit_bytes + survey.excused_bytes);
+}
+
 static void look(struct memory_watch *watch)
 {
     double began_at = monotonic_seconds();
@@ -168,18 +189,10 @@ static void look(struct memory_watch *watch)
     if (watch->expendable > 0 && watch->last_used_bytes > ceiling_bytes(watch))
         kill(-watch->expendable, SIGKILL);
 
-    /*
-     * The total first. While a cell copies pages that a standby shares, the total and the excuse
-     * grow together, so the other order would blame the cell for what it copied in between.
-     */
-    memory_survey_wait_for_the_dying();
-    uint64_t used_bytes = measure_used_bytes(watch);
-    struct memory_survey survey = memory_survey_take(watch->init, watch->expendable);
-    /* Standbys of a context and its fork share old pages, which are then private to neither. */
-    bool may_be_standbys = survey.standby_count > 1 && survey.mapped_bytes <= limit_bytes;
-    if (!may_be_standbys &&
-        MIN(used_bytes, measure_used_bytes(watch)) > limit_bytes + survey.excused_bytes)
-        kill_process(watch, survey.largest);
+    pid_t largest = 0;
+    if ((!watch->is_loading || watch->last_used_bytes > ceiling_bytes(watch)) &&
+        measure_excess_bytes(watch, limit_bytes, &largest) > 0)
+        kill_process(watch, largest);
 }
 
 void memory_watch_check(struct memory_watch *watch)
@@ -203,7 +216,7 @@ static void look_and_reschedule(struct memory_watch *watch)
         MAX(BUSY_INTERVAL_SECONDS, MIN((monotonic_seconds() - started) / MAX_DUTY, 1.0));
 
     bool active = contexts_are_running(watch->init) || commands_are_running(watch->init) ||
-                  watch->expendable > 0 || watch->victim_fd >= 0 ||
+                  watch->expendable > 0 || watch->is_loading || watch->victim_fd >= 0 ||
                   watch->last_used_bytes > before + GROWTH_BYTES;
     look_again_in(watch, active ? shortest : 2 * watch->timer.repeat);
     size_service_refresh(watch->init->size_service);
@@ -254,10 +267,23 @@ void memory_watch_set_expendable(struct memory_watch *watch, pid_t session)
     watch->expendable = session;
 }
 
-uint64_t memory_watch_spare_bytes(const struct memory_watch *watch)
+void memory_watch_set_loading(struct memory_watch *watch, bool is_loading)
+{
+    watch->is_loading = is_loading;
+}
+
+int64_t memory_watch_excess_bytes(const struct memory_watch *watch)
+{
+    uint64_t limit_bytes = watch->init->spec->limits.memory_mb * (uint64_t)MIB;
+    if (measure_used_bytes(watch) <= limit_bytes)
+        return 0;
+    return (int64_t)measure_excess_bytes(watch, limit_bytes, &(pid_t){ 0 });
+}
+
+int64_t memory_watch_spare_bytes(const struct memory_watch *watch)
 {
     uint64_t ceiling = ceiling_bytes(watch);
-    return ceiling - MIN(ceiling, measure_used_bytes(watch));
+    return (int64_t)(ceiling - MIN(ceiling, measure_used_bytes(watch)));
 }
 
 uint64_t memory_watch_charged_bytes(const struct memory_watch *watch)

@@ -20,9 +20,14 @@ void memory_watch_check(struct memory_watch *watch);
 /* The session that saves variables, or 0. It does not count, but is killed short of the cap. */
 void memory_watch_set_expendable(struct memory_watch *watch, pid_t session);
 /* How much that session could take now. */
-uint64_t memory_watch_spare_bytes(const struct memory_watch *watch);
+int64_t memory_watch_spare_bytes(const struct memory_watch *watch);
 /* What its processes hold now, standbys included. With a cgroup this is quick. */
 uint64_t memory_watch_charged_bytes(const struct memory_watch *watch);
+/* While variables load, the limit may be passed for a moment. Only the cap is then kept away from.
+ */
+void memory_watch_set_loading(struct memory_watch *watch, bool is_loading);
+/* By how much the limit is passed now, or 0. */
+int64_t memory_watch_excess_bytes(const struct memory_watch *watch);
 /* What counts against the limit now. */
 uint64_t memory_watch_measure(struct memory_watch *watch);
 /* Whether a process with this wait status was killed by Linux at the hard cap. */

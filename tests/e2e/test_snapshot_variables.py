@@ -1,7 +1,6 @@
 """What docs/variables.md promises. One fork carries many cases, each a cell and an expression that must then hold."""
 
 import gzip
-import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ from e2b import Sandbox
 
 from harness.cells import run, value_of
 from harness.server import running_server
+from harness.variables import causes, fork, not_carried, snapshot
 
 IMPORTS = """
 import abc, collections, dataclasses, enum, functools, inspect, os, random, sys, threading, traceback, typing
@@ -269,6 +269,7 @@ numbers = (n for n in range(3))
 thread = threading.Thread()
 raising, exiting = saved_by(lambda: 1 / 0), saved_by(lambda: os._exit(3))
 crashing, hanging = saved_by(lambda: ctypes.string_at(0)), saved_by(lambda: time.sleep(600))
+aborts_on_loading, exits_on_loading = saved_by(lambda: (os.abort, ())), [saved_by(lambda: (os._exit, (4,)))]
 deep = []
 for _ in range(100_000): deep = [deep]
 
@@ -295,6 +296,8 @@ CAUSES = {
     "exiting": "status 3",
     "crashing": "crashed",
     "hanging": "too long",
+    "aborts_on_loading": "loading it crashed",
+    "exits_on_loading": "loading it ended the interpreter with status 4",
     "deep": "nested too deeply",
     "fragile": "ValueError: no way back",
     "cycle": "no way back",
@@ -330,19 +333,6 @@ STORED_CASES = ["scalars", "identity", "submodules", "live globals", "source", "
 STORED_CASES += ["dataclasses", "enums", "exceptions"]
 
 
-def fork(sandbox):
-    [copy] = sandbox.fork()
-    assert not isinstance(copy, Exception), copy
-    return copy
-
-
-def not_carried(copy):
-    """The cause for each name, as the copy's first cell is told."""
-    told = "".join(run(copy, "pass").logs.stderr)
-    pieces = re.split(r"((?:\w+, )*\w+) (?:was|were) not carried: ", told)
-    return {name: cause for names, cause in zip(pieces[1::2], pieces[2::2], strict=True) for name in names.split(", ")}
-
-
 def fill(sandbox, cases):
     run(sandbox, IMPORTS)
     for case in cases:
@@ -358,11 +348,11 @@ def second_generation(server):
     """A fork of a snapshot, since what was rebuilt must be fit to save again."""
     with server.create_sandbox() as source:
         fill(source, CARRIED)
-        snapshot = source.create_snapshot().snapshot_id
-    with server.create_sandbox(template=snapshot) as first:
+        saved = source.create_snapshot().snapshot_id
+    with server.create_sandbox(template=saved) as first:
         lost = not_carried(first)
         second = fork(first)
-    Sandbox.delete_snapshot(snapshot, **server.sdk_options)
+    Sandbox.delete_snapshot(saved, **server.sdk_options)
     with second:
         assert lost == not_carried(second) == {}
         yield second
@@ -374,16 +364,90 @@ class TestCarried:
         assert failing(second_generation, [case]) == []
 
 
-def test_what_cannot_be_carried_is_named_and_blocks_nothing(sandbox):
+def test_what_cannot_be_carried_is_named_when_it_is_saved_and_blocks_nothing(server, sandbox):
     run(sandbox, HOSTILE)
-    with fork(sandbox) as copy:
-        named = not_carried(copy)
+    reply, named = snapshot(server, sandbox)
+    with server.create_sandbox(template=reply["snapshotID"]) as copy:
+        Sandbox.delete_snapshot(reply["snapshotID"], **server.sdk_options)
+        assert not_carried(copy).keys() == named.keys()
         assert named.keys() == CAUSES.keys()
         assert {name: named[name] for name, cause in CAUSES.items() if cause not in named[name]} == {}
         assert value_of(copy, f"[name for name in {list(CAUSES)} if name in globals()]") == []
         assert value_of(copy, "parts, parts[0] is before, parts[3] is last") == ([[0], [1], [2], [3]], True, True)
         assert value_of(copy, "len(long), long[0] is before") == (50_001, True)
         assert copy.files.read("log") == sandbox.files.read("log") == "kept"
+
+
+# These load well in the sandbox that saves them.
+FATAL_ELSEWHERE = """
+import ctypes, os, time, numpy as np
+class Homesick:
+    def __init__(self, action, *parts): self.home, self.action, self.parts = os.environ['E2B_SANDBOX_ID'], action, parts
+    def __setstate__(self, state):
+        if state['home'] != os.environ['E2B_SANDBOX_ID']:
+            state['action']()
+class Sound:
+    def __init__(self, part): self.part = part
+    def __setstate__(self, state): vars(self).update(state)
+before = [0]
+"""
+
+
+def assert_only_these_are_lost(sandbox, cell, lost):
+    run(sandbox, FATAL_ELSEWHERE)
+    run(sandbox, f"{cell}\nafter, large = Sound(bad.parts[0]), np.arange(2e6)")
+    with fork(sandbox) as copy:
+        told = "".join(run(copy, "pass").logs.stderr)
+        named = causes(told)
+        assert named.keys() == lost.keys()
+        assert all(cause in named[name] for name, cause in lost.items()), named
+        assert "restored" not in told
+        assert value_of(copy, "before, after.part, int(large[-1])") == ([0], [1], 1_999_999)
+        assert copy.run_code("os.abort()").error
+        return value_of(copy, "'after' in globals()")
+
+
+def test_an_object_that_kills_the_interpreter_only_as_the_copy_loads_costs_only_what_holds_it(sandbox):
+    cell = """
+bad = Homesick(lambda: ctypes.string_at(0), [1])
+holder = [bad]
+many = [Homesick(os.abort) for _ in range(50)]
+exiting, raising = Homesick(lambda: os._exit(0)), Homesick(lambda: 1 / 0)
+closing = Homesick(lambda: (os.closerange(3, 100), time.sleep(600)))
+"""
+    lost = dict.fromkeys(["bad", "holder", "many", "exiting", "closing"], "crashed") | {"raising": "ZeroDivisionError"}
+    assert assert_only_these_are_lost(sandbox, cell, lost) is True
+
+
+def test_that_holds_without_recovery_and_for_an_object_that_takes_all_memory(start_server):
+    sandbox = start_server("--memory-mb", "128", "--disk-mb", "16").create_sandbox(metadata={"hutch.recovery": "off"})
+    cell = """
+bad = Homesick(os.abort, [1])
+greedy = Homesick(lambda: [b'x' * 1000_000 for _ in range(1000)])
+hoarding = Homesick(lambda: setattr(os, 'hoard', b'x' * 160_000_000))
+"""
+    lost = {"bad": "crashed", "greedy": "memory", "hoarding": "memory limit"}
+    assert assert_only_these_are_lost(sandbox, cell, lost) is False
+
+
+@pytest.mark.plain_only
+def test_an_object_that_hangs_in_compiled_code_as_the_copy_loads_costs_only_itself(sandbox):
+    cell = "bad = Homesick(lambda: sum(range(1 << 60)), [1])"
+    assert assert_only_these_are_lost(sandbox, cell, {"bad": "too long"}) is True
+
+
+def test_loading_an_object_on_trial_leaves_the_original_alone(sandbox):
+    run(
+        sandbox,
+        """
+        class Noisy:
+            def __reduce__(self): return exec, ("open('loads', 'a').write('x'); open('kept', 'w')",)
+        noisy = Noisy(); open('kept', 'w').write('whole')
+        """,
+    )
+    with fork(sandbox) as copy:
+        assert (not_carried(copy), copy.files.read("loads")) == ({}, "x")
+    assert (sandbox.files.exists("loads"), sandbox.files.read("kept")) == (False, "whole")
 
 
 def test_forks_go_on_counting_cells_and_draw_their_own_numbers(sandbox):
@@ -398,9 +462,9 @@ def test_forks_go_on_counting_cells_and_draw_their_own_numbers(sandbox):
 def test_a_value_given_to_the_new_sandbox_wins_over_a_cells(server, create_sandbox):
     source = create_sandbox(envs={"MODE": "given"})
     run(source, "import os; os.environ.update(MODE='cell', OTHER='cell')")
-    snapshot = source.create_snapshot().snapshot_id
-    copy = create_sandbox(template=snapshot, envs={"MODE": "new"})
-    Sandbox.delete_snapshot(snapshot, **server.sdk_options)
+    saved = source.create_snapshot().snapshot_id
+    copy = create_sandbox(template=saved, envs={"MODE": "new"})
+    Sandbox.delete_snapshot(saved, **server.sdk_options)
     assert value_of(copy, "os.environ['MODE'], os.environ['OTHER']") == ("new", "cell")
 
 
@@ -419,7 +483,9 @@ def test_a_failure_while_writing_keeps_what_was_written(sandbox, action, lost):
                     {action}
                 os.mkdir('/tmp/tried')
                 return int, ()
-        earlier, flaky, later = [1], [bytes(200_000), Flaky()], [2]
+        class Later:
+            def __reduce__(self): return list, ([2],)
+        earlier, flaky, later = [1], [bytes(200_000), Flaky()], Later()
         """,
     )
     with fork(sandbox) as copy:
@@ -463,10 +529,14 @@ def test_a_newer_format_is_refused_by_name(sandbox):
 def test_the_first_format_still_loads(sandbox):
     """Never make this file anew. Add one beside it for each later format."""
     sandbox.files.write("stored", gzip.decompress(Path(__file__).with_name("variables-1.gz").read_bytes()))
-    assert (
-        run(sandbox, "__import__('hutch_kernel').variables.load(__import__('os').open('stored', 0), 60, 1 << 30)").text
-        == "[]"
-    )
+    load = """
+        def _load(fd=__import__('os').open('stored', 0), variables=__import__('hutch_kernel').variables):
+            while isinstance(answer := variables.load(fd, 60, 0), str):
+                pass
+            return answer
+        _load()
+        """
+    assert run(sandbox, load).text == "[]"
     assert failing(sandbox, STORED_CASES) == []
 
 

@@ -21,15 +21,17 @@ struct restore {
     struct archiver *archiver;
     struct channel *input; /* to the archiver; NULL once that has stopped reading */
     bool has_arrived;
-    struct transfer *loads[CONTEXTS_MAX];
+    /* One at a time, so that each answers for the memory that is taken meanwhile. */
+    struct transfer *load;
+    bool was_offered[CONTEXTS_MAX];
+    const char *next_context_id; /* whose variables the archiver waits to hand over */
 };
 
 static void restore_free(void *owner)
 {
     struct restore *restore = owner;
     channel_set_paused(restore->stream->channel, false);
-    for (size_t i = 0; i < CONTEXTS_MAX; i++)
-        transfer_free(restore->loads[i]);
+    transfer_free(restore->load);
     archiver_release(restore->archiver);
     channel_free(restore->input);
     json_decref(restore->request);
@@ -67,17 +69,29 @@ static void tell_contexts(const struct restore *restore)
         notes_leave_with(told, context);
 }
 
-static void finish_if_done(void *owner)
+static void advance(void *owner)
 {
     struct restore *restore = owner;
-    if (restore->archiver)
+    if (!transfer_is_done(restore->load))
         return;
-    for (size_t i = 0; i < CONTEXTS_MAX; i++)
-        if (!transfer_is_done(restore->loads[i]))
-            return;
-    tell_contexts(restore);
-    notes_send_report(restore->notes, restore->stream, MESSAGE_ACCEPTED);
-    restore_free(restore);
+    transfer_free(take_pointer(&restore->load));
+    if (!restore->archiver) {
+        tell_contexts(restore);
+        notes_send_report(restore->notes, restore->stream, MESSAGE_ACCEPTED);
+        restore_free(restore);
+        return;
+    }
+    const struct transfer_plan plan = {
+        .archiver = restore->archiver,
+        .context_id = take_pointer(&restore->next_context_id),
+        .seconds = MAX(restore->deadline - monotonic_seconds(), 1.0),
+        .notes = restore->notes,
+        .on_done = advance,
+        .owner = restore,
+    };
+    struct error err;
+    if (plan.context_id && variables_load(&plan, &restore->load, &err) < 0)
+        on_failed(restore, &err);
 }
 
 static int merge_envs(const struct restore *restore, json_t *saved, struct error *err)
@@ -144,23 +158,16 @@ static bool load_context(struct restore *restore, const struct frame *frame)
     uint32_t index = UINT32_MAX;
     if (frame->size == sizeof index)
         memcpy(&index, frame->payload, sizeof index);
-    if (index >= json_array_size(restore->contexts) || restore->loads[index])
+    if (index >= json_array_size(restore->contexts) || restore->was_offered[index] ||
+        restore->next_context_id)
         return false;
+    restore->was_offered[index] = true;
     if (!json_is_true(json_object_get(restore->request, "variables"))) {
         channel_send(restore->archiver->channel, MESSAGE_VARIABLES, NULL, 0);
         return true;
     }
-    const struct transfer_plan plan = {
-        .archiver = restore->archiver,
-        .context_id = field(json_array_get(restore->contexts, index), "id"),
-        .seconds = MAX(restore->deadline - monotonic_seconds(), 1.0),
-        .notes = restore->notes,
-        .on_done = finish_if_done,
-        .owner = restore,
-    };
-    struct error err;
-    if (variables_load(&plan, &restore->loads[index], &err) < 0)
-        on_failed(restore, &err);
+    restore->next_context_id = field(json_array_get(restore->contexts, index), "id");
+    advance(restore);
     return true;
 }
 
@@ -180,7 +187,7 @@ static bool on_archiver_frame(void *owner, const struct frame *frame)
         !notes_add_frame(restore->notes, frame))
         return false;
     archiver_release(take_pointer(&restore->archiver));
-    finish_if_done(restore);
+    advance(restore);
     return true;
 }
 

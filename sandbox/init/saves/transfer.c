@@ -55,15 +55,27 @@ void transfer_give_up(struct transfer *transfer, const char *why)
     transfer_finish(transfer);
 }
 
+static bool goes_on(struct transfer *transfer, const struct frame *answer)
+{
+    if (!transfer->ops->goes_on || !transfer->ops->goes_on(transfer, answer))
+        return false;
+    channel_free(take_pointer(&transfer->answer));
+    transfer_set_timer(transfer, 0);
+    return true;
+}
+
 static void on_answer_close(void *owner, UNUSED int code)
 {
     struct transfer *transfer = owner;
-    transfer_give_up(transfer, transfer->ops->crash);
+    if (!goes_on(transfer, NULL))
+        transfer_give_up(transfer, transfer->ops->crash);
 }
 
 static void on_answer(void *owner, const struct frame *frame)
 {
     struct transfer *transfer = owner;
+    if (goes_on(transfer, frame))
+        return;
     if (frame->type != MESSAGE_READY) {
         struct error err;
         error_from_wire(&err, frame->payload, frame->size);
@@ -83,7 +95,7 @@ static void on_answer(void *owner, const struct frame *frame)
 }
 
 void transfer_ask(struct transfer *transfer, struct channel *interpreter, uint32_t type,
-                  uint64_t spare_bytes)
+                  int64_t spare_bytes)
 {
     static const struct channel_ops ops = { .on_frame = on_answer, .on_close = on_answer_close };
     int pair[2] = { -1, -1 };
@@ -98,6 +110,7 @@ void transfer_ask(struct transfer *transfer, struct channel *interpreter, uint32
     const struct variables_request request = {
         .seconds = MAX(transfer->plan.seconds - transfer_elapsed_seconds(transfer), 1.0),
         .spare_bytes = spare_bytes,
+        .limit_bytes = transfer->init->spec->limits.memory_mb * (uint64_t)MIB,
     };
     if (channel_send_with_fds(interpreter, type, &request, sizeof request,
                               (int[]){ transfer->socket, theirs }, 2) < 0) {

@@ -30,7 +30,10 @@ struct transfer_ops {
     void (*step)(struct transfer *transfer);
     void (*on_failed)(struct transfer *transfer, const char *why); /* adds the note */
     void (*on_answered)(struct transfer *transfer);                /* optional */
-    void (*on_stop)(struct transfer *transfer);                    /* optional */
+    /* Optional. Whether to step again after this answer, or with NULL after the interpreter's end.
+     */
+    bool (*goes_on)(struct transfer *transfer, const struct frame *answer);
+    void (*on_stop)(struct transfer *transfer); /* optional */
     const char *crash; /* why it failed, if the interpreter ends without an answer */
 };
 
@@ -59,6 +62,6 @@ struct context *transfer_find_context(const struct transfer *transfer);
 
 /* Each of these may free the transfer. */
 void transfer_ask(struct transfer *transfer, struct channel *interpreter, uint32_t type,
-                  uint64_t spare_bytes);
+                  int64_t spare_bytes);
 void transfer_give_up(struct transfer *transfer, const char *why);
 void transfer_finish(struct transfer *transfer);
