@@ -105,6 +105,24 @@ def test_a_recursive_watch_follows_folders_that_come_move_and_go(sandbox, files)
     assert news(neighbour) == ["create a", "create b", "create d", "remove a"]
 
 
+def test_a_file_that_is_made_just_after_its_folder_is_reported_once(sandbox, files):
+    watch = files.watch_dir("w", recursive=True)
+    code = """
+import os
+for folder in range(300):
+    os.mkdir(f"w/{folder}")
+    for file in range(10):
+        os.mknod(f"w/{folder}/{file}")
+        os.mknod("draft"), os.rename("draft", f"w/{folder}/moved{file}")
+"""
+    run(sandbox, code)
+
+    created = news(watch)
+    assert len(created) == len(set(created)) == 300 * 21
+    sandbox.commands.run("cd w/299; rm 0; : >0; mv 1 moved0")
+    assert news(watch) == ["remove 299/0", "create 299/0", "rename 299/1", "create 299/moved0"]
+
+
 def test_a_watched_folder_that_moves_says_so_and_is_let_go(sandbox, files):
     files.make_dir("w/inner")
     watch, inner = files.watch_dir("w", recursive=True), files.watch_dir("w/inner")

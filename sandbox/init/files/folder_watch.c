@@ -12,6 +12,8 @@
 #include <sys/queue.h>
 
 #define PATHS_MAX_BYTES MIB /* of the folders of one watch */
+#define FINDS_MAX 32768     /* more than a watch can queue events for */
+#define FIND_KEY_BYTES (NAME_MAX + 16)
 #define EVENT_MASK                                                                                 \
     (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_DELETE_SELF | IN_MOVE | IN_MOVE_SELF |     \
      IN_ONLYDIR | IN_EXCL_UNLINK)
@@ -33,6 +35,9 @@ struct folder_watch {
     char moved_folder[PATH_MAX];
     uint32_t folder_cookie, draft_cookie;
     enum upload_draft draft;
+    /* The inodes of what was found in new folders, in this round of reading and the one before.
+     * Linux may report those too. */
+    json_t *finds[2];
     LIST_ENTRY(folder_watch) link;
 };
 
@@ -113,8 +118,8 @@ static int put_in(struct folder_watch *watch, int id, const char *path, struct e
     return 0;
 }
 
-/* Returns 1 if it was not yet watched. Below the root, one that has gone or cannot be read is
- * passed over. */
+/* Returns its id if it was not yet watched, or else 0. Below the root, one that has gone or cannot
+ * be read is passed over. */
 static int add_folder(struct folder_watch *watch, const char *path, struct error *err)
 {
     bool is_root = streq(path, watch->root);
@@ -125,7 +130,7 @@ static int add_folder(struct folder_watch *watch, const char *path, struct error
         return is_root || errno == ENOMEM ? error_errno(err, "watch %s", path) : 0;
     bool is_known = find_folder(watch, id);
     if (put_in(watch, id, path, err) == 0)
-        return !is_known;
+        return is_known ? 0 : id;
     release_if_unused(id);
     return error_result(err);
 }
@@ -136,6 +141,50 @@ static void report(const struct folder_watch *watch, enum change_type type, cons
     const char *name = path + strlen(watch->root);
     const struct change change = { type, *name ? name + (*name == '/') : ".", path, is_partial };
     watch->ops->on_change(watch->owner, &change);
+}
+
+static const char *key_of_find(int folder_id, const char *name, char key[FIND_KEY_BYTES])
+{
+    snprintf(key, FIND_KEY_BYTES, "%d/%s", folder_id, name);
+    return key;
+}
+
+static int note_find(struct folder_watch *watch, const FTSENT *entry, struct error *err)
+{
+    char key[FIND_KEY_BYTES];
+    json_t **finds = &watch->finds[0];
+    if (json_object_size(*finds) == FINDS_MAX)
+        return 0;
+    *finds = *finds ?: json_object();
+    ino_t inode = entry->fts_info == FTS_NS ? 0 : entry->fts_statp->st_ino;
+    key_of_find((int)entry->fts_parent->fts_number, entry->fts_name, key);
+    return json_object_set_new_nocheck(*finds, key, json_integer((json_int_t)inode)) < 0
+               ? error_set(err, ENOMEM, "no memory to watch %.500s", entry->fts_path)
+               : 0;
+}
+
+/* Whether the event only repeats a find. After it, the name may be another file's. */
+static bool take_find(struct folder_watch *watch, const struct inotify_event *event,
+                      const char *path)
+{
+    char key[FIND_KEY_BYTES];
+    if (!(event->mask & (IN_CREATE | IN_DELETE | IN_MOVE)))
+        return false;
+    key_of_find(event->wd, event->name, key);
+    json_t *finds = watch->finds[json_object_get(watch->finds[0], key) ? 0 : 1];
+    const json_t *inode = json_object_get(finds, key);
+    struct stat status;
+    bool repeats = inode && (event->mask & IN_CREATE ||
+                             (event->mask & IN_MOVED_TO && lstat(path, &status) == 0 &&
+                              (json_int_t)status.st_ino == json_integer_value(inode)));
+    json_object_del(finds, key);
+    return repeats;
+}
+
+static void forget_older_finds(struct folder_watch *watch)
+{
+    json_decref(watch->finds[1]);
+    watch->finds[1] = take_pointer(&watch->finds[0]);
 }
 
 /* A folder that was made within the watch may have been filled, and even renamed, before we could
@@ -159,6 +208,8 @@ static int add_tree(struct folder_watch *watch, char *top, bool is_from_within, 
             return error_result(err);
         if (!is_from_within || entry->fts_level == FTS_ROOTLEVEL || !entry->fts_parent->fts_number)
             continue;
+        if (note_find(watch, entry, err) < 0)
+            return error_result(err);
         report(watch, CHANGE_CREATE, entry->fts_path, false);
         if (entry->fts_info == FTS_F && entry->fts_statp->st_size > 0)
             report(watch, CHANGE_WRITE, entry->fts_path, true);
@@ -224,7 +275,8 @@ static int apply_to_entry(struct folder_watch *watch, const struct folder *folde
             (int)sizeof path ||
         translate_upload(watch, event, path))
         return 0;
-    report(watch, type_of(event->mask), path, event->mask & IN_MODIFY);
+    if (!take_find(watch, event, path))
+        report(watch, type_of(event->mask), path, event->mask & IN_MODIFY);
     if (!watch->is_recursive || !(event->mask & IN_ISDIR))
         return 0;
     if (event->mask & IN_MOVED_FROM) {
@@ -281,6 +333,9 @@ void folder_watches_catch_up(void)
             at += sizeof *event + event->len;
         }
     }
+    struct folder_watch *watch;
+    LIST_FOREACH (watch, &shared.watches, link)
+        forget_older_finds(watch);
 }
 
 static void on_readable(UNUSED struct ev_loop *loop, UNUSED ev_io *reader, UNUSED int events)
@@ -333,6 +388,8 @@ void folder_watch_free(struct folder_watch *watch)
         return;
     drop_tree(watch, watch->root);
     LIST_REMOVE(watch, link);
+    json_decref(watch->finds[0]);
+    json_decref(watch->finds[1]);
     free(watch->folders);
     free(watch);
     if (LIST_EMPTY(&shared.watches)) {
