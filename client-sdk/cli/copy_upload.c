@@ -1,5 +1,7 @@
 #include "copy.h"
 
+#include "common/io.h"
+
 #include <fcntl.h>
 #include <fts.h>
 #include <sys/stat.h>
@@ -65,7 +67,7 @@ static uint64_t measure_folder(const char *folder)
 {
     uint64_t bytes = 0;
     AUTO(close_walk) FTS *walk = open_walk(folder);
-    for (const FTSENT *entry; walk && (entry = fts_read(walk));)
+    for (const FTSENT *entry; (entry = next_in_tree(walk));)
         if (entry->fts_info == FTS_F)
             bytes += (uint64_t)entry->fts_statp->st_size;
     return bytes;
@@ -77,7 +79,7 @@ static int upload_folder(struct copy *copy, const char *from, const char *to, hu
     AUTO(close_walk) FTS *walk = open_walk(from);
     if (!walk)
         return fail(err, errno, "read %s: %m", from);
-    for (const FTSENT *entry; (entry = fts_read(walk));) {
+    for (const FTSENT *entry; (entry = next_in_tree(walk));) {
         const char *below = entry->fts_level ? entry->fts_path + strlen(from) : "";
         below += strspn(below, "/");
         char target[2 * PATH_MAX];

@@ -7,7 +7,6 @@
 #include "sandbox/toolset/link.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -53,16 +52,14 @@ static int add_paths(struct buffer *arguments, const char *path)
 {
     if (!streq(path, "/"))
         return add_argument(arguments, path);
-    glob_t found; /* lasts until the exec */
-    if (glob("/{.[!.],..?,[!.]}*", GLOB_BRACE, NULL, &found) != 0)
-        return -EIO;
-    for (char **each = found.gl_pathv; *each; each++) {
-        struct stat status;
-        if (!streq(*each, "/proc") && lstat(*each, &status) == 0 && !S_ISLNK(status.st_mode) &&
-            add_argument(arguments, *each) < 0)
+    AUTO_CLOSEDIR DIR *root = open_directory_at(AT_FDCWD, "/");
+    for (const struct dirent *entry; (entry = next_in_directory(root));) {
+        char *each; /* lasts until the exec */
+        if (!streq(entry->d_name, "proc") && entry->d_type != DT_LNK &&
+            (asprintf(&each, "/%s", entry->d_name) < 0 || add_argument(arguments, each) < 0))
             return -ENOMEM;
     }
-    return 0;
+    return -errno;
 }
 
 static int list_arguments(const char *pattern, const char *path, struct buffer *out)
