@@ -41,20 +41,17 @@ static int read_template(const struct call *call, struct sandbox_request *out, s
 {
     const struct options *options = call->registry->options;
     const char *wanted = TEMPLATE_DEFAULT_NAME;
-    if (json_get_text(call->body, "templateID", &wanted, err) < 0)
+    struct template_choice choice;
+    if (json_get_text(call->body, "templateID", &wanted, err) < 0 ||
+        fields_find_template(call, wanted, &choice, err) < 0)
         return error_result(err);
-    if (options_find_template(options, wanted, &out->settings, err) == 0) {
-        out->template_id =
-            streq(wanted, TEMPLATE_DEFAULT_ALIAS) ? TEMPLATE_DEFAULT_ALIAS : out->settings->name;
-        return 0;
-    }
-
-    const struct snapshot *snapshot = snapshot_find(call->registry, call->key->hash, wanted);
+    out->template_id = choice.id;
+    out->settings = choice.settings;
+    const struct snapshot *snapshot = choice.snapshot;
     if (!snapshot)
-        return error_advise(err, "Nor has this key a snapshot of that name");
+        return 0;
     if (options_find_template(options, snapshot->template_name, &out->settings, err) < 0)
         return error_wrap(err, "the snapshot %s cannot start", snapshot->id);
-    out->template_id = snapshot->id;
     out->archive = snapshot->archive;
     return 0;
 }

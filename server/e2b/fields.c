@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "server/e2b/describe.h"
+#include "server/sandboxes/snapshot.h"
 
 #define DEFAULT_TIMEOUT_SECONDS 300U
 
@@ -24,6 +25,30 @@ int fields_check_size(const struct call *call, const struct sandbox_limits *limi
             "cpuCount and memoryMB are set by the server: this template has %u (--cpus) "
             "and %u (--memory-mb)",
             describe_cpu_count(limits), limits->memory_mb);
+    return 0;
+}
+
+int fields_find_template(const struct call *call, const char *id, struct template_choice *out,
+                         struct error *err)
+{
+    /* A snapshot may be older than a template of its name. Its full id then still finds it. */
+    const struct options *options = call->registry->options;
+    const struct snapshot *snapshot = snapshot_find(call->registry, call->key->hash, id);
+    if (snapshot && !options_get_template(options, id)) {
+        *out = (struct template_choice){ snapshot->id, .snapshot = snapshot };
+        return 0;
+    }
+    char name[TEMPLATE_ID_BYTES];
+    snprintf(name, sizeof name, "%s", id);
+    char *tag = strchr(name, ':');
+    if (tag && streq(tag, ":default"))
+        *tag = '\0';
+    const struct template_settings *settings = NULL;
+    if (options_find_template(options, name, &settings, err) < 0)
+        return error_advise(err, "Nor has this key a snapshot of that name");
+    *out = (struct template_choice){ streq(name, TEMPLATE_DEFAULT_ALIAS) ? TEMPLATE_DEFAULT_ALIAS
+                                                                         : settings->name,
+                                     .settings = settings };
     return 0;
 }
 

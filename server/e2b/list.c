@@ -4,8 +4,8 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "server/e2b/describe.h"
+#include "server/e2b/fields.h"
 #include "server/e2b/page.h"
-#include "server/sandboxes/snapshot.h"
 
 #include <time.h>
 
@@ -133,10 +133,10 @@ int e2b_list(const struct call *call, struct error *err)
                            .wants_paused = skip_prefix(request_path(call->request), "/v2/") };
     if (read_query(call->request, &query, err) < 0)
         return error_result(err);
-    const struct snapshot *snapshot =
-        query.template_id ? snapshot_find(call->registry, query.owner, query.template_id) : NULL;
-    if (snapshot)
-        query.template_id = snapshot->id;
+    struct template_choice choice;
+    struct error unknown; /* sandboxes outlive their snapshot */
+    if (query.template_id && fields_find_template(call, query.template_id, &choice, &unknown) == 0)
+        query.template_id = choice.id;
 
     struct sandbox *sandbox = NULL;
     while ((sandbox = next_match(&query, &call->registry->sandboxes, sandbox)) &&

@@ -4,8 +4,8 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "server/e2b/describe.h"
+#include "server/e2b/fields.h"
 #include "server/e2b/page.h"
-#include "server/sandboxes/snapshot.h"
 
 static json_t *describe_template(const struct registry *registry, size_t index)
 {
@@ -55,12 +55,12 @@ int e2b_list_templates(const struct call *call, struct error *err)
 int e2b_find_template(const struct call *call, struct error *err)
 {
     const char *name = skip_prefix(request_path(call->request), "/templates/aliases/");
-    const struct snapshot *snapshot = snapshot_find(call->registry, call->key->hash, name);
-    const struct template_settings *settings = NULL;
-    if (!snapshot && options_find_template(call->registry->options, name, &settings, err) < 0)
+    struct template_choice choice;
+    if (fields_find_template(call, name, &choice, err) < 0)
         return error_result(err);
     request_reply_json(call->request, 200,
-                       json_pack("{ss sb}", "templateID", snapshot ? snapshot->id : settings->name,
-                                 "public", false));
+                       json_pack("{ss sb}", "templateID",
+                                 choice.settings ? choice.settings->name : choice.id, "public",
+                                 false));
     return 0;
 }

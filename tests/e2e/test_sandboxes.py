@@ -198,3 +198,14 @@ def test_a_new_sandbox_inherits_nothing_from_a_killed_one(create_sandbox):
     first.kill()
 
     assert create_sandbox().run_code(probe).text == "(False, False, False)"
+
+
+@pytest.mark.parametrize("name", ["base", "code-interpreter-v1"])
+def test_a_template_may_be_named_with_its_tag(server, create_sandbox, name):
+    sandbox = create_sandbox(template=f"{name}:default")
+    assert sandbox.get_info().template_id == name
+    listed = server.control.get(f"/v2/sandboxes?template={name}:default").json()
+    assert sandbox.sandbox_id in [each["sandboxID"] for each in listed]
+    assert server.control.get(f"/templates/aliases/{name}:default").json()["templateID"] == "code-interpreter-v1"
+    for other in (f"{name}:v2", f"{name}:", f"{name}:default:default"):
+        server.control.post("/sandboxes", json={"templateID": other}).assert_error(404, other)
