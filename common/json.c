@@ -3,6 +3,10 @@
 
 #include "common/text.h"
 
+#define ESCAPE_BYTES ((ptrdiff_t)6) /* \uXXXX */
+#define HIGH_SURROGATE 0xD800U
+#define LOW_SURROGATE 0xDC00U
+
 json_t *json_from_bytes(const char *data, size_t size)
 {
     AUTO_BUFFER struct buffer text = { 0 };
@@ -65,8 +69,8 @@ static char *write_escape(char *out, uint32_t character)
     }
     if (character <= 0xFFFF)
         return write_code_unit(out, character);
-    out = write_code_unit(out, 0xD800 | (character - 0x10000) >> 10);
-    return write_code_unit(out, 0xDC00 | (character & 0x3FF));
+    out = write_code_unit(out, HIGH_SURROGATE | (character - 0x10000) >> 10);
+    return write_code_unit(out, LOW_SURROGATE | (character & 0x3FF));
 }
 
 int json_append_bytes(struct buffer *out, const char *data, size_t size)
@@ -88,12 +92,51 @@ int json_append_bytes(struct buffer *out, const char *data, size_t size)
     return 0;
 }
 
+/* What the escape at the start of text stands for, if it is a surrogate's; else 0. */
+static unsigned surrogate_at(const char *text, const char *end)
+{
+    char digits[5] = "";
+    if (end - text < ESCAPE_BYTES || text[0] != '\\' || text[1] != 'u' || (text[2] | 0x20) != 'd')
+        return 0;
+    memcpy(digits, text + 2, 4);
+    unsigned long unit = strtoul(digits, NULL, 16); /* too small unless all four are digits */
+    return unit >= HIGH_SURROGATE ? (unsigned)unit : 0;
+}
+
+static const char *find_lone_surrogate(const char *at, const char *end)
+{
+    while (at < end && (at = memchr(at, '\\', (size_t)(end - at)))) {
+        unsigned unit = surrogate_at(at, end);
+        if (unit >= LOW_SURROGATE || (unit && surrogate_at(at + ESCAPE_BYTES, end) < LOW_SURROGATE))
+            return at;
+        at += unit ? 2 * ESCAPE_BYTES : MIN(end - at, 2);
+    }
+    return NULL;
+}
+
+json_t *json_parse(const char *data, size_t size, size_t flags, json_error_t *failure)
+{
+    const char *end = data + size, *lone = find_lone_surrogate(data, end);
+    if (!lone)
+        return json_loadb(data, size, flags, failure);
+    AUTO_FREE char *repaired = malloc(size);
+    if (!repaired) {
+        if (failure)
+            *failure = (json_error_t){ 0 };
+        return NULL;
+    }
+    memcpy(repaired, data, size);
+    for (; lone; lone = find_lone_surrogate(lone + ESCAPE_BYTES, end))
+        memcpy(repaired + (lone - data), "\\uFFFD", ESCAPE_BYTES);
+    return json_loadb(repaired, size, flags, failure);
+}
+
 int json_parse_object(const char *data, size_t size, json_t **out, struct error *err)
 {
     json_error_t failure;
     size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
     size_t mark = text_file_mark_length(data, size); /* a body may come straight from a file */
-    AUTO_JSON json_t *json = json_loadb(data + mark, size - mark, flags, &failure);
+    AUTO_JSON json_t *json = json_parse(data + mark, size - mark, flags, &failure);
     /* jansson has words for every fault of the text. */
     if (!json && (!*failure.text || json_error_code(&failure) == json_error_out_of_memory))
         return error_set(err, ENOMEM, "no memory to parse JSON");
@@ -135,17 +178,20 @@ int json_get_bool(const json_t *object, const char *key, bool *out, struct error
     return 0;
 }
 
-int json_get_unsigned(const json_t *object, const char *key, uint32_t *out, struct error *err)
+int json_read_unsigned(const json_t *value, const char *name, uint32_t *out, struct error *err)
 {
-    const json_t *value = json_get(object, key);
-    if (!value)
-        return 0;
     /* Python programs often compute a whole number as a float, such as 60.0. */
     double number = json_number_value(value);
     if (!json_is_number(value) || number < 0 || number > UINT32_MAX || number != (uint32_t)number)
-        return error_set(err, EINVAL, "%s must be a whole number from 0 to %u", key, UINT32_MAX);
+        return error_set(err, EINVAL, "%s must be a whole number from 0 to %u", name, UINT32_MAX);
     *out = (uint32_t)number;
     return 0;
+}
+
+int json_get_unsigned(const json_t *object, const char *key, uint32_t *out, struct error *err)
+{
+    const json_t *value = json_get(object, key);
+    return value ? json_read_unsigned(value, key, out, err) : 0;
 }
 
 bool json_is_unset(const json_t *value)

@@ -16,8 +16,15 @@ int json_append(struct buffer *out, const json_t *json);
 /* The same for what json_from_bytes would make, several times faster. */
 int json_append_bytes(struct buffer *out, const char *data, size_t size);
 
+/*
+ * json_loadb, except that half a surrogate pair becomes U+FFFD. JavaScript writes one for text that
+ * was cut inside an emoji. Out of memory, failure may have no text.
+ */
+json_t *json_parse(const char *data, size_t size, size_t flags, json_error_t *failure);
 /* Parses a request's body, which must be an object. Errors never quote it: it may hold secrets. */
 int json_parse_object(const char *data, size_t size, json_t **out, struct error *err);
+
+int json_read_unsigned(const json_t *value, const char *name, uint32_t *out, struct error *err);
 
 /* Optional fields. SDKs send null for "not given"; that, like absence, leaves *out alone. */
 json_t *json_get(const json_t *object, const char *key);

@@ -24,3 +24,9 @@ static inline json_t *json_rpc_error(json_t *id, enum rpc_code code, const char 
     return json_pack("{ss sO? s{si so so*}}", "jsonrpc", "2.0", "id", id, "error", "code", code,
                      "message", json_from_text(message), "data", data);
 }
+
+static inline bool json_rpc_is_response(const json_t *message)
+{
+    return !json_object_get(message, "method") &&
+           (json_object_get(message, "result") || json_object_get(message, "error"));
+}

@@ -1118,7 +1118,7 @@ paths:
     post:
       operationId: sendMcpMessage
       tags: [MCP]
-      summary: Send one message of the Model Context Protocol
+      summary: Send a message or a batch of the Model Context Protocol
       description: |
         This is its streamable HTTP transport, with every answer in plain JSON. Other HTTP methods answer 405. The
         protocol defines `params` and `result`; `tools/list` and [the manual](mcp.md) describe the tools.
@@ -1137,20 +1137,25 @@ paths:
         content:
           application/json:
             schema:
-              type: object
-              required: [jsonrpc, method]
-              properties:
-                jsonrpc: {const: "2.0"}
-                id: {type: [string, integer], description: Absent from a notification.}
-                method: {type: string, examples: [server/discover, initialize, tools/list, tools/call]}
-                params: {type: object}
+              oneOf:
+                - $ref: "#/components/schemas/McpMessage"
+                - type: array
+                  description: A batch, in revision 2025-03-26 only.
+                  items: {$ref: "#/components/schemas/McpMessage"}
+                  minItems: 1
+                  maxItems: 256
       responses:
         "200":
           description: The answer. A slow one begins with spaces.
           headers: {Mcp-Session-Id: {description: Only for `initialize`., schema: {type: string}}}
           content:
             application/json:
-              schema: {oneOf: [$ref: "#/components/schemas/McpResult", $ref: "#/components/schemas/McpError"]}
+              schema:
+                oneOf:
+                  - $ref: "#/components/schemas/McpResult"
+                  - $ref: "#/components/schemas/McpError"
+                  - type: array
+                    items: {oneOf: [$ref: "#/components/schemas/McpResult", $ref: "#/components/schemas/McpError"]}
         "202": {description: The notification was taken.}
         default:
           description: An error.
@@ -1678,6 +1683,14 @@ components:
             files: {type: array, items: {type: string}, description: Those created or changed meanwhile.}
             files_complete: {type: boolean}
 
+    McpMessage:
+      type: object
+      required: [jsonrpc, method]
+      properties:
+        jsonrpc: {const: "2.0"}
+        id: {type: [string, integer], description: Absent from a notification.}
+        method: {type: string, examples: [server/discover, initialize, tools/list, tools/call]}
+        params: {type: object}
     McpResult:
       type: object
       required: [jsonrpc, id, result]

@@ -1,4 +1,5 @@
-/* hutch mcp: one JSON-RPC message a line, in and out, and a thread for each request under way. */
+/* hutch mcp: one JSON-RPC message or batch a line, in and out, and a thread for each request under
+ * way. */
 #include "mcp_bridge.h"
 #include "signals.h"
 
@@ -10,7 +11,7 @@
 #include <sys/queue.h>
 
 #define LINE_MAX_BYTES (32 * MIB)
-#define CALLS_MAX 64
+#define CALLS_MAX 256 /* as many as a batch over HTTP may have */
 #define TICK_MS 50
 /* For requests that were piped in. A client that is leaving sends a signal sooner. */
 #define LINGER_MS 5000
@@ -23,8 +24,17 @@ enum lane {
     LANE_CHANGES
 };
 
+/* The answers to one line, which are sent together once nobody is left to add one. */
+struct reply {
+    struct stdio_server *server;
+    bool is_batch;
+    json_t *answers; /* under the server's lock */
+    atomic_size_t holder_count;
+};
+
 struct call {
     struct stdio_server *server;
+    struct reply *reply;
     json_t *request;
     enum lane lane;
     pthread_t thread;
@@ -34,7 +44,7 @@ struct call {
 
 struct stdio_server {
     struct bridge bridge;
-    pthread_mutex_t lock; /* of calls, which only the main thread changes */
+    pthread_mutex_t lock; /* of answers, and of calls, which only the main thread changes */
     pthread_cond_t changed;
     TAILQ_HEAD(, call) calls;
     size_t call_count;
@@ -53,12 +63,11 @@ static bool call_is_cancelled(void *context)
     return call->is_cancelled || is_stopping(call->server);
 }
 
-/* Takes over the reference. In small writes, so that a client that does not read cannot keep us. */
-static void send_message(struct stdio_server *server, json_t *message)
+/* In small writes, so that a client that does not read cannot keep us. */
+static void send_message(struct stdio_server *server, const json_t *message)
 {
-    AUTO_JSON json_t *owned = message;
     AUTO_BUFFER struct buffer line = { 0 };
-    if (json_append(&line, owned) < 0 || buffer_append(&line, "\n", 1) < 0)
+    if (json_append(&line, message) < 0 || buffer_append(&line, "\n", 1) < 0)
         return;
     pthread_mutex_lock(&server->output_lock);
     while (buffer_size(&line) > 0 && !is_stopping(server)) {
@@ -73,9 +82,28 @@ static void send_message(struct stdio_server *server, json_t *message)
     pthread_mutex_unlock(&server->output_lock);
 }
 
-static void refuse(struct stdio_server *server, json_t *id, enum rpc_code code, const char *message)
+/* Takes over the reference, which may be NULL. */
+static void reply_add(struct reply *reply, json_t *answer)
 {
-    send_message(server, json_rpc_error(id, code, message, NULL));
+    pthread_mutex_lock(&reply->server->lock);
+    json_array_append_new(reply->answers, answer);
+    pthread_mutex_unlock(&reply->server->lock);
+}
+
+static void reply_release(struct reply *reply)
+{
+    if (--reply->holder_count > 0)
+        return;
+    if (json_array_size(reply->answers) > 0)
+        send_message(reply->server,
+                     reply->is_batch ? reply->answers : json_array_get(reply->answers, 0));
+    json_decref(reply->answers);
+    free(reply);
+}
+
+static void refuse(struct reply *reply, json_t *id, enum rpc_code code, const char *message)
+{
+    reply_add(reply, json_rpc_error(id, code, message, NULL));
 }
 
 static enum lane choose_lane(const json_t *request)
@@ -111,8 +139,9 @@ static void *run_call(void *context)
     pthread_mutex_unlock(&server->lock);
 
     if (!call_is_cancelled(call))
-        send_message(server,
-                     bridge_forward(&server->bridge, call->request, call_is_cancelled, call));
+        reply_add(call->reply,
+                  bridge_forward(&server->bridge, call->request, call_is_cancelled, call));
+    reply_release(call->reply);
 
     pthread_mutex_lock(&server->lock);
     call->is_over = true;
@@ -143,21 +172,25 @@ static void reap_calls(struct stdio_server *server, bool waits)
     }
 }
 
-static bool start_call(struct stdio_server *server, json_t *request)
+static bool start_call(struct reply *reply, json_t *request)
 {
+    struct stdio_server *server = reply->server;
     reap_calls(server, false);
     struct call *call = server->call_count < CALLS_MAX ? malloc(sizeof *call) : NULL;
     if (!call)
         return false;
     *call = (struct call){ .server = server,
+                           .reply = reply,
                            .request = json_incref(request),
                            .lane = choose_lane(request) };
     pthread_mutex_lock(&server->lock);
     TAILQ_INSERT_TAIL(&server->calls, call, link);
     pthread_mutex_unlock(&server->lock);
     server->call_count++;
+    reply->holder_count++;
     if (signals_start_thread(&call->thread, run_call, call) == 0)
         return true;
+    reply->holder_count--;
     call_free(call);
     return false;
 }
@@ -170,38 +203,46 @@ static void cancel_call(struct stdio_server *server, const json_t *id)
             call->is_cancelled = true;
 }
 
-/*
- * A client waits for ever unless the error has its id. JavaScript can send half a surrogate pair,
- * so each \uDxxx becomes the harmless \u1xxx, and the line is parsed again only to find that id.
- */
-static void refuse_malformed(struct stdio_server *server, char *line, size_t size)
+static void take_message(struct reply *reply, json_t *message)
 {
-    for (size_t i = 2; i < size; i++)
-        if (line[i - 2] == '\\' && line[i - 1] == 'u' && (line[i] == 'd' || line[i] == 'D'))
-            line[i] = '1';
-    AUTO_JSON json_t *tamed = json_loadb(line, size, JSON_ALLOW_NUL, NULL);
-    refuse(server, json_get(tamed, "id"), RPC_PARSE_ERROR,
-           "the line is not valid JSON of whole Unicode characters");
+    json_t *id = json_object_get(message, "id");
+    const char *method = json_plain_text(json_get(message, "method"));
+    if (json_rpc_is_response(message))
+        return;
+    if (!method)
+        refuse(reply, id, RPC_INVALID_REQUEST, "a message must be a request or a notification");
+    else if (reply->is_batch && streq(method, "initialize"))
+        refuse(reply, id, RPC_INVALID_REQUEST, "initialize cannot be part of a batch");
+    else if (!id && streq(method, "notifications/cancelled"))
+        cancel_call(reply->server, json_get(json_get(message, "params"), "requestId"));
+    else if (id && !start_call(reply, message))
+        refuse(reply, id, RPC_INTERNAL_ERROR, "too many requests are under way");
 }
 
-static void take_line(struct stdio_server *server, char *line, size_t size)
+static int take_line(struct stdio_server *server, const char *line, size_t size, hutch_error *err)
 {
     size_t mark = text_file_mark_length(line, size); /* .NET's streams begin with one */
     line += mark;
     size -= mark;
     if (size == 0 || (size == 1 && *line == '\r'))
-        return;
-    AUTO_JSON json_t *message = json_loadb(line, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
-    json_t *id = json_object_get(message, "id");
-    const char *method = json_plain_text(json_get(message, "method"));
-    if (!message)
-        refuse_malformed(server, line, size);
-    else if (!method)
-        refuse(server, id, RPC_INVALID_REQUEST, "a line must be one request or notification");
-    else if (!id && streq(method, "notifications/cancelled"))
-        cancel_call(server, json_get(json_get(message, "params"), "requestId"));
-    else if (id && !start_call(server, message))
-        refuse(server, id, RPC_INTERNAL_ERROR, "too many requests are under way");
+        return 0;
+    AUTO_JSON json_t *json = json_parse(line, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+    AUTO_JSON json_t *answers = json_array();
+    struct reply *reply = answers ? malloc(sizeof *reply) : NULL;
+    if (!reply)
+        return fail_no_memory(err);
+    *reply = (struct reply){ .server = server,
+                             .is_batch = json_array_size(json) > 0,
+                             .answers = take_pointer(&answers),
+                             .holder_count = 1 };
+    if (!json)
+        refuse(reply, NULL, RPC_PARSE_ERROR, "the line is not valid JSON in UTF-8");
+    else if (!reply->is_batch)
+        take_message(reply, json);
+    for (size_t i = 0; i < json_array_size(json); i++)
+        take_message(reply, json_array_get(json, i));
+    reply_release(reply);
+    return 0;
 }
 
 static int take_input(struct stdio_server *server, struct buffer *line, const char *data,
@@ -215,7 +256,8 @@ static int take_input(struct stdio_server *server, struct buffer *line, const ch
             return fail(err, EFBIG, "a line of input is over %zu MiB", LINE_MAX_BYTES / MIB);
         if (!newline)
             break;
-        take_line(server, (char *)buffer_data(line), buffer_size(line));
+        if (take_line(server, buffer_data(line), buffer_size(line), err) < 0)
+            return -err->code;
         buffer_done(line);
         data = newline + 1;
     }

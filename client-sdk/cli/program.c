@@ -137,7 +137,8 @@ int program_read(struct program *program, const char *path, hutch_error *err)
         return result;
 
     json_error_t failure;
-    AUTO_JSON json_t *json = json_loads(text, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &failure);
+    AUTO_JSON json_t *json =
+        json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &failure);
     program->language = is_for_shell(path, text) ? "bash" : "python";
     if (!json && has_extension(path, ".ipynb"))
         return fail(err, EINVAL, "%s is not a notebook: line %d: %s", name, failure.line,

@@ -10,6 +10,7 @@ import functools
 import json
 import math
 import os
+import re
 import socket
 import struct
 import sys
@@ -25,6 +26,8 @@ _READ_BYTES = 256 << 10
 _RETRY_SECONDS = 0.05
 _HEADER = struct.Struct("=II")
 _CALL, _PIECE, _END, _FAILURE = range(1, 5)
+# The escapes of a backslash, of a surrogate pair, and of half of one.
+_ESCAPES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
 
 
 def call(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
@@ -137,7 +140,7 @@ class _Answer:
 
     def outcome(self) -> Any:
         try:
-            answer = json.loads(self._text)
+            answer = json.loads(_ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], self._text))
         except ValueError as error:
             raise ValueError(f"{self._name}(): the client's answer is not JSON: {error}") from None
         match answer:

@@ -14,7 +14,7 @@ static const struct rpc_method *const services[] = { process_service, filesystem
 
 struct arrival {
     struct rpc rpc;
-    rpc_method_fn *run;
+    const struct rpc_method *method;
     struct buffer body;
 };
 
@@ -43,34 +43,14 @@ static void arrival_free(void *job)
     free(arrival);
 }
 
-/* Protobuf's JSON lets a field go by its name in the schema too. */
-static int accept_schema_names(json_t *request, struct error *err)
-{
-    static const struct {
-        const char *in_schema, *usual;
-    } names[] = {
-        { "allow_network_mounts", "allowNetworkMounts" },
-        { "include_entry", "includeEntry" },
-        { "watcher_id", "watcherId" },
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-        json_t *value = json_get(request, names[i].in_schema);
-        if (value && json_object_set(request, names[i].usual, value) < 0)
-            return error_set(err, ENOMEM, "no memory for the call");
-    }
-    return 0;
-}
-
 static int run_method(struct arrival *arrival, struct error *err)
 {
     AUTO_JSON json_t *request = NULL;
-    const struct buffer *body = &arrival->body;
-    if (json_parse_object(buffer_data(body), buffer_size(body), &request, err) < 0 ||
-        accept_schema_names(request, err) < 0)
+    if (rpc_schema_parse(arrival->method->request, &arrival->body, &request, err) < 0)
         return error_result(err);
     stream_attach(arrival->rpc.stream, NULL, NULL);
     arrival->rpc.request = request;
-    return arrival->run(&arrival->rpc, err);
+    return arrival->method->run(&arrival->rpc, err);
 }
 
 static void on_frame(void *job, const struct frame *frame)
@@ -112,13 +92,13 @@ int rpc_start(struct stream *stream, const struct frame *head, struct error *err
         .timeout_seconds = json_number_value(json_get(fields, "timeout")),
         .keepalive_seconds = json_number_value(json_get(fields, "keepalive")),
     };
-    if (method->streams_request)
+    if (!method->request)
         return method->run(&rpc, err);
 
     struct arrival *arrival = malloc(sizeof *arrival);
     if (!arrival)
         return error_errno(err, "start a call");
-    *arrival = (struct arrival){ .rpc = rpc, .run = method->run };
+    *arrival = (struct arrival){ .rpc = rpc, .method = method };
     stream_attach(stream, &ops, arrival);
     return 0;
 }

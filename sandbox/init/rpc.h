@@ -1,6 +1,7 @@
 /* A Connect call as init sees it: a method and JSON messages, one or many each way. */
 #pragma once
 
+#include "sandbox/init/rpc_schema.h"
 #include "sandbox/init/stream.h"
 
 #include <limits.h>
@@ -18,7 +19,8 @@ typedef int rpc_method_fn(const struct rpc *rpc, struct error *err);
 struct rpc_method {
     const char *path;
     rpc_method_fn *run;
-    bool streams_request; /* it runs at once, with no request, and reads the messages itself */
+    const struct rpc_field
+        *request; /* if NULL, it runs at once and reads a stream of them itself */
 };
 
 int rpc_start(struct stream *stream, const struct frame *head, struct error *err);

@@ -4,6 +4,7 @@
 #include "common/json.h"
 
 #define STATELESS_REVISION "2026-07-28"
+#define BATCH_REVISION "2025-03-26" /* which a request without the header is taken to be of */
 #define VERSION_HEADER "MCP-Protocol-Version"
 #define VERSION_KEY "io.modelcontextprotocol/protocolVersion"
 #define CAPABILITIES_KEY "io.modelcontextprotocol/clientCapabilities"
@@ -94,7 +95,7 @@ static const char *find_fault(struct exchange *exchange)
     const char *jsonrpc = json_plain_text(json_get(message, "jsonrpc"));
     json_t *id = json_object_get(message, "id");
     if (!json_is_object(message))
-        return "send one JSON-RPC message in a request; batches are not taken";
+        return "a message must be an object";
     if (id && !json_is_string(id) && !json_is_integer(id))
         return "id must be an integer or a short string";
     exchange->id = id;
@@ -103,19 +104,50 @@ static const char *find_fault(struct exchange *exchange)
         return "jsonrpc must be \"2.0\"";
     if (!json_plain_text(json_get(message, "method")))
         return "method must be a short string";
+    if (exchange->batch.messages &&
+        streq(json_plain_text(json_get(message, "method")), "initialize"))
+        return "initialize cannot be part of a batch";
     return exchange->params && !json_is_object(exchange->params) ? "params must be an object"
                                                                  : NULL;
 }
 
-bool mcp_envelope_open(struct exchange *exchange)
+static void open_batch(struct exchange *exchange)
+{
+    size_t count = json_array_size(exchange->message);
+    if (!streq(request_header(exchange->request, VERSION_HEADER) ?: BATCH_REVISION, BATCH_REVISION))
+        exchange_refuse(exchange, 400, RPC_INVALID_REQUEST,
+                        "only revision " BATCH_REVISION " has batches: send one message a request");
+    else if (count == 0 || count > BATCH_MAX_MESSAGES)
+        exchange_refuse(exchange, 400, RPC_INVALID_REQUEST, "a batch must have 1 to %d messages",
+                        BATCH_MAX_MESSAGES);
+    else
+        exchange_begin_batch(exchange);
+}
+
+/* Whether it is a single message. */
+static bool parse_body(struct exchange *exchange)
 {
     const struct buffer *text = &exchange->outline.text;
-    exchange->message = json_loadb(buffer_data(text), buffer_size(text),
+    exchange->message = json_parse(buffer_data(text), buffer_size(text),
                                    JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, NULL);
-    if (!exchange->message) {
+    if (!exchange->message)
         exchange_refuse(
             exchange, 400, RPC_PARSE_ERROR,
             "the body is not valid JSON in UTF-8, with each key once, and at most 2048 deep");
+    else if (json_is_array(exchange->message))
+        open_batch(exchange);
+    else
+        return true;
+    return false;
+}
+
+bool mcp_envelope_open(struct exchange *exchange)
+{
+    if (!exchange->message && !parse_body(exchange))
+        return false;
+    /* No request of ours awaits it, and an answer to it would be taken for another's. */
+    if (json_rpc_is_response(exchange->message)) {
+        exchange_end_message(exchange);
         return false;
     }
     const char *fault = find_fault(exchange);

@@ -3,7 +3,7 @@
 
 #include "server/mcp/exchange.h"
 
-/* Parses the message into the exchange. On false, it has refused and freed the exchange. */
+/* Parses the message into the exchange. On false it has dealt with it, and may have freed that. */
 bool mcp_envelope_open(struct exchange *exchange);
 
 /* Newest first. */

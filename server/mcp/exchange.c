@@ -8,48 +8,115 @@
 
 static LIST_HEAD(, exchange) exchanges;
 
+static struct ev_loop *loop_of(const struct exchange *exchange)
+{
+    return exchange->registry->supply.loop;
+}
+
+static void forget_message(struct exchange *exchange)
+{
+    tool_call_free(take_pointer(&exchange->call));
+    buffer_done(&exchange->body);
+    json_decref(take_pointer(&exchange->message));
+    exchange->id = exchange->params = NULL;
+    exchange->is_stateless = exchange->is_answering = false;
+}
+
 void exchange_free(struct exchange *exchange)
 {
     LIST_REMOVE(exchange, link);
-    tool_call_free(exchange->call);
-    buffer_done(&exchange->body);
+    forget_message(exchange);
+    ev_timer_stop(loop_of(exchange), &exchange->next_turn);
+    batch_done(&exchange->batch);
     buffer_done(&exchange->outline.text);
-    json_decref(exchange->message);
     free(exchange);
 }
 
-struct exchange *exchange_find(const struct exchange *notification, const json_t *id)
+/* From the loop, so that a batch neither holds up other requests nor nests its calls. */
+static void schedule_turn(struct exchange *exchange)
+{
+    if (!request_is_congested(exchange->request) && !ev_is_pending(&exchange->next_turn))
+        ev_timer_start(loop_of(exchange), &exchange->next_turn);
+}
+
+static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct exchange *exchange = timer->data;
+    LOG_WITHIN(request_log_context(exchange->request));
+    if ((exchange->message = batch_take(&exchange->batch, &exchange->body))) {
+        exchange->on_message(exchange);
+        return;
+    }
+    struct error err;
+    request_fail(exchange->request, error_format(&err, ENOMEM, "no memory for the message"));
+    exchange_free(exchange);
+}
+
+void exchange_begin_batch(struct exchange *exchange)
+{
+    batch_init(&exchange->batch, take_pointer(&exchange->message), &exchange->body);
+    schedule_turn(exchange);
+}
+
+void exchange_cancel(const struct exchange *notification, const json_t *id)
 {
     const char *session = request_header(notification->request, MCP_SESSION_HEADER);
     struct exchange *other;
     LIST_FOREACH (other, &exchanges, link) {
-        const char *theirs = request_header(other->request, MCP_SESSION_HEADER);
-        if (session && theirs && streq(session, theirs) &&
-            streq(other->owner, notification->owner) && json_equal(other->id, id))
-            return other;
+        if (!session || !streq(other->owner, notification->owner) ||
+            !streq(session, request_header(other->request, MCP_SESSION_HEADER) ?: ""))
+            continue;
+        batch_cancel(&other->batch, id);
+        if (other->call && json_equal(other->id, id)) {
+            tool_call_cancel(other->call);
+            return;
+        }
     }
-    return NULL;
 }
 
 void exchange_write(struct exchange *exchange, const char *data, size_t size)
 {
-    if (!request_has_reply(exchange->request))
+    bool is_first = !request_has_reply(exchange->request);
+    if (is_first)
         request_begin_stream(exchange->request, "application/json", REQUEST_UNKNOWN_LENGTH);
+    if (exchange->batch.messages && !exchange->is_answering)
+        request_write(exchange->request, is_first ? "[" : ",", 1);
+    exchange->is_answering = true;
     request_write(exchange->request, data, size);
+}
+
+void exchange_end_message(struct exchange *exchange)
+{
+    struct request *request = exchange->request;
+    if (batch_has_more(&exchange->batch)) {
+        forget_message(exchange);
+        schedule_turn(exchange);
+        return;
+    }
+    if (!request_has_reply(request)) {
+        request_reply_empty(request, 202);
+    } else {
+        if (exchange->batch.messages)
+            request_write(request, "]", 1);
+        request_end_stream(request);
+    }
+    exchange_free(exchange);
 }
 
 static void respond(struct exchange *exchange, unsigned status, json_t *response)
 {
-    if (request_has_reply(exchange->request)) {
-        AUTO_JSON json_t *owned = response;
-        AUTO_BUFFER struct buffer text = { 0 };
-        if (json_append(&text, owned) == 0)
-            request_write(exchange->request, buffer_data(&text), buffer_size(&text));
-        request_end_stream(exchange->request);
-    } else {
+    if (!exchange->batch.messages && !request_has_reply(exchange->request)) {
         request_reply_json(exchange->request, status, response);
+        exchange_free(exchange);
+        return;
     }
-    exchange_free(exchange);
+    AUTO_JSON json_t *owned = response;
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (json_append(&text, owned) == 0)
+        exchange_write(exchange, buffer_data(&text), buffer_size(&text));
+    else
+        exchange_write(exchange, "!", 1); /* so that the reply does not parse */
+    exchange_end_message(exchange);
 }
 
 json_t *exchange_wrap_result(const struct exchange *exchange, json_t *result)
@@ -119,6 +186,8 @@ static void on_drain(void *owner)
     struct exchange *exchange = owner;
     if (exchange->call)
         tool_call_resume(exchange->call);
+    else if (!exchange->message && batch_has_more(&exchange->batch))
+        schedule_turn(exchange);
 }
 
 static void on_close(void *owner)
@@ -138,6 +207,8 @@ int exchange_start(const struct call *call, void (*on_message)(struct exchange *
                                    .keys = call->keys,
                                    .on_message = on_message };
     memcpy(exchange->owner, call->key->hash, sizeof exchange->owner);
+    ev_timer_init(&exchange->next_turn, on_turn, 0, 0);
+    exchange->next_turn.data = exchange;
     LIST_INSERT_HEAD(&exchanges, exchange, link);
     request_attach(call->request, &ops, exchange);
     return 0;

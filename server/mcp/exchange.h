@@ -1,5 +1,5 @@
 /*
- * One JSON-RPC message, from its first byte to its answer.
+ * One JSON-RPC message, or a batch of them, from its first byte to its last answer.
  *
  * An answer is always plain JSON, since clients limit the size of a server-sent event to less than
  * an image. One that is slow in coming begins with spaces, so that nothing on the way times out.
@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/json_rpc.h"
+#include "server/mcp/batch.h"
 #include "server/mcp/outline.h"
 #include "server/router.h"
 
@@ -20,13 +21,18 @@ struct exchange {
     char owner[SECRET_HASH_BYTES]; /* the key may be revoked meanwhile */
     LIST_ENTRY(exchange) link;
 
-    struct buffer body;
     size_t body_bytes;
     struct outline outline;
-    json_t *message;     /* the outline, parsed */
-    json_t *id, *params; /* within it, or NULL */
-    bool is_stateless;   /* it is of a revision without the handshake */
     void (*on_message)(struct exchange *exchange);
+    struct batch batch;
+    ev_timer next_turn;
+
+    /* Of the message that is being served. */
+    struct buffer body;
+    json_t *message;     /* its outline, parsed */
+    json_t *id, *params; /* within that, or NULL */
+    bool is_stateless;   /* it is of a revision without the handshake */
+    bool is_answering;
     struct tool_call *call;
 };
 
@@ -35,10 +41,12 @@ int exchange_start(const struct call *call, void (*on_message)(struct exchange *
                    struct error *err);
 /* For one whose reply has ended. Cancels its call. */
 void exchange_free(struct exchange *exchange);
-/* The request with this id that the sender of the notification has under way, or NULL. */
-struct exchange *exchange_find(const struct exchange *notification, const json_t *id);
+/* For one whose message is an array, and not empty. on_message then gets it for each item. */
+void exchange_begin_batch(struct exchange *exchange);
+/* Cancels the request with this id that the sender of the notification has under way, if any. */
+void exchange_cancel(const struct exchange *notification, const json_t *id);
 
-/* These end and free the exchange, and take over the reference to their JSON. */
+/* These end the message, and may free the exchange. They take over the reference to their JSON. */
 void exchange_answer(struct exchange *exchange, json_t *result);
 void exchange_refuse_with(struct exchange *exchange, unsigned status, enum rpc_code code,
                           const char *message, json_t *data);
@@ -48,5 +56,7 @@ void exchange_refuse(struct exchange *exchange, unsigned status, enum rpc_code c
 
 /* For an answer that is written in pieces. It begins the reply if need be. */
 void exchange_write(struct exchange *exchange, const char *data, size_t size);
+/* Ends the message, after those pieces or with no answer at all. It may free the exchange. */
+void exchange_end_message(struct exchange *exchange);
 /* The whole response around a result, whose reference it takes over. The result comes last. */
 json_t *exchange_wrap_result(const struct exchange *exchange, json_t *result);

@@ -111,5 +111,4 @@ void result_end(struct result_writer *writer, const char *note)
         write_text_block(writer, note, strlen(note));
     end_image(writer);
     write_text(writer, ENDING);
-    request_end_stream(writer->exchange->request);
 }

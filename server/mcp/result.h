@@ -20,5 +20,5 @@ json_t *result_text_block(const char *text, size_t size);
 /* Takes ACCEPTED, IMAGE and DATA. False for a frame that is malformed or out of order. */
 bool result_write_frame(struct result_writer *writer, const struct frame *frame,
                         const char *sandbox_id);
-/* Ends the reply, after one more block of text unless note is NULL. */
+/* Ends the result, after one more block of text unless note is NULL. */
 void result_end(struct result_writer *writer, const char *note);

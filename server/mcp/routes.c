@@ -71,14 +71,9 @@ static void list_tools(struct exchange *exchange)
 
 static void take_notification(struct exchange *exchange, const char *method)
 {
-    struct exchange *cancelled =
-        streq(method, "notifications/cancelled")
-            ? exchange_find(exchange, json_get(exchange->params, "requestId"))
-            : NULL;
-    if (cancelled && cancelled->call)
-        tool_call_cancel(cancelled->call);
-    request_reply_empty(exchange->request, 202);
-    exchange_free(exchange);
+    if (streq(method, "notifications/cancelled"))
+        exchange_cancel(exchange, json_get(exchange->params, "requestId"));
+    exchange_end_message(exchange);
 }
 
 static void on_message(struct exchange *exchange)

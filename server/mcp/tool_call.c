@@ -114,7 +114,7 @@ static bool on_frame(void *owner, const struct frame *frame)
         char note[NOTE_BYTES];
         call->has_answered = true;
         result_end(&call->writer, announce(call, note));
-        exchange_free(call->exchange);
+        exchange_end_message(call->exchange);
         return true;
     }
     if (!result_write_frame(&call->writer, frame, call->sandbox_id))

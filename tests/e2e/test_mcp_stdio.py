@@ -8,7 +8,17 @@ import subprocess
 import pytest
 from mcp import MCPError, StdioServerParameters
 
-from harness.mcp_client import REVISIONS, connect, spin_until, text_of
+from harness.mcp_client import (
+    NOTIFICATION,
+    REVISIONS,
+    answers_in,
+    cancellation,
+    connect,
+    request,
+    spin_until,
+    text_of,
+    tool_call,
+)
 from harness.paths import HUTCHD
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
@@ -36,8 +46,7 @@ def running(env):
 
 
 def call_line(id, tool="run_code", **arguments):
-    call = {"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
-    return json.dumps(call).encode() + b"\n"
+    return json.dumps(tool_call(id, tool, **arguments)).encode() + b"\n"
 
 
 @pytest.mark.parametrize("mode", REVISIONS)
@@ -119,10 +128,28 @@ def test_cells_keep_their_order_and_bad_lines_spoil_nothing(owner):
         assert process.communicate(timeout=PATIENCE_SECONDS)[0] == b""
         assert process.returncode == 0
     errors = [(answer["id"], answer["error"]["code"]) for answer in answers if "error" in answer]
-    assert errors == [(None, -32700), (None, -32600), ("half", -32700), ("large", -32600)]
+    assert errors == [(None, -32700), (None, -32600), ("large", -32600)]
+    assert answers_in([answer for answer in answers if answer["id"] == "half"]) == {"half": "\ufffd"}
     last = next(answer for answer in answers if answer["id"] == 10)
     assert last["result"]["content"][0]["text"] == str(list(range(1, 11)))
     assert owner.listed() == []
+
+
+def test_a_batch_gets_its_answers_in_one_line(owner):
+    batch = [
+        tool_call(1, "run_code", code="x = 6"),
+        NOTIFICATION,
+        tool_call("cancelled", "bash", command="sleep 1000"),
+        tool_call(2, "run_code", code="x * 7"),
+        request(3, "initialize"),
+        7,
+    ]
+    with running(owner.env) as process:
+        for line in ([NOTIFICATION], batch, [cancellation("cancelled")]):
+            process.stdin.write(json.dumps(line).encode() + b"\n")
+        process.stdin.flush()
+        assert answers_in(json.loads(process.stdout.readline())) == {1: "(no output)", 2: "42", 3: -32600, None: -32600}
+        assert process.communicate(timeout=PATIENCE_SECONDS)[0] == b""
 
 
 def test_a_wrong_key_is_named(server):

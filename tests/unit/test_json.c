@@ -8,7 +8,8 @@ static const char *const bad_bodies[] = {
     "{\"a\": hunter2}",
     "{\"a\": \"hunter2",
     "{\"a\": \"hunter2\xFF\"}",
-    "{\"a\": \"hunter2\\ud800\"}",
+    "{\"a\": \"hunter2\\ud80\"}",
+    "{\"a\": \"hunter2\\ud800",
     "{\"hunter2\": 1, \"hunter2\": 2}",
     "{\"hunter2\\u0000\": 1}",
     "{} hunter2",
@@ -22,6 +23,23 @@ TEST_TABLE(a_bad_body_is_refused_without_being_quoted, bad_bodies)
                      -EINVAL);
     ck_assert_ptr_null(json);
     ck_assert_pstr_eq(strstr(err.message, "hunter"), NULL);
+}
+
+static const struct {
+    const char *written, *read;
+} surrogates[] = {
+    { "\"\\ud83d\"", "\uFFFD" },
+    { "\"\\uDE00a\\uDBFF\\n\"", "\uFFFDa\uFFFD\n" },
+    { "\"\\ud83d\\ud83d\\ude00\\ude00\"", "\uFFFD\U0001F600\uFFFD" },
+    { "\"\\ud83d\\u0041\\ud7ff\\ue000\"", "\uFFFDA\uD7FF\uE000" },
+    { "\"\\\\ud83d\\\\\\ude00\"", "\\ud83d\\\uFFFD" },
+};
+
+TEST_TABLE(half_a_surrogate_pair_is_replaced, surrogates)
+{
+    const char *text = surrogates[row].written;
+    AUTO_JSON json_t *json = json_parse(text, strlen(text), JSON_DECODE_ANY, NULL);
+    ck_assert_pstr_eq(json_string_value(json), surrogates[row].read);
 }
 
 TEST(deep_nesting_is_an_error_rather_than_a_crash)

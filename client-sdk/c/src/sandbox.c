@@ -1,3 +1,4 @@
+#include "common/json.h"
 #include "http.h"
 
 #include <stdio.h>
@@ -48,7 +49,8 @@ int hutch_sandbox_create(hutch_client *client, const hutch_sandbox_options *opti
     if (result < 0)
         return result;
     AUTO_JSON json_t *access = NULL;
-    AUTO_JSON json_t *body = json_loads(own.extra_json ?: "{}", 0, NULL);
+    const char *extra = own.extra_json ?: "{}";
+    AUTO_JSON json_t *body = json_parse(extra, strlen(extra), 0, NULL);
     if (!json_is_object(body))
         return fail(err, EINVAL, "extra_json must be a JSON object");
     const struct http_request request = {

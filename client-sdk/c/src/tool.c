@@ -1,5 +1,6 @@
 #include "tool.h"
 
+#include "common/json.h"
 #include "common/json_scan.h"
 #include "http.h"
 
@@ -66,8 +67,9 @@ int hutch_tool_return(hutch_tool_call *call, const char *value_json, hutch_error
 {
     /* Parsed only as a check: the text is sent, so that no number loses a digit. */
     json_error_t failure;
-    AUTO_JSON json_t *value = json_loads(
-        value_json, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &failure);
+    AUTO_JSON json_t *value =
+        json_parse(value_json, strlen(value_json),
+                   JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &failure);
     if (!value)
         return fail(err, EINVAL, "the value of %s is not JSON: %s", call->name, failure.text);
     char *body;

@@ -89,8 +89,7 @@ static int apply_message(struct input_stream *call, struct error *err)
 {
     struct init *init = call->stream->init;
     AUTO_JSON json_t *message = NULL;
-    if (json_parse_object(buffer_data(&call->message), buffer_size(&call->message), &message, err) <
-        0)
+    if (rpc_schema_parse(rpc_input_event, &call->message, &message, err) < 0)
         return error_result(err);
     rpc_message_done(init, &call->message);
 

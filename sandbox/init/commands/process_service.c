@@ -85,16 +85,13 @@ static int process_update(const struct rpc *rpc, struct error *err)
 
 static int process_send_signal(const struct rpc *rpc, struct error *err)
 {
-    /* Protobuf's JSON gives an enum by name or by number, and this one has Linux's numbers. */
-    const json_t *given = json_get(rpc->request, "signal");
-    const char *name = json_plain_text(given) ?: "";
-    bool is_kill = streq(name, "SIGNAL_SIGKILL") || json_integer_value(given) == SIGKILL;
-    if (!is_kill && !streq(name, "SIGNAL_SIGTERM") && json_integer_value(given) != SIGTERM)
+    json_int_t number = json_integer_value(json_get(rpc->request, "signal"));
+    if (number != SIGKILL && number != SIGTERM)
         return error_set(err, EINVAL, "signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM");
     struct command *command = find_command(rpc, true, err);
     if (!command)
         return error_result(err);
-    int result = command_signal(command, is_kill ? SIGKILL : SIGTERM);
+    int result = command_signal(command, (int)number);
     if (result < 0)
         return error_set(err, -result, "list the command's processes: %s", strerror(-result));
     rpc_reply_empty(rpc->stream);
@@ -102,13 +99,13 @@ static int process_send_signal(const struct rpc *rpc, struct error *err)
 }
 
 const struct rpc_method process_service[] = {
-    { "/process.Process/Start", .run = process_start },
-    { "/process.Process/Connect", .run = process_connect },
-    { "/process.Process/List", .run = process_list },
-    { "/process.Process/SendInput", .run = input_send },
-    { "/process.Process/StreamInput", .run = input_stream_start, .streams_request = true },
-    { "/process.Process/CloseStdin", .run = process_close_stdin },
-    { "/process.Process/SendSignal", .run = process_send_signal },
-    { "/process.Process/Update", .run = process_update },
+    { "/process.Process/Start", process_start, rpc_start_request },
+    { "/process.Process/Connect", process_connect, rpc_command_request },
+    { "/process.Process/List", process_list, rpc_empty_request },
+    { "/process.Process/SendInput", input_send, rpc_input_request },
+    { "/process.Process/StreamInput", .run = input_stream_start },
+    { "/process.Process/CloseStdin", process_close_stdin, rpc_command_request },
+    { "/process.Process/SendSignal", process_send_signal, rpc_signal_request },
+    { "/process.Process/Update", process_update, rpc_update_request },
     { 0 },
 };

@@ -150,10 +150,10 @@ static int filesystem_list_dir(const struct rpc *rpc, struct error *err)
 }
 
 const struct rpc_method filesystem_service[] = {
-    { "/filesystem.Filesystem/Stat", .run = filesystem_stat },
-    { "/filesystem.Filesystem/MakeDir", .run = filesystem_make_dir },
-    { "/filesystem.Filesystem/Move", .run = filesystem_move },
-    { "/filesystem.Filesystem/Remove", .run = filesystem_remove },
-    { "/filesystem.Filesystem/ListDir", .run = filesystem_list_dir },
+    { "/filesystem.Filesystem/Stat", filesystem_stat, rpc_path_request },
+    { "/filesystem.Filesystem/MakeDir", filesystem_make_dir, rpc_path_request },
+    { "/filesystem.Filesystem/Move", filesystem_move, rpc_move_request },
+    { "/filesystem.Filesystem/Remove", filesystem_remove, rpc_path_request },
+    { "/filesystem.Filesystem/ListDir", filesystem_list_dir, rpc_listing_request },
     { 0 },
 };

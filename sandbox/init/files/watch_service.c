@@ -271,9 +271,9 @@ static int remove_watcher(const struct rpc *rpc, struct error *err)
 }
 
 const struct rpc_method watch_service[] = {
-    { "/filesystem.Filesystem/WatchDir", .run = watch_dir },
-    { "/filesystem.Filesystem/CreateWatcher", .run = create_watcher },
-    { "/filesystem.Filesystem/GetWatcherEvents", .run = get_watcher_events },
-    { "/filesystem.Filesystem/RemoveWatcher", .run = remove_watcher },
+    { "/filesystem.Filesystem/WatchDir", watch_dir, rpc_watch_request },
+    { "/filesystem.Filesystem/CreateWatcher", create_watcher, rpc_watch_request },
+    { "/filesystem.Filesystem/GetWatcherEvents", get_watcher_events, rpc_watcher_request },
+    { "/filesystem.Filesystem/RemoveWatcher", remove_watcher, rpc_watcher_request },
     { 0 },
 };

@@ -69,3 +69,28 @@ def over_http(server, mode="auto", *, key=None, sandbox=None):
 def spin_until(flag):
     """Python that makes the file "started", and runs until this other one exists."""
     return f"import os, time\nopen('started', 'w').close()\nwhile not os.path.exists({flag!r}): time.sleep(0.01)"
+
+
+NOTIFICATION = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+
+
+def request(id, method, **params):
+    return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+
+
+def tool_call(id, tool, **arguments):
+    return request(id, "tools/call", name=tool, arguments=arguments)
+
+
+def cancellation(id):
+    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}
+
+
+def answers_in(batch):
+    """The text of each tool's result, or the code of the error, by its id."""
+    answers = {
+        answer["id"]: answer["error"]["code"] if "error" in answer else answer["result"]["content"][0]["text"]
+        for answer in batch
+    }
+    assert len(answers) == len(batch)
+    return answers
