@@ -34,7 +34,6 @@ core.register_action("find_signer", { "http-req" }, find_signer)
 core.register_action("read_mcp_message", { "http-req" }, mcp.read_message)
 
 service.register("ask_every_node", ask_every_node)
-service.register("cancel_mcp_call", mcp.cancel)
 service.register("create", create)
 service.register("list", lists.page)
 service.register("list_metrics", lists.metrics)

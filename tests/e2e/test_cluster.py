@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import http.client
+import http.server
 import json
 import re
 import shutil
 import signal
 import socket
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -19,7 +21,7 @@ from e2b_code_interpreter import Sandbox
 
 from harness.client import read_reply
 from harness.keys import Tenant, keys, run_keys
-from harness.mcp_client import over_http, spin_until
+from harness.mcp_client import NOTIFICATION, answers_in, cancellation, over_http, spin_until, tool_call
 from harness.proxy import SCRIPTS, node_of, running_proxy
 from harness.server import refused_start, running_server
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -41,20 +43,23 @@ def reserved_address():
 class Cluster:
     def __init__(self, directory, cleanup):
         self.directory, self.cleanup, self.nodes, self.addresses = directory, cleanup, {}, {}
-        key = keys(directory / "admin", "create", "shared")
+        self.key = keys(directory / "admin", "create", "shared")
         (directory / "keys.json").write_text(keys(directory / "admin", "export"))
         for name in NAMES:
             (directory / name).mkdir()
             keys(directory / name / "state", "import", directory / "keys.json")
             self.addresses[name] = cleanup.enter_context(reserved_address())
             self.start(name)
-        self.proxy = cleanup.enter_context(running_proxy(directory, self.addresses, key))
+        self.proxy = cleanup.enter_context(running_proxy(directory, self.addresses, self.key))
         self.proxy.wait_until_serving(NAMES)
 
     def start(self, name):
         options = ["--node", name, "--max-sandboxes", NODE_SIZE, "--pool-size", 1]
         node = running_server(self.directory / name, options, listen=self.addresses[name], preload=False)
-        self.nodes[name] = self.cleanup.enter_context(node)
+        node = self.nodes[name] = self.cleanup.enter_context(node)
+        # Without the key that a start makes, the shared one may fill the node.
+        keys(node.state_dir, "import", self.directory / "keys.json")
+        node.point_at(node.env | {"E2B_API_KEY": self.key})
 
     def create_on(self, name, **options):
         """A sandbox that is made on this node, and from then on reached through the proxy."""
@@ -176,16 +181,62 @@ def test_a_listing_is_refused_rather_than_lack_a_busy_nodes_part(cluster, tmp_pa
             unfinished = client.begin("POST", "/sandboxes", "Content-Length: 2", "Expect: 100-continue")
             assert b" 100 " in stack.enter_context(unfinished).recv(99)
         proxy.control.get("/v2/sandboxes").assert_error(429, "requests at once")
+        proxy.control.post("/sandboxes", json={"templateID": "its-snapshot"}).assert_error(429, "requests at once")
+
+
+def test_a_listing_is_refused_while_a_node_that_is_up_gives_no_answer(cluster, tmp_path):
+    class OnlyHealthy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path in ("/health", "/hutch/v1/ready"):
+                self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"roomPercent":100}')
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), OnlyHealthy) as mute:
+        threading.Thread(target=mute.serve_forever, daemon=True).start()
+        addresses = {"n1": cluster.addresses["n1"], "mute": f"127.0.0.1:{mute.server_port}"}
+        with running_proxy(tmp_path, addresses, cluster.proxy.api_key) as proxy:
+            proxy.wait_until_serving(addresses)
+            for path in ("/v2/sandboxes", "/snapshots", "/templates/aliases/its-snapshot"):
+                proxy.control.get(path).assert_error(503, "mute did not answer")
+        mute.shutdown()
+
+
+def test_no_key_or_address_takes_all_of_the_proxys_connections(cluster, tmp_path, monkeypatch):
+    def fill(stack, client, target):
+        for count in range(70):
+            connection = stack.enter_context(client.begin("POST", target, "Content-Length: 2", "Expect: 100-continue"))
+            if b" 100 " not in connection.recv(99, socket.MSG_PEEK):
+                read_reply(connection).assert_error(429, "kept for others")
+                return count
+        raise AssertionError("none was refused")
+
+    sandbox = cluster.create_on("n1")
+    with small_proxy(cluster, tmp_path, monkeypatch, "conn_cur gt") as proxy, contextlib.ExitStack() as stack:
+        assert fill(stack, proxy.control, "/sandboxes") == 50
+        assert fill(stack, proxy.anonymous.with_headers({"Authorization": f"Bearer {proxy.api_key}"}), "/mcp") == 0
+        assert proxy.control.get("/health", headers={"X-API-Key": "another"}).status == 200
+
+        assert fill(stack, proxy.interpreter(sandbox), "/execute") > 0
+        proxy.interpreter(sandbox).post("/hutch/v1/tool-calls/none", json={}).assert_error(404, "no such tool call")
+        elsewhere = socket.create_connection(proxy.control.address, PATIENCE_SECONDS, ("127.0.0.2", 0))
+        stack.enter_context(elsewhere).sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert read_reply(elsewhere).status == 200
+
+
+@contextlib.contextmanager
+def small_proxy(cluster, tmp_path, monkeypatch, limits):
+    """In front of one node, with a hundredth of each of these limits."""
+    scripts = shutil.copytree(SCRIPTS, tmp_path / "scripts")
+    config = scripts / "haproxy.cfg"
+    config.write_text(re.sub(rf"((?:{limits}) \d+)00\n", r"\1\n", config.read_text()))
+    monkeypatch.setattr("harness.proxy.SCRIPTS", scripts)
+    addresses = {"n1": cluster.addresses["n1"]}
+    with running_proxy(tmp_path, addresses, cluster.proxy.api_key) as proxy:
+        proxy.wait_until_serving(addresses)
+        yield proxy
 
 
 def test_clients_cannot_take_the_connections_that_the_scripts_need(cluster, tmp_path, monkeypatch):
-    scripts = shutil.copytree(SCRIPTS, tmp_path / "scripts")
-    config = scripts / "haproxy.cfg"
-    config.write_text(re.sub(r"(maxconn \d+)00\n", r"\1\n", config.read_text()))
-    monkeypatch.setattr("harness.proxy.SCRIPTS", scripts)
-    addresses = {"n1": cluster.addresses["n1"]}
-    with running_proxy(tmp_path, addresses, cluster.proxy.api_key) as proxy, contextlib.ExitStack() as stack:
-        proxy.wait_until_serving(addresses)
+    with small_proxy(cluster, tmp_path, monkeypatch, "maxconn") as proxy, contextlib.ExitStack() as stack:
         first = http.client.HTTPConnection(*proxy.control.address, timeout=PATIENCE_SECONDS)
         stack.enter_context(contextlib.closing(first)).connect()
         others = [stack.enter_context(proxy.anonymous.begin("GET", "/health")) for _ in range(100)]
@@ -318,6 +369,33 @@ def test_an_mcp_cancellation_finds_its_call(cluster, proxy):
             assert "cancelled" in answer.result().json()["error"]["message"]
 
 
+def test_each_message_of_an_mcp_batch_reaches_its_node_once(cluster, proxy):
+    handles = [cluster.create_on(name).sandbox_id for name in NAMES]
+    for padding in (1, 100_000):
+        command = f"echo >>{padding}; wc -l <{padding} # " + '"],\\' * (padding // 4)
+        calls = [tool_call(each, "bash", command=command, sandbox_id=each) for each in handles]
+        answers = proxy.control.post("/mcp", json=[*calls, NOTIFICATION, 7]).json()
+        assert answers_in(answers) == dict.fromkeys(handles, "1") | {None: -32600}
+
+    answers = proxy.control.post("/mcp", json=[cancellation(0), tool_call(1, "run_code", code="6 * 7")]).json()
+    assert (answers_in(answers), len(cluster.listed())) == ({1: "42"}, len(NAMES) + 1)
+    assert proxy.control.post("/mcp", json=[cancellation(0)]).status == 202
+    assert proxy.anonymous.post("/mcp", json=[cancellation(0), *calls]).status == 401
+    assert proxy.control.post("/mcp", body=b"[" * 100_000).status == 413
+
+    image = "from IPython.display import Image; Image(b'\\x89PNG\\r\\n\\x1a\\n' * 50_000)"
+    calls = [
+        tool_call(code, "run_code", code=code, sandbox_id=each)
+        for code, each in zip([image, "2"], handles, strict=False)
+    ]
+    assert answers_in(proxy.control.post("/mcp", json=calls).json()) == {image: -32603, "2": "2"}
+
+
+def test_a_template_with_its_tag_is_made_wherever_there_is_room(cluster, proxy):
+    made = [proxy.create_sandbox(template="base:default") for _ in range(NODE_SIZE + 1)]
+    assert {each.get_info().template_id for each in made} == {"base"}
+
+
 def test_output_passes_at_once_and_leaving_interrupts(proxy):
     sandbox = proxy.create_sandbox()
     code = (
@@ -364,6 +442,7 @@ def test_a_lost_node_costs_only_its_own_sandboxes(cluster, proxy):
         lost.get_info()
     assert not lost.is_running()
     assert set(cluster.listed()) == {each.sandbox_id for each in others}
+    assert proxy.control.get("/v2/sandboxes").headers["Hutch-Nodes-Down"] == "n1"
     assert all(each.run_code("1 + 1").text == "2" for each in others)
     assert node_of(proxy.create_sandbox()) != "n1"
     wait_until(lambda: not cluster.nodes["n1"].env_file.exists(), "its janitor has tidied up")

@@ -71,7 +71,14 @@ return function(request)
     if not reply or reply.status ~= HANDED_BACK then
         return reply
     end
-    -- If no node has it, any can say so.
-    local node = snapshots.settle(request, reply.headers["hutch-snapshot"]) or reply.node
+    local node, failure = snapshots.settle(request, reply.headers["hutch-snapshot"])
+    if failure then
+        return failure
+    end
+    -- It is a template with its tag, or else any node can say that there is no such thing.
+    if not node then
+        local key = request.headers["idempotency-key"]
+        return offer_in_turn(request, key and order_for(key) or nodes.names())
+    end
     return http.exchange(node, http.vary(request, { timeout_seconds = snapshots.TIMEOUT_SECONDS }))
 end

@@ -1,47 +1,34 @@
 -- Merges the nodes' listings. An item is passed on byte for byte, as its node wrote it.
 local http = require("hutch.http")
+local json = require("hutch.json")
 local nodes = require("hutch.nodes")
 
 local lists = {}
 
 local PAGE_MAX = 100
-local BUSY = 429
-
--- Returns the objects of a JSON array as texts. Braces within strings are blanked before counting.
-local function split_objects(array)
-    local blanked = array:gsub("\\.", "__"):gsub('"[^"]*"', function(text)
-        return ("_"):rep(#text)
-    end)
-    local objects = {}
-    for first, after in blanked:gmatch("()%b{}()") do
-        table.insert(objects, array:sub(first, after - 1))
-    end
-    return objects
-end
 
 local function parameter(request, name)
     return ("&" .. request.query):match("&" .. name .. "=([^&]*)")
 end
 
--- Returns the successes; or nil, and what to answer. A node that does not answer is left out, but
--- not one that is only busy: its sandboxes would seem to have ended.
+-- Returns the successes; or nil, and what to answer. Without the part of a node that is up, its
+-- sandboxes would seem to have ended.
 local function gather(request)
     local replies = nodes.ask_all(http.vary(request, { has_long_reply = true }))
     local successes = {}
     for _, reply in ipairs(replies) do
-        if reply.status == BUSY then
-            return nil, reply
-        end
         successes[#successes + 1] = reply.status == 200 and reply or nil
     end
-    if #successes == 0 then
-        return nil, replies[1]
+    local refusal = nodes.find_failure(replies)
+    if refusal or #successes == 0 then
+        return nil, refusal or replies[1]
     end
     return successes
 end
 
 local function success(request_id, body)
     local headers = { ["content-type"] = "application/json", ["x-request-id"] = request_id }
+    headers["hutch-nodes-down"] = nodes.describe_down()
     return { status = 200, headers = headers, body = body }
 end
 
@@ -70,7 +57,7 @@ function lists.page(request)
     local items = {}
     for position = 1, math.min(limit, #entries) do
         local reply = entries[position].reply
-        reply.items = reply.items or split_objects(reply.body)
+        reply.items = reply.items or json.split(reply.body)
         items[position] = reply.items[entries[position].index]
     end
     local page = success(replies[1].headers["x-request-id"], "[" .. table.concat(items, ",") .. "]")

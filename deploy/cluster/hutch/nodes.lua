@@ -6,6 +6,7 @@ local nodes = {}
 local ID_DIGITS = 20
 local WATCH_INTERVAL_MS = 500
 local RESTART_SECONDS = 30
+local BUSY = 429
 local READY = { method = "GET", target = "/hutch/v1/ready", headers = { host = "localhost" }, timeout_seconds = 1 }
 
 local room_percent = {} -- of those that answered when last asked
@@ -70,12 +71,48 @@ function nodes.await(name)
     end
 end
 
--- Returns the replies of those that answer.
+-- Returns nil only if the node turns out to be down.
+local function ask_again(name, request)
+    room_percent[name] = nil
+    nodes.await(name)
+    local reply = is_up(name) and ask(name, request) or nil
+    if not reply and is_up(name) then
+        reply = http.error(503, "the node " .. name .. " did not answer")
+        reply.node = name
+    end
+    return reply
+end
+
+-- Returns a reply for each node that is up. The request must be safe to repeat.
 function nodes.ask_all(request)
     for name in pairs(servers()) do
         nodes.await(name)
     end
-    return ask_each(nodes.names(), request)
+    local replies = {}
+    for _, name in ipairs(nodes.names()) do
+        replies[#replies + 1] = ask(name, request) or ask_again(name, request)
+    end
+    return replies
+end
+
+-- The reply of a node that could not say what it has, if there is one.
+function nodes.find_failure(replies)
+    for _, reply in ipairs(replies) do
+        if reply.status == BUSY or reply.status >= 500 then
+            return reply
+        end
+    end
+    return nil
+end
+
+-- Their names with commas between, or nil if all are up.
+function nodes.describe_down()
+    local names = {}
+    for name in pairs(servers()) do
+        names[#names + 1] = not is_up(name) and name or nil
+    end
+    table.sort(names)
+    return names[1] and table.concat(names, ",")
 end
 
 -- A success if there is one; else an error that says more than absent_status; else that.

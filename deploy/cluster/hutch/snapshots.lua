@@ -5,12 +5,13 @@ local nodes = require("hutch.nodes")
 local snapshots = { TIMEOUT_SECONDS = 360 }
 
 -- Returns the node of the newest snapshot with this id, or nil, and deletes the ones it replaced.
+-- A second result is the reply of a node that may have a newer one, but could not say.
 -- Ids come from nodes, and hold nothing that a URL must escape.
 function snapshots.settle(request, id)
     local search = http.vary(request, { method = "GET", target = "/snapshots?name=" .. id, body = "" })
     search.timeout_seconds = nil
-    local copies = {}
-    for _, reply in ipairs(nodes.ask_all(search)) do
+    local copies, replies = {}, nodes.ask_all(search)
+    for _, reply in ipairs(replies) do
         local serial = tonumber(reply.headers["hutch-serials"] or "")
         copies[#copies + 1] = serial and { node = reply.node, serial = serial }
     end
@@ -24,7 +25,7 @@ function snapshots.settle(request, id)
         local removal = http.vary(search, { method = "DELETE", target = "/templates/" .. id, headers = headers })
         http.exchange(copies[index].node, removal)
     end
-    return copies[1] and copies[1].node
+    return copies[1] and copies[1].node, nodes.find_failure(replies)
 end
 
 function snapshots.make(request)
