@@ -1,7 +1,6 @@
 #include "server/router.h"
 
 #include "common/json.h"
-#include "server/fairness.h"
 #include "server/sandboxes/waking.h"
 #include "server/tally.h"
 
@@ -324,7 +323,7 @@ static int admit(const struct call *call, const struct route *route, struct erro
 {
     const struct claim claim = {
         .owner = call->key ? call->key->hash : call->sandbox->owner,
-        .tenant_count = fairness_count_tenants(call->keys, call->registry->options->metrics_key),
+        .tenant_count = call->registry->tenant_count,
         .is_urgent = route->is_urgent,
     };
     return request_admit(call->request, &claim, err);

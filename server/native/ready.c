@@ -1,8 +1,6 @@
 /* GET /hutch/v1/ready, for a load balancer. Anyone may ask, so the answer names no cause. */
 #include "server/native/routes.h"
 
-#include "server/fairness.h"
-
 void native_reply_not_ready(struct request *request, const char *status, const char *message)
 {
     request_reply_json(request, 503,
@@ -14,7 +12,6 @@ int native_ready(const struct call *call, UNUSED struct error *err)
 {
     struct request *request = call->request;
     unsigned room_percent = registry_room_percent(call->registry);
-    size_t tenant_count = fairness_count_tenants(call->keys, call->registry->options->metrics_key);
     if (call->registry->is_draining)
         native_reply_not_ready(request, "draining", REGISTRY_DRAINING_MESSAGE);
     else if (pool_is_failing(call->registry->pools[0]))
@@ -24,7 +21,7 @@ int native_ready(const struct call *call, UNUSED struct error *err)
         native_reply_not_ready(request, "full",
                                "the server has no room for another sandbox (--max-sandboxes, "
                                "--min-free-mb)");
-    else if (request_server_is_full(request, tenant_count))
+    else if (request_server_is_full(request, call->registry->tenant_count))
         native_reply_not_ready(request, "full", "the server is at its limit of requests at once");
     else
         request_reply_json(

@@ -1,7 +1,6 @@
 """One key's requests, however many, leave room for other keys, for the scraper, and for its own tools' answers."""
 
 import contextlib
-import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -157,12 +156,14 @@ def test_a_tools_answer_passes_the_share_of_its_key_whatever_another_key_sends(s
 def test_one_keys_unfinished_bodies_take_only_so_much_memory(start_server, hold):
     server = start_server("--pool-size", 0)
     other = Tenant(server, "other").control
-    body = json.dumps({"timeout": 60}).encode().ljust(MIB)
-    connections = [hold(server.control.begin("POST", "/sandboxes", f"Content-Length: {MIB}")) for _ in range(64)]
+    body = b"[".ljust(MIB)
+    connections = [hold(server.control.begin("POST", "/sandboxes", f"Content-Length: {MIB}")) for _ in range(128)]
     for connection in connections:
         connection.sendall(body[:-1])
 
-    wrong = b"[".ljust(MIB)
-    wait_until(lambda: server.control.post("/sandboxes", body=wrong).status == 429, "the key is refused")
     assert server.control.post("/sandboxes", json={}).status == 201
-    assert other.post("/sandboxes", body=body).status == 201
+    assert other.post("/sandboxes", body=b"{}".ljust(MIB)).status == 201
+    for connection in connections:
+        connection.sendall(body[-1:])
+    assert {read_reply(connection).status for connection in connections} == {400, 429}
+    assert server.control.post("/sandboxes", body=body).status == 400

@@ -40,6 +40,12 @@ function testInSandbox(name, job) {
   })
 }
 
+testInSandbox('text that is cut inside an emoji', async (sandbox) => {
+  const cut = 'a😀'.slice(0, 2)
+  equal((await sandbox.runCode(`ord('${cut}'[1])`)).text, String(0xfffd))
+  equal((await sandbox.commands.run(`printf %s ${cut}`)).stdout, 'a\ufffd')
+})
+
 testInSandbox('cells and contexts', async (sandbox) => {
   const seen = []
   const note = (kind) => () => seen.push(kind)
