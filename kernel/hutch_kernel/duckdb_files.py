@@ -12,10 +12,16 @@ from .databases import log_kept
 _SPILL_PREFIX = "duckdb_temp_"
 _never_closed: list[Any] = []
 
+# What the last takeover, if it made a branch, took from the default connection. A save must still name these.
+taken_from_default: list[str] = []
+
 
 def reattach(disabled: set[str], is_branch: bool) -> set[str]:
     """Have DuckDB read these database files anew, or in a branch forget them. Returns the paths that it has reread."""
     reread: set[str] = set()
+    if is_branch and disabled and (duckdb := sys.modules.get("duckdb")):
+        attached = _databases(duckdb.default_connection().cursor())
+        taken_from_default.extend(f"attachment {name}" for name, path, _ in attached if path)
     for cursor in _cursors() if disabled else ():
         for name, path, is_read_only in _databases(cursor):
             if path and (path := os.path.realpath(path)) in disabled - reread:
@@ -33,6 +39,8 @@ def abandon_spilled(disabled: set[str], is_branch: bool) -> set[str]:
     """
     spilled = {path for path in disabled if os.path.basename(path).startswith(_SPILL_PREFIX)}
     doomed = [each for each in _connections() if _has_spilled(each)] if spilled and is_branch else []
+    is_default_doomed = doomed and sys.modules["duckdb"].default_connection() in doomed
+    taken_from_default[:] = ["default database"] if is_default_doomed else []
     # A cursor is closed with its parent, unless that is gone.
     _never_closed.extend([connection.cursor().cursor() for connection in doomed])
     for connection in doomed:

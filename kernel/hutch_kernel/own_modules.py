@@ -50,6 +50,8 @@ def attributes_of(module: object) -> dict[str, Any]:
 
 def find() -> set[str]:
     """Bring `names` up to date. Returns the user's packages that are left out, and so are treated as libraries."""
+    before = set(names)
+    names.clear()  # Should this fail, they are all imported again.
     packages: defaultdict[str, _Package] = defaultdict(dict)
     for name, module in list(sys.modules.items()):
         if (attributes := attributes_of(module)).get("__name__") == name:
@@ -60,9 +62,8 @@ def find() -> set[str]:
 
     variables = {id(value) for value in shell.current().user_ns.values()}
     made_by_hand = [top for top, root in roots.items() if not _locations(root) and root.get("__spec__") is None]
-    found = {top for top in made_by_hand if top in names or id(sys.modules[top]) in variables}
+    found = {top for top in made_by_hand if top in before or id(sys.modules[top]) in variables}
     found.update(name for top in own.keys() - left_out for name, member in own[top].items() if _locations(member))
-    names.clear()
     names.update(found)
     return left_out
 

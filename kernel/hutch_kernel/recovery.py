@@ -26,6 +26,7 @@ from . import (
     mappings,
     open_files,
     pools,
+    seeding,
     streams,
     tools,
     unflushed,
@@ -63,7 +64,7 @@ def resume(shed: list[tuple[Any, ...]], is_branch: bool, cancels_tasks: bool, ta
     threads = _checkpoint.thread_names
     report = _Report()
     outcomes: dict[str, set[str]] = defaultdict(set)
-    random.setstate(_checkpoint.random_state)
+    seeding.put_back_shared(_checkpoint.random_state)
     streams.reset_buffers()
     if is_branch:
         tools.leave_context()

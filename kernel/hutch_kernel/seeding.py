@@ -14,30 +14,36 @@ _CONSTANTS = {"PCG64": "inc", "PCG64DXSM": "inc", "Philox": "key"}
 # By id, so that the same number counts as the user's once it has been typed, parsed or loaded.
 _drawn_seeds: dict[int, int] = {}
 _drawn_seeds_max = 256
+# Whether the user's code may have given one of NumPy's generators a state.
 code_sets_states = False
-_plain_randbits = secrets.randbits
+_plain_randbits, _plain_setstate = secrets.randbits, random.Random.setstate
 shared_generator: random.Random = vars(random)["_inst"]
 
 
 def install() -> None:
     """No generator remembers whether its seed was given. Call before NumPy is imported."""
     secrets.randbits = _noting_randbits
-    seed, setstate = random.Random.seed, random.Random.setstate
+    _noting_randbits.__module__, _noting_randbits.__qualname__ = "secrets", "randbits"  # For pickle.
+    seed = random.Random.seed
 
     @functools.wraps(seed)
     def noting_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
         seed(self, a, version)
         vars(self)[_SEEDED] = a is not None
 
-    @functools.wraps(setstate)
+    @functools.wraps(_plain_setstate)
     def noting_setstate(self: random.Random, state: tuple[Any, ...]) -> None:
-        setstate(self, state)
+        _plain_setstate(self, state)
         vars(self)[_SEEDED] = True
 
     random.Random.seed = noting_seed  # type: ignore[method-assign]
     random.Random.setstate = noting_setstate  # type: ignore[method-assign]
-    # Not random.setstate, which a recovery calls.
-    random.seed = shared_generator.seed
+    random.seed, random.setstate = shared_generator.seed, shared_generator.setstate
+
+
+def put_back_shared(state: tuple[Any, ...]) -> None:
+    """Unlike random.setstate(), this does not count as seeding."""
+    _plain_setstate(shared_generator, state)
 
 
 def _noting_randbits(k: int) -> int:
@@ -84,7 +90,7 @@ def _was_given_state(bits: Any, sequence: object) -> bool:
 def shared_states() -> dict[str, Any]:
     """Those of `random` and `numpy.random` that were seeded, as JSON."""
     states: dict[str, Any] = {}
-    if code_sets_states or not is_unseeded(shared_generator):
+    if not is_unseeded(shared_generator):
         states["random"] = shared_generator.getstate()
     numpy_random = sys.modules.get("numpy.random")
     if numpy_random and not is_unseeded(numpy_random.mtrand._rand):

@@ -2,6 +2,7 @@
 
 import sys
 
+from . import duckdb_files
 from . import variables_trial as trial
 from .own_modules import is_users
 
@@ -35,10 +36,9 @@ def name_contents(deadline: float) -> dict[str, str]:
 
 def _list_contents(_name: str) -> list[str]:
     duckdb = sys.modules["duckdb"]
-    connection = duckdb.default_connection
-    connection = connection() if callable(connection) else connection
+    connection = duckdb.default_connection()
     found = connection.execute(_CONTENTS).fetchall()
     usual = dict(duckdb.connect().execute(_SETTINGS).fetchall())
     settings = connection.execute(_SETTINGS).fetchall()
     found += [("setting", name) for name, value in settings if usual.get(name, value) != value]
-    return [f"DuckDB's {kind} {name}" for kind, name in found]
+    return [f"DuckDB's {thing}" for thing in (*map(" ".join, found), *duckdb_files.taken_from_default)]

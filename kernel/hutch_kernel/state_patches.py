@@ -1,14 +1,14 @@
 """Attributes that the user's code set on a library's modules and classes, or deleted from them.
 
-They are found in two ways: the code's text names them, or their values hold the user's code.
+They are found in two ways: the code's text mentions them, or their values hold the user's code.
 """
 
 import functools
 import gc
-import inspect
+import itertools
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -49,6 +49,7 @@ def capture(sources: list[Facts]) -> Iterator[tuple[str, list[Any], object]]:
     """Also undoes them, in this process that is to be thrown away."""
     packages = {"builtins"}.union(*(facts.imported_packages() for facts in sources))
     assigned = {place for facts in sources for dotted in facts.assigned for place in _places(facts, dotted)}
+    assigned.update(place for facts in sources for place in _holding_other_functions(facts))
     deleted = {place for facts in sources for dotted in facts.deleted for place in _places(facts, dotted)}
     scanned = _holding_users_code(packages) if any(facts.defines_code for facts in sources) or _inherited else ()
 
@@ -118,6 +119,16 @@ def _follow(parts: list[str]) -> _Place | None:
     return _Place(module, ".".join([*path, parts[-1]])) if is_library else None
 
 
+def _holding_other_functions(facts: Facts) -> Iterator[_Place]:
+    """For assignments whose target the text does not show, such as to a parameter's attribute, or through vars()."""
+    names = facts.attribute_strings | {dotted.rpartition(".")[2] for dotted in facts.assigned}
+    for module in facts.imported_modules():
+        attributes = attributes_of(sys.modules[module])
+        for name in names & attributes.keys():
+            if callable(attributes[name]) and _name_of(attributes[name]) != name and (place := _follow([module, name])):
+                yield place
+
+
 def _holding_users_code(packages: set[str]) -> Iterator[_Place]:
     packages = packages - preloaded.KERNEL_PACKAGES
     seen: set[int] = set()
@@ -160,14 +171,23 @@ def _undo(place: _Place, patch: Any) -> None:
     if (original := _standard.get(place.module, {}).get(place.path)) is None and callable(patch):
         namespaces = (shell.current().user_ns, *(vars(sys.modules[each]) for each in own_modules.names))
         named = (value for namespace in namespaces for value in list(namespace.values()))
-        original = _first_original(name, own_modules.walk([patch], _SEARCH_MAX_OBJECTS), named)
+        candidates = itertools.chain(own_modules.walk([patch], _SEARCH_MAX_OBJECTS), named)
+        original = next((value for value in candidates if _is_original(value, place)), None)
     if original is not None:
         setattr(owner, name, original)
+    elif _is_users_object(patch) and getattr(patch, "__module__", None) == place.module:
+        delattr(owner, name)
 
 
-def _first_original(name: str, *groups: Iterable[Any]) -> object:
-    kinds = (types.FunctionType, types.BuiltinFunctionType, type)
-    for value in (value for group in groups for value in group if issubclass(type(value), kinds)):
-        if value.__name__ == name and inspect.unwrap(value) is value and not _is_users_object(value):
-            return value
-    return None
+def _is_original(value: Any, place: _Place) -> bool:
+    if not callable(value) or _name_of(value) != place.path.rpartition(".")[2] or _is_users_object(value):
+        return False
+    maker = value.__globals__.get("__name__") if type(value) is types.FunctionType else type(value).__module__
+    return not hasattr(value, "__wrapped__") or str(maker).partition(".")[0] == place.module.partition(".")[0]
+
+
+def _name_of(value: object) -> object:
+    try:
+        return value.__name__  # type: ignore[attr-defined]
+    except Exception:
+        return None

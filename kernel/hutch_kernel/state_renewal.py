@@ -17,6 +17,9 @@ from . import own_modules
 
 # Opening these again would empty a file, or would give the same items twice.
 _STREAM_METHODS = ("write", "writerow", "__next__")
+# Data is left out for lack of time or memory, which making it again would need as well.
+_DATA_PACKAGES = ("numpy", "pandas", "polars", "pyarrow")
+_DATA_MIN_BYTES = 1 << 16
 _SEARCH_MAX_OBJECTS = 30
 
 
@@ -25,12 +28,15 @@ def capture() -> dict[str, list[str]]:
     renewable = defaultdict(list)
     for _, (module, key), value in own_modules.capture():
         is_definition = issubclass(type(value), type | types.FunctionType | types.ModuleType)
-        if is_definition or not any(map(_is_stream, own_modules.walk([value], _SEARCH_MAX_OBJECTS))):
+        if is_definition or not any(map(_is_stream_or_data, own_modules.walk([value], _SEARCH_MAX_OBJECTS))):
             renewable[module].append(key)
     return renewable
 
 
-def _is_stream(value: object) -> bool:
+def _is_stream_or_data(value: object) -> bool:
+    package = str(type(value).__module__).partition(".")[0]
+    if package in _DATA_PACKAGES or (package == "builtins" and sys.getsizeof(value) > _DATA_MIN_BYTES):
+        return True
     return any(method in vars(kind) for kind in type(value).__mro__ for method in _STREAM_METHODS)
 
 

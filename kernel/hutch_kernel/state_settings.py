@@ -3,13 +3,14 @@
 A library's settings are read only if cells have imported it.
 """
 
-import copy
+import decimal
 import functools
 import json
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import alarm, preloaded
@@ -22,6 +23,8 @@ class _Setting(NamedTuple):
     # Both take the module. Where `read` gives a dictionary, `write` gets only the items that differ.
     read: Callable[[Any], Any]
     write: Callable[[Any, Any], object]
+    # For what each sandbox is given anew: it is carried only if the user's code calls a function of this name.
+    setter: str | None = None
 
 
 # With the module that it was read from, since pip may put another in its place.
@@ -30,15 +33,26 @@ _defaults: dict[str, tuple[object, Any]] = {}
 
 def prepare() -> None:
     for name, setting in _SETTINGS.items():
-        if module := sys.modules.get(setting.module):
-            _defaults[name] = module, copy.deepcopy(setting.read(module))
+        if (module := sys.modules.get(setting.module)) and not setting.setter:
+            with suppress(Exception):  # Without a default, all of it is saved.
+                _defaults[name] = module, _with_own_containers(setting.read(module))
 
 
-def capture(on_failure: Callable[[str, BaseException], None]) -> Iterator[tuple[str, str, object]]:
+def _with_own_containers(value: Any) -> Any:
+    """A cell may change these in place, as in rcParams["font.serif"].insert(...)."""
+    if type(value) is decimal.Context:
+        return value.copy()
+    if type(value) is dict:
+        return {key: _with_own_containers(item) for key, item in value.items()}
+    return list(map(_with_own_containers, value)) if type(value) is list else value
+
+
+def capture(called: set[str], on_failure: Callable[[str, BaseException], None]) -> Iterator[tuple[str, str, object]]:
     for name, setting in _SETTINGS.items():
         module = sys.modules.get(setting.module)
         package = setting.module.partition(".")[0]
-        if module is None or package in preloaded.unused or is_users(package):
+        is_in_use = module is not None and package not in preloaded.unused and not is_users(package)
+        if not is_in_use or (setting.setter and setting.setter not in called):
             continue
         try:
             value = setting.read(module)
@@ -112,10 +126,27 @@ def _read_dialects(csv: Any) -> dict[str, dict[str, Any]]:
 
 
 def _read_signals(signal: Any) -> dict[int, object]:
-    """The kernel has SIGINT, saving has changed SIGCHLD, and init sets what is ignored."""
+    """The kernel has SIGINT, and saving has changed SIGCHLD."""
     numbers = signal.valid_signals() - {signal.SIGINT, signal.SIGCHLD}
     handlers = {int(number): alarm.get_handler(number) for number in numbers}
-    return {number: handler for number, handler in handlers.items() if callable(handler)}
+    return {number: handler for number, handler in handlers.items() if handler is not None}
+
+
+def _read_limits(resource: Any) -> dict[str, tuple[int, int]]:
+    """Saving has changed RLIMIT_DATA."""
+    names = ("RLIMIT_AS", "RLIMIT_CPU", "RLIMIT_FSIZE", "RLIMIT_NOFILE", "RLIMIT_STACK")
+    return {name: resource.getrlimit(getattr(resource, name)) for name in names}
+
+
+def _read_stack_size(threading: Any) -> int:
+    threading.stack_size(size := threading.stack_size())  # Asking resets it.
+    return int(size)
+
+
+def _read_magics(ipython: Any) -> dict[tuple[str, str], object]:
+    magics = ipython.get_ipython().magics_manager.magics
+    every = (((kind, name), function) for kind, table in magics.items() for name, function in table.items())
+    return {key: function for key, function in every if is_users(getattr(function, "__module__", None))}
 
 
 def _write_filters(module: Any, filters: list[Any]) -> None:
@@ -169,6 +200,11 @@ _SETTINGS = {
         "locale", lambda it: it.setlocale(it.LC_ALL), lambda it, name: it.setlocale(it.LC_ALL, name)
     ),
     "The umask": _Setting("os", _read_umask, lambda it, mask: it.umask(mask)),
+    "The list of resource limits": _itemwise(
+        "resource", _read_limits, lambda it, name, limits: it.setrlimit(getattr(it, name), limits)
+    )._replace(setter="setrlimit"),
+    "sys.argv": _Setting("sys", lambda it: list(it.argv), lambda it, words: it.argv.__setitem__(slice(None), words)),
+    "The threads' stack size": _Setting("threading", _read_stack_size, lambda it, size: it.stack_size(size)),
     "The recursion limit": _pair("sys", "getrecursionlimit", "setrecursionlimit"),
     "The limit on an integer's digits": _pair("sys", "get_int_max_str_digits", "set_int_max_str_digits"),
     "The thread switch interval": _pair("sys", "getswitchinterval", "setswitchinterval"),
@@ -207,6 +243,14 @@ _SETTINGS = {
         "logging",
         lambda _: getattr(warnings.showwarning, "__module__", None) == "logging",
         lambda it, captures: it.captureWarnings(captures),
+    ),
+    "The list of IPython's extensions": _itemwise(
+        "IPython",
+        lambda it: dict.fromkeys(it.get_ipython().extension_manager.loaded),
+        lambda it, name, _: it.get_ipython().extension_manager.load_extension(name),
+    ),
+    "The list of magics": _itemwise(
+        "IPython", _read_magics, lambda it, key, function: it.get_ipython().register_magic_function(function, *key)
     ),
     "NumPy's error handling": _keywords("numpy", "geterr", "seterr"),
     "NumPy's error callback": _pair("numpy", "geterrcall", "seterrcall"),
@@ -265,7 +309,6 @@ _HANDLES = [
     ("pandas", "options"),
     ("plotly.io", "renderers"),
     ("plotly.io", "templates"),
-    ("secrets", "randbits"),
     ("sys", "version_info"),
 ]
 

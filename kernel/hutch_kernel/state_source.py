@@ -4,6 +4,7 @@ It is read only when a context is saved, so that cells pay nothing. Code that ne
 """
 
 import ast
+import itertools
 import re
 import sys
 import warnings
@@ -14,7 +15,11 @@ from typing import Any
 
 from . import own_modules, shell
 
-_OF_INTEREST = re.compile(r"\b(?:import|del|setattr|delattr|patch|set_?state)\b|\.\w+\s*[-+*/|&,]?[\w\s.,]{0,80}=")
+_OF_INTEREST = re.compile(
+    r"\b(?:import|del|setattr|delattr|vars|__dict__|patch|set_state|setrlimit)\b|\.\w+\s*[-+*/|&,]?[\w\s.,]{0,80}="
+)
+_COMPUTED_ATTRIBUTE = re.compile(r"\b(?:setattr|vars|__dict__)\b")
+_GENERATOR_NAME = re.compile(r"(?:random|random_state|generator|rng)$")
 _DEFINITION = re.compile(r"\b(?:def|class|lambda|exec|run_line_magic)\b")
 # A tree takes a hundred times the memory of its text. Longer text is mostly data, and is read line by line.
 _WHOLE_MAX_CHARS = 1 << 18
@@ -30,17 +35,29 @@ class Facts:
     assigned: set[str] = field(default_factory=set)
     deleted: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
+    # The strings in code that sets attributes by a name that it computes.
+    attribute_strings: set[str] = field(default_factory=set)
     defines_code: bool = False
 
+    def imported_modules(self) -> set[str]:
+        """Those of libraries, and the packages that they are in."""
+        bound = (own_modules.attributes_of(value).get("__name__") for value in self._bound_values())
+        dotted = {name for name in bound if isinstance(name, str)}.union(*self.imports.values())
+        modules = (dotted | {name.partition(".")[0] for name in dotted}) - {"__future__"}
+        return {name for name in modules if name in sys.modules and not own_modules.is_users(name)}
+
     def imported_packages(self) -> set[str]:
-        modules = (own_modules.attributes_of(value).get("__name__") for value in self._bound_values())
-        dotted = {name for name in modules if isinstance(name, str)}.union(*self.imports.values())
-        packages = {name.partition(".")[0] for name in dotted} - {"__future__"}
-        return {name for name in packages if name in sys.modules and not own_modules.is_users(name)}
+        return {name for name in self.imported_modules() if "." not in name}
 
     def sets_random_state(self) -> bool:
-        is_assigned = any(name.endswith(".state") for name in self.assigned)
-        return is_assigned or not self.called.isdisjoint({"set_state", "setstate"})
+        """Of one of NumPy's generators. The user's own objects often have a `state` and a `set_state` too."""
+        assigned = (name.removesuffix(".state") for name in self.assigned if name.endswith(".state"))
+        called = (name.removesuffix("set_state").rstrip(".") for name in self.called if name.endswith("set_state"))
+        return any(map(self._may_be_generator, itertools.chain(assigned, called)))
+
+    def _may_be_generator(self, dotted: str) -> bool:
+        is_variable = type(self.namespace.get(dotted)).__module__.startswith("numpy.random")
+        return is_variable or bool(_GENERATOR_NAME.search(dotted)) or "numpy.random" in self.imports.get(dotted, ())
 
     def _bound_values(self) -> list[object]:
         return [value for name, value in self.namespace.items() if name not in ("__builtin__", "__builtins__")]
@@ -60,8 +77,11 @@ def _read(namespace: dict[str, Any], texts: set[str]) -> Facts:
     with warnings.catch_warnings(action="ignore"):
         for text in texts:
             facts.defines_code = facts.defines_code or bool(_DEFINITION.search(text))
+            computes_attributes = _COMPUTED_ATTRIBUTE.search(text)
             for node in _nodes(text):
                 _note(facts, node)
+                if computes_attributes and type(node) is ast.Constant and type(node.value) is str:
+                    facts.attribute_strings.add(node.value)
     return facts
 
 
@@ -86,11 +106,11 @@ def _note(facts: Facts, node: ast.AST) -> None:
         for alias in node.names:
             facts.imports[alias.asname or alias.name].add(f"{node.module}.{alias.name}")
     elif type(node) is ast.Call:
-        _note_call(facts, _dotted(node.func).rpartition(".")[2], node.args)
+        facts.called.add(dotted := _dotted(node.func))
+        _note_call(facts, dotted.rpartition(".")[2], node.args)
 
 
 def _note_call(facts: Facts, function: str, arguments: list[ast.expr]) -> None:
-    facts.called.add(function)
     match function, arguments:
         case "setattr" | "object", [owner, ast.Constant(str(name)), *_]:  # The second is mock.patch.object.
             facts.assigned.add(f"{_dotted(owner)}.{name}")

@@ -101,7 +101,11 @@ def capture(deadline: float) -> Captured:
         add("patch", patches := list(state_patches.capture(sources)))
         state_reducers.note_library_objects({id(value) for _, _, value in patches})
     with attempt("The libraries' configuration"):
-        add("setting", state_settings.capture(lambda name, error: captured.failures.update({name: explain(error)})))
+        called = {name.rpartition(".")[2] for facts in sources for name in facts.called}
+        add(
+            "setting",
+            state_settings.capture(called, lambda name, error: captured.failures.update({name: explain(error)})),
+        )
     with attempt("The setup of logging"):
         add("logging", state_logging.capture())
     with attempt("The history of cells"):

@@ -103,6 +103,19 @@ CARRIED = {
         " signal.getsignal(signal.SIGALRM), signal.getsignal(signal.SIGUSR1))"
         " == ('C.UTF-8', 0o027, 7, 4321, 9000, 9, ring, ring)",
     ),
+    "limits and arguments": (
+        """
+        import resource, threading
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 300)); threading.stack_size(1 << 20)
+        sys.argv.append('--fast'); signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        """,
+        "(resource.getrlimit(resource.RLIMIT_NOFILE), threading.stack_size(), sys.argv[-1],"
+        " signal.getsignal(signal.SIGUSR2)) == ((200, 300), 1 << 20, '--fast', signal.SIG_IGN)",
+    ),
+    "magics": (
+        "%load_ext autoreload\nget_ipython().register_magic_function(lambda line: line * 2, 'line', 'twice')",
+        "get_ipython().run_line_magic('twice', 'a') == 'aa' and get_ipython().find_magic('aimport')",
+    ),
     "csv and sqlite3": (
         """
         import csv, sqlite3
@@ -171,6 +184,22 @@ CARRIED = {
         """,
         "textwrap.fill('a') == 'A' and math.sqrt(-4) == 2 and len(pd.DataFrame({'x': [1, 2]}).head()) == 1",
     ),
+    "wrapped compiled functions": (
+        """
+        def doubled(function): return functools.wraps(function)(lambda *arguments: 2 * function(*arguments))
+        np.linalg.norm = doubled(np.linalg.norm); np.ptp = functools.wraps(np.ptp)(lambda _: 'mine')
+        del np.ptp.__wrapped__
+        """,
+        "np.linalg.norm([3, 4]) == 10 and np.ptp([1]) == 'mine'",
+    ),
+    "indirect replacements": (
+        """
+        import cmath
+        def swap(module): module.tanh = module.sinh
+        swap(cmath); vars(np)['nanmean'] = np.nanmedian
+        """,
+        "cmath.tanh is cmath.sinh and np.nanmean([1, 2, 9]) == 2",
+    ),
     "replaced classes": (
         """
         import shlex
@@ -202,10 +231,11 @@ CARRIED = {
         recorded = np.random.default_rng(drawn['seed'])
         resumed = np.random.default_rng(); resumed.bit_generator.state = np.random.default_rng(5).bit_generator.state
         np.random.set_state(np.random.RandomState(6).get_state())
+        import random; random.setstate(random.Random(7).getstate())
         """,
-        "[each.random() for each in (hashed, recorded, resumed, np.random)]"
+        "[each.random() for each in (hashed, recorded, resumed, np.random, random)]"
         " == [np.random.default_rng(each).random() for each in (seed(), drawn['seed'], 5)]"
-        " + [np.random.RandomState(6).random()]",
+        " + [np.random.RandomState(6).random(), random.Random(7).random()]",
     ),
 }
 
@@ -328,19 +358,36 @@ def test_what_duckdbs_default_connection_holds_is_named(sandbox, fork):
     assert fork(sandbox)[1] == []
     statements = (
         "create table sales as select 1 as x; create view recent as from sales; create macro twice(x) as 2 * x;"
-        "set default_order = 'desc'"
+        "set default_order = 'desc'; attach 'kept.db'; create table kept.stored (x int)"
     )
     run(sandbox, f"duckdb.execute({statements!r})")
     [sentence] = fork(sandbox)[1]
     named = sentence.partition(" were not carried: ")[0].replace("DuckDB's ", "").split(", ")
-    assert named == ["table sales", "view recent", "macro twice", "setting default_order"]
+    assert named == ["table sales", "view recent", "macro twice", "setting default_order", "attachment kept"]
     assert value_of(sandbox, "duckdb.sql('select twice(x) from recent').fetchall()") == [(2,)]
+
+    run(sandbox, "duckdb.execute(\"set memory_limit = '40MB'; create table big as from range(9000000)\")")
+    assert "DuckDB's default database" in fork(sandbox)[1][0]  # It has spilled to disk.
 
 
 def test_a_replaced_function_does_not_disturb_saving(sandbox, fork):
     run(sandbox, "import json; json.dumps = json.loads = lambda *_, **__: 'mine'; x = [1]")
     copy, lost = fork(sandbox)
     assert (lost, run(copy, "print(json.dumps(1), x)").logs.stdout) == ([], ["mine [1]\n"])
+
+
+def test_a_copy_imports_nothing_for_settings_that_were_never_touched(sandbox, fork):
+    run(sandbox, "import decimal, sys; decimal.getcontext().prec = 3")
+    packages = "sorted({name.partition('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+    assert value_of(fork(sandbox)[0], packages) == value_of(sandbox, packages)
+
+
+def test_neither_a_state_of_the_users_own_nor_a_recovery_counts_as_seeding(sandbox, fork):
+    run(sandbox, "import random, numpy as np\nclass Job:\n    def set_state(self, state): self.state = state")
+    run(sandbox, "job = Job(); job.set_state('done')")
+    sandbox.run_code("import os; os.abort()")
+    draws = "random.random(), np.random.random()"
+    assert len({*value_of(fork(sandbox)[0], draws), *value_of(sandbox, draws)}) == 4
 
 
 def test_a_library_in_a_folder_of_its_own_is_imported_again(sandbox, fork):
