@@ -4,6 +4,11 @@
 #include "print.h"
 #include "signals.h"
 
+void copy_done(struct copy *copy)
+{
+    json_decref(copy->sources);
+}
+
 int copy_name_inside(const char *folder, const char *path, char out[PATH_MAX], hutch_error *err)
 {
     const char *end = path + strlen(path);
@@ -69,7 +74,7 @@ void copy_leave_out(struct copy *copy, const char *path)
 int copy_inputs(hutch_sandbox *sandbox, const struct invocation *invocation, hutch_error *err)
 {
     const char *const *inputs = invocation->values[OPTION_INPUT];
-    struct copy copy = { .sandbox = sandbox };
+    AUTO_COPY struct copy copy = { .sandbox = sandbox };
     progress_init(&copy.progress, invocation);
     int result = 0;
     for (; result == 0 && inputs && *inputs; inputs++) {

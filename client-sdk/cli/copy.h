@@ -4,6 +4,10 @@
 #include "local_file.h"
 #include "progress.h"
 
+#include <jansson.h>
+
+#define AUTO_COPY AUTO(copy_done)
+
 struct copy {
     hutch_sandbox *sandbox;
     struct progress progress;
@@ -11,7 +15,10 @@ struct copy {
     bool prints_json;
     uint64_t file_count;
     uint64_t failure_count; /* each was reported, and the others went on */
+    json_t *sources; /* of what was uploaded, by its name there */
 };
+
+void copy_done(struct copy *copy);
 
 /* Each of these makes `to` a copy of `from`. A local "-" is standard input or output. */
 int copy_upload(struct copy *copy, const char *from, const char *to, hutch_error *err);

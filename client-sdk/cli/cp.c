@@ -77,7 +77,7 @@ int command_cp(const struct invocation *invocation, hutch_error *err)
                      ?: session_attach(&session, invocation, remote.sandbox_id, err);
     if (result < 0)
         return result;
-    struct copy copy = {
+    AUTO_COPY struct copy copy = {
         .sandbox = session.sandbox,
         .clash = option_value(invocation, OPTION_FORCE) ? CLASH_REPLACE : CLASH_REFUSE,
         .prints_json = option_value(invocation, OPTION_JSON),

@@ -4,6 +4,7 @@
 #include "completion.h"
 #include "help.h"
 #include "print.h"
+#include "renewer.h"
 #include "signals.h"
 
 #include <fcntl.h>
@@ -26,6 +27,8 @@ static int dispatch(struct invocation *invocation, char **argv, hutch_error *err
         completion_suggest(argv + 1);
         return 0;
     }
+    if (streq(*argv, RENEWER_COMMAND))
+        return renewer_main(argv + 1, err);
     int result = arguments_parse(invocation, argv, err);
     if (result < 0)
         return result;

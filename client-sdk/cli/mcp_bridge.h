@@ -5,6 +5,7 @@
 
 #include "common/json_rpc.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 /* Any number of threads may share it. */

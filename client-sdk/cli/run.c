@@ -44,7 +44,7 @@ int command_run(const struct invocation *invocation, hutch_error *err)
     AUTO_RUNNER struct runner runner = { 0 };
     int status = load(&program, invocation, err)
                      ?: runner_open(&runner, invocation, program.language, err)
-                     ?: script_prepare(&program, &runner.session, err)
+                     ?: script_prepare(&program, &runner, err)
                      ?: run_cells(&runner, &program, err);
     /* What failed code made before it failed is often the clue. */
     return status < 0 ? status : runner_finish(&runner, err) ?: status;

@@ -117,6 +117,7 @@ int runner_run(struct runner *runner, const char *code, hutch_error *err)
         .envs = option_value(invocation, OPTION_SANDBOX) ? (const char *const *)runner->session.envs
                                                          : NULL,
         .timeout_seconds = invocation->numbers[OPTION_TIMEOUT],
+        .tools = (const hutch_tool *const[]){ runner->tool, NULL },
     };
     runner->has_started = runner->was_interrupted = false;
     runner->has_exited = runner->has_exited_well = false;

@@ -12,6 +12,7 @@ struct runner {
     struct harvest harvest;
     struct passage out, errors;
     const char *language;
+    const hutch_tool *tool; /* for its cells, or NULL */
 
     /* Of the latest cell. */
     bool has_started, was_interrupted;

@@ -3,12 +3,14 @@
 #include "common/escape.h"
 #include "common/json.h"
 #include "copy.h"
+#include "script_input.h"
 
 struct script {
     const char *code;
     const char *name; /* argv[0] */
     const char *path; /* in the sandbox; NULL if it came from no file */
     const char *const *arguments;
+    bool has_input;
 };
 
 /* ASCII that is written as a JSON string is a Python literal too. */
@@ -41,8 +43,15 @@ static int write_for_bash(FILE *out, const struct script *script)
         write_bash_word(out, script->path);
     for (const char *const *word = script->arguments; *word; word++)
         write_bash_word(out, *word);
-    if (!script->path)
+    if (!script->path && script->has_input) {
+        fputs("; eval --", out);
+        write_bash_word(out, script->code);
+    } else if (!script->path) {
         fprintf(out, "; %s", script->code);
+    }
+    /* Bash cannot fetch our input. As under nohup, reading then fails instead of finding nothing. */
+    if (script->has_input)
+        fputs(" 0>/dev/null", out);
     return 0;
 }
 
@@ -63,17 +72,21 @@ static int replace_code(struct program *program, const struct script *script, bo
     return 0;
 }
 
-int script_prepare(struct program *program, const struct session *session, hutch_error *err)
+int script_prepare(struct program *program, struct runner *runner, hutch_error *err)
 {
     if (program->is_notebook)
         return 0;
+    const struct session *session = &runner->session;
     const struct invocation *invocation = session->invocation;
     const char *file = option_value(invocation, OPTION_CODE) ? NULL : invocation->operands[0];
     struct script script = {
         .code = program->cells->code,
         .name = option_value(invocation, OPTION_CODE) ? "-c" : "-",
         .arguments = invocation->operands + (file != NULL),
+        .has_input = script_input_exists(),
     };
+    if (script.has_input && streq(program->language, "python"))
+        runner->tool = &script_input_tool;
     char name[PATH_MAX], path[sizeof SANDBOX_HOME + PATH_MAX];
     if (file && !streq(file, "-")) {
         int result =

@@ -1,8 +1,8 @@
-/* A script gets what its interpreter would give it: a file, arguments and an orderly end. */
+/* A script gets what its interpreter would give it: a file, arguments, input and an orderly end. */
 #pragma once
 
 #include "program.h"
-#include "session.h"
+#include "runner.h"
 
 /* Uploads the script's file, and replaces its cell with one that runs it. Leaves a notebook be. */
-int script_prepare(struct program *program, const struct session *session, hutch_error *err);
+int script_prepare(struct program *program, struct runner *runner, hutch_error *err);

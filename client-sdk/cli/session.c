@@ -1,13 +1,8 @@
 #include "session.h"
 
-#include "common/io.h"
 #include "print.h"
 #include "signals.h"
 
-#include <sys/eventfd.h>
-
-/* Each renewal gives the server's default of 300 s. */
-#define RENEW_EVERY_MS 60000
 #define DEFAULT_LIFETIME_SECONDS 3600
 
 static int collect_envs(struct session *session, hutch_error *err)
@@ -78,35 +73,9 @@ static int attach(struct session *session, const char *id, hutch_error *err)
     return hutch_sandbox_connect(session->invocation->client, id, 0, &session->sandbox, err);
 }
 
-/* A failure is left for the command's own next call to report. */
-static void renew(const struct session *session)
-{
-    hutch_sandbox *again = NULL;
-    hutch_sandbox_connect(session->invocation->client, hutch_sandbox_id(session->sandbox), 0,
-                          &again, NULL);
-    hutch_sandbox_free(again);
-}
-
-static void *keep_renewing(void *context)
-{
-    const struct session *session = context;
-    while (wait_readable(session->stop_fd, RENEW_EVERY_MS) == -ETIMEDOUT)
-        renew(session);
-    return NULL;
-}
-
 static int start_renewing(struct session *session, hutch_error *err)
 {
-    session->stop_fd = eventfd(0, EFD_CLOEXEC);
-    int code = session->stop_fd < 0
-                   ? errno
-                   : signals_start_thread(&session->renewer, keep_renewing, session);
-    if (code) {
-        close_fd(&session->stop_fd);
-        return fail(err, code, "start a thread: %s", strerror(code));
-    }
-    session->is_renewing = true;
-    return 0;
+    return renewer_start(&session->renewer, session->invocation, hutch_sandbox_id(session->sandbox), err);
 }
 
 static int keep(struct session *session, hutch_error *err)
@@ -115,7 +84,8 @@ static int keep(struct session *session, hutch_error *err)
     if (result < 0)
         return result;
     const char *id = hutch_sandbox_id(session->sandbox);
-    renew(session); /* a short lifetime starts only when we are done */
+    /* A short lifetime starts only when we are done. */
+    renewer_renew_once(session->invocation->client, id);
     if (option_value(session->invocation, OPTION_JSON))
         print_sandbox_event("kept", id);
     else
@@ -150,7 +120,7 @@ int session_open(struct session *session, const struct invocation *invocation, h
     return result < 0 ? result : start_renewing(session, err);
 }
 
-static void release_sandbox(const struct session *session)
+static void release_sandbox(const struct session *session, bool was_renewed)
 {
     hutch_client *client = session->invocation->client;
     const char *id = hutch_sandbox_id(session->sandbox);
@@ -158,7 +128,7 @@ static void release_sandbox(const struct session *session)
     int result = 0;
     if (session->is_temporary)
         result = hutch_sandbox_kill(client, id, &err);
-    else if (session->kept_seconds && session->is_renewing)
+    else if (session->kept_seconds && was_renewed)
         result = hutch_sandbox_set_timeout(client, id, session->kept_seconds, &err);
     if (result < 0 && result != -ENOENT)
         print_note("sandbox %s keeps its present deadline: %s", id, err.message);
@@ -166,13 +136,10 @@ static void release_sandbox(const struct session *session)
 
 void session_close(struct session *session)
 {
-    if (session->is_renewing) {
-        eventfd_write(session->stop_fd, 1);
-        pthread_join(session->renewer, NULL);
-        close(session->stop_fd);
-    }
+    bool was_renewed = session->renewer.pid != 0;
+    renewer_stop(&session->renewer);
     if (session->sandbox)
-        release_sandbox(session);
+        release_sandbox(session, was_renewed);
     hutch_sandbox_free(session->sandbox);
     for (char **pair = session->envs; pair && *pair; pair++)
         free(*pair);

@@ -1,9 +1,7 @@
 /* The sandbox in which a command works: a temporary one, a kept one, or one that it was given. */
 #pragma once
 
-#include "cli.h"
-
-#include <pthread.h>
+#include "renewer.h"
 
 #define AUTO_SESSION AUTO(session_close)
 
@@ -13,10 +11,7 @@ struct session {
     char **envs; /* from --env, as "NAME=value" */
     bool is_temporary;
     uint64_t kept_seconds; /* how long it is to outlive the session; 0 leaves its deadline alone */
-
-    pthread_t renewer;
-    int stop_fd;
-    bool is_renewing;
+    struct renewer renewer;
 };
 
 /*

@@ -7,9 +7,9 @@ import stat
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
-from . import heap, shell
+from . import heap, script_input, shell
 
 _BUFFERED_KINDS = ("TextIOWrapper", "BufferedWriter", "BufferedRandom")
 
@@ -22,16 +22,17 @@ def run(request: str) -> None:
     current = shell.current()
     # A final semicolon is looked for there.
     current.history_manager.input_hist_parsed[-1] = code  # type: ignore[union-attr]
+    fetch_input = current.user_ns.pop(script_input.TOOL, None)
     try:
-        with _as_main(argv, path):
+        with _as_main(argv, path), script_input.attached(fetch_input) if fetch_input else nullcontext():
             current.compile.begin_script(path)
             outcome = current.run_cell(code)
             error = outcome.error_in_exec or outcome.error_before_exec
             if error is not None:
                 current.shown_errors.insert(0, error)
-            # Not after a failure: its traceback is sent last, and a thread or a child could hold it up for ever.
-            if fields["is_last"] and (error is None or isinstance(error, SystemExit)):
-                _exit()
+            if fields["is_last"]:
+                # A traceback is sent last, and a thread or a child could hold it up for ever.
+                _exit(may_wait=error is None or isinstance(error, SystemExit))
     except BaseException as failure:  # Raised, it would quote the calling cell.
         current.shown_errors.append(failure)
 
@@ -63,7 +64,10 @@ def _as_main(argv: list[str], path: str | None) -> Iterator[None]:
             names.pop("__file__", None)
 
 
-def _exit() -> None:
-    threading._shutdown()  # type: ignore[attr-defined]
+def _exit(*, may_wait: bool) -> None:
+    if may_wait:
+        threading._shutdown()  # type: ignore[attr-defined]
+    elif children := sys.modules.get("multiprocessing.util"):
+        atexit.unregister(children._exit_function)
     atexit.unregister(shell.current().atexit_operations)
     atexit._run_exitfuncs()

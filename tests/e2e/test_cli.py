@@ -1,9 +1,11 @@
 """The hutch command: running code and commands, managing sandboxes, and finding its server."""
 
 import codecs
+import hashlib
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import termios
@@ -91,7 +93,69 @@ sys.exit()
 """
     assert hutch("run", "-c", code).out == "thread\nlast\n"
     pool = "import concurrent.futures as c; pool = c.ProcessPoolExecutor(1); pool.submit(int).result(); 1 / 0"
-    assert "ZeroDivisionError" in hutch("run", "-c", pool, status=1).err
+    result = hutch("run", "-c", "import atexit; atexit.register(print, 'saved'); " + pool, status=1)
+    assert ("ZeroDivisionError" in result.err, result.out) == (True, "saved\n")
+
+
+def test_a_script_reads_what_is_piped_in(sandbox):
+    data = os.urandom(3_000_000)
+    digest = "import hashlib, sys; print(hashlib.sha256(sys.stdin.buffer.read()).hexdigest())"
+    assert hutch("run", "-c", digest, stdin=data).out == hashlib.sha256(data).hexdigest() + "\n"
+
+    table = "import sys, pandas as pd; print(input(), pd.read_csv(sys.stdin).n.sum())"
+    assert hutch("run", "-s", sandbox.sandbox_id, "-c", table, stdin="é\nn\n1\n2\n".encode()).out == "é 3\n"
+    assert sandbox.run_code("sys.stdin.read(), open('/dev/stdin').read()").text == "('', '')"
+
+
+def test_input_that_cannot_be_passed_on_does_not_pass_for_empty():
+    for code in "import os; os.read(0, 1)", "open('/dev/stdin')", "import subprocess; subprocess.check_call('cat')":
+        hutch("run", "-c", code, stdin=b"data", status=1)
+        hutch("run", "-c", code)
+    assert "Bad file descriptor" in hutch("run", "-l", "bash", "-c", "cat # it's", stdin=b"data", status=1).err
+
+
+def test_input_is_left_alone_unless_it_is_read_and_a_silent_one_holds_nothing_up():
+    reader, writer = os.pipe()
+    with open(reader, "rb", buffering=0) as source, open(writer, "wb", buffering=0) as sink:
+        options = {"stdin": source, "capture_output": True, "timeout": PATIENCE_SECONDS}
+        assert b"CellTimeout" in subprocess.run([HUTCH, "run", "--timeout=1", "-c", "input()"], **options).stderr
+        sink.write(b"the next line")
+        subprocess.run([HUTCH, "run", "-c", "1"], check=True, **options)
+        sink.close()
+        assert source.read() == b"the next line"
+
+
+def test_the_sandbox_is_kept_alive_while_hutch_is_suspended_and_no_longer_than_it_lives(sandbox):
+    command = [HUTCH, "exec", "-s", sandbox.sandbox_id, "echo; exec cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as process:
+        try:
+            process.stdout.readline()
+            os.killpg(process.pid, signal.SIGSTOP)
+            renewer = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+            assert os.getpgid(renewer) != process.pid
+            words = Path(f"/proc/{renewer}/cmdline").read_text().split("\0")[1:3]
+            ended = os.pidfd_open(renewer)
+        finally:
+            process.kill()
+    assert select.select([ended], [], [], PATIENCE_SECONDS)[0]
+    os.close(ended)
+
+    # The same program, without the minute's wait.
+    sandbox.set_timeout(100)
+    deadline = sandbox.get_info().end_at
+    with subprocess.Popen([HUTCH, *words, "10"], stdin=subprocess.PIPE):
+        wait_until(lambda: (sandbox.get_info().end_at - deadline).total_seconds() > 100, "it is renewed")
+
+
+def test_two_files_never_get_the_same_name(sandbox):
+    for folder in "ab":
+        Path(folder).mkdir()
+        Path(folder, "data.csv").write_text(folder)
+    first, second = Path("a/data.csv").absolute(), Path("b/data.csv").absolute()
+    assert "another file" in hutch("run", "-i", first, "-i", second, "-c", "1", status=125).err
+    assert hutch("exec", "-i", first, "-i", first, "cat data.csv").out == "a"
+    assert "b/data.csv was not copied" in hutch("cp", first, second, f"{sandbox.sandbox_id}:", status=125).err
+    assert sandbox.files.read("data.csv") == "a"
 
 
 def test_a_kept_sandbox_keeps_a_scripts_variables_and_exit_handlers(sandbox):
