@@ -10,9 +10,10 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from . import mappings, shell
+from . import heap, mappings, seeding, shell
 
 _FILENAME = "<start-up script>"
+_GENERATOR_TYPES = ("random", "Random"), ("numpy.random", "Generator"), ("numpy.random", "RandomState")
 
 _generators: list[Any] = []
 
@@ -29,11 +30,23 @@ def run(path: str) -> None:
         exec(compile(source, _FILENAME, "exec"), namespace)
     except BaseException as error:
         raise TemplateError(_describe_failure(error)) from error
-    _generators.extend(value for value in namespace.values() if isinstance(value, _generator_types()))
+
+
+def find_generators() -> None:
+    """Those in variables, and wherever else the script or a module keeps one that was given no seed."""
+    variables = {id(value) for value in shell.current().user_ns.values()}
+    shared = seeding.shared_generator, getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    for module, name in _GENERATOR_TYPES:
+        for each in heap.instances(module, name):
+            if isinstance(each, random.SystemRandom) or any(each is other for other in shared):
+                continue
+            if id(each) in variables or seeding.is_unseeded(each):
+                _generators.append(each)
+    heap.forget()
 
 
 def reseed_generators() -> None:
-    """Those that the script kept in variables would draw the same numbers in every sandbox."""
+    """Or they would draw the same numbers in every sandbox."""
     for generator in _generators:
         if bits := getattr(generator, "bit_generator", None):
             bits.__setstate__(type(bits)().__getstate__())  # With its seed, which shows that it is not the user's.
@@ -60,11 +73,6 @@ def _has_running_child() -> bool:
     except ChildProcessError:
         return False
     return True
-
-
-def _generator_types() -> tuple[type, ...]:
-    numpy_random = sys.modules.get("numpy.random")
-    return (random.Random, numpy_random.Generator, numpy_random.RandomState) if numpy_random else (random.Random,)
 
 
 def _describe_failure(error: BaseException) -> str:

@@ -79,6 +79,7 @@ def _prepare(preload: list[str], script: str) -> None:
     if left_open := ", ".join(sorted(target for _, target in _open_descriptors() - descriptors)):
         raise startup.TemplateError(f"{culprit} left files open, which a sandbox cannot inherit: {left_open}")
     startup.check_leftovers(culprit)
+    startup.find_generators()
     variables.prepare()
     environment.note_given()
     os.register_at_fork(after_in_child=functools.partial(_reseed_openssl, template_pid=os.getpid()))

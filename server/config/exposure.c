@@ -1,5 +1,7 @@
 #include "server/config/exposure.h"
 
+#include "common/json.h"
+#include "server/templates/requirements.h"
 #include "sandbox/mounts.h"
 #include "server/config/path_walk.h"
 #include "server/host/installed.h"
@@ -96,6 +98,18 @@ static int check_unreadable(const struct options *options, const char *path, con
                : 0;
 }
 
+/* One that cannot be read is reported when the template's build is looked for. */
+static int check_includes(const struct options *options, const char *path, struct error *err)
+{
+    AUTO_JSON json_t *files = json_object();
+    if (requirements_read(path, files, err) == -ENOMEM)
+        return error_result(err);
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        if (check_unchangeable(options, json_object_iter_key(at), "an included requirements file", err) < 0)
+            return error_result(err);
+    return 0;
+}
+
 static int check_template(const struct options *options, const struct template_settings *settings,
                           struct error *err)
 {
@@ -108,7 +122,9 @@ static int check_template(const struct options *options, const struct template_s
             return error_result(err);
     if (check_unchangeable(options, settings->startup_script, "the start-up script", err) < 0)
         return error_result(err);
-    return check_unchangeable(options, settings->requirements_file, "the requirements file", err);
+    if (check_unchangeable(options, settings->requirements_file, "the requirements file", err) < 0)
+        return error_result(err);
+    return settings->requirements_file ? check_includes(options, settings->requirements_file, err) : 0;
 }
 
 static bool has_writable_share(const struct share_list *list)

@@ -2,12 +2,11 @@
 
 #include "common/io.h"
 #include "common/json.h"
-#include "server/small_file.h"
+#include "server/templates/requirements.h"
 
 #include <stdio.h>
 #include <sys/file.h>
-
-#define REQUIREMENTS_MAX_BYTES (4 * MIB)
+#include <sys/stat.h>
 
 int template_build_locate(struct template_build *build, const struct template_settings *settings,
                           const char *state_dir, const char *runtime_dir, struct error *err)
@@ -16,14 +15,15 @@ int template_build_locate(struct template_build *build, const struct template_se
     snprintf(path, sizeof path, "%s/stamp", runtime_dir);
     if (read_text_at(AT_FDCWD, path, stamp, sizeof stamp, err) < 0)
         return error_result(err);
-    AUTO(small_file_done) struct small_file file = { 0 };
-    if (settings->requirements_file &&
-        small_file_load(&file, settings->requirements_file, REQUIREMENTS_MAX_BYTES, err) < 0)
+    AUTO_JSON json_t *files = json_object();
+    if (settings->requirements_file && requirements_read(settings->requirements_file, files, err) < 0)
         return error_wrap(err, "requirements-file");
 
-    AUTO_JSON json_t *inputs = json_pack("[s O? o]", stamp, settings->requirements,
-                                         json_from_bytes(file.text ? file.text : "", file.size));
-    AUTO_FREE char *text = json_dumps(inputs, JSON_COMPACT);
+    AUTO_JSON json_t *inputs = json_pack("[s O?]", stamp, settings->requirements);
+    int failed = settings->requirements_file ? 0 : json_array_append_new(inputs, json_string(""));
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        failed |= json_array_append(inputs, json_object_iter_value(at));
+    AUTO_FREE char *text = failed ? NULL : json_dumps(inputs, JSON_COMPACT);
     if (!text)
         return error_set(err, ENOMEM, "no memory for the requirements");
     secret_hash(text, build->digest);

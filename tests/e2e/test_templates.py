@@ -30,6 +30,7 @@ sales = pd.read_parquet('/tmp/sales.parquet')
 big = pd.DataFrame({'x': np.ones(25_000_000)}, copy=False)
 region, loaded_as = os.environ['REGION'], os.urandom(8).hex()
 rng, dice = np.random.default_rng(), random.Random()
+kept = {'drawn': [np.random.default_rng(), np.random.RandomState(), random.Random()], 'seeded': random.Random(1)}
 try:
     open('/out/from-script', 'w').close()
 except OSError as error:
@@ -149,7 +150,9 @@ class TestServing:
 
     def test_generators_are_reseeded(self, served, sales):
         draws = "random.random(), np.random.random(), rng.random(), dice.random()"
-        assert len({*value_of(sales, draws), *value_of(served.create_sandbox(template="sales"), draws)}) == 8
+        draws += ", *(each.random() for each in kept['drawn'])"
+        assert len({*value_of(sales, draws), *value_of(served.create_sandbox(template="sales"), draws)}) == 14
+        assert value_of(sales, "kept['seeded'].random() == random.Random(1).random()")
 
     def test_preloads_envs_and_mounts_are_the_templates_alone(self, served, sales):
         facts = "'tomllib' in sys.modules, os.environ.get('REGION'), os.path.exists('/data'), read('/common/note')"
@@ -313,6 +316,22 @@ class TestBuilding:
             return result.stdout + result.stderr
 
         return run_build
+
+    def test_a_change_to_an_included_file_makes_the_build_stale(self, tmp_path, configure, build):
+        configure("[template tools]\nrequirements-file = all.txt")
+        files = {"all.txt": "# -r none\n-r \\\n 'more/a b.txt'", "more/a b.txt": "tabulate\n--constraint=pins.txt"}
+        write_files(tmp_path, files | {"more/pins.txt": "tabulate==97"})
+        assert "tabulate-97" in build("tools")
+        assert "up to date" in build("tools")
+        write_files(tmp_path, {"more/pins.txt": "tabulate==98"})
+        assert "tabulate-98" in build("tools")
+        write_files(tmp_path, {"more/pins.txt": "-r ../more/pins.txt"})
+        assert "more than 64 files" in build("tools", status=1)
+
+    def test_nor_may_an_included_file_lie_where_code_can_write(self, tmp_path, configure, build):
+        configure("[template tools]\nrequirements-file = all.txt\nmount = out:/out:rw")
+        write_files(tmp_path, {"all.txt": "-r out/more.txt", "out/more.txt": "tabulate"})
+        assert "would let code change an included requirements file" in build("tools", status=1)
 
     def test_a_running_server_picks_up_the_build_and_keeps_it(self, start_server, tmp_path, index, configure, build):
         config = configure("[template tools]\nrequirement = greeter\nrequirements-file = pins.txt\npreload = native")
