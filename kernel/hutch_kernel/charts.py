@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from . import chart_boxes
+from . import chart_boxes, chart_periods
 from .chart_axis import Axis
 
 Chart: TypeAlias = dict[str, object]
@@ -58,10 +58,15 @@ class _Plot:
     def _points(self, kind: str, unnamed: str, series: list[Any]) -> Chart:
         x, y = Axis(self._axes.xaxis), Axis(self._axes.yaxis)
         names = self._series_names(self.artists, self.artists, unnamed)
-        elements = [
-            {"label": name, "points": [[x.value(a), y.value(b)] for a, b in points.tolist() if _is_finite(a, b)]}
-            for name, points in zip(names, series, strict=True)
-        ]
+        elements = []
+        for artist, name, coordinates in zip(self.artists, names, series, strict=True):
+            dates = chart_periods.dates_of(artist) if kind == "line" else None
+            points = [
+                [dates[index] if dates else x.value(a), y.value(b)]
+                for index, (a, b) in enumerate(coordinates.tolist())
+                if _is_finite(a, b)
+            ]
+            elements.append({"label": name, "points": points})
         return {"type": kind, **_label_keys(x, y), **x.tick_keys("x"), **y.tick_keys("y"), "elements": elements}
 
     def _pie(self) -> Chart:

@@ -5,10 +5,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from . import environment, fonts, images, plotly_renderer
+from . import chart_periods, environment, fonts, images, plotly_renderer
 
 # What adapts each package to the kernel, once it is loaded.
-PACKAGES = {"matplotlib": fonts.add_cjk_fallback, "PIL": images.show_inline, "plotly": plotly_renderer.install}
+PACKAGES = {
+    "matplotlib": fonts.add_cjk_fallback,
+    "pandas": chart_periods.install,
+    "PIL": images.show_inline,
+    "plotly": plotly_renderer.install,
+}
 
 _INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 

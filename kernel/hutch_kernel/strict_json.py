@@ -68,7 +68,10 @@ class _Converter:
             return self.convert(plain.tolist(), depth + 1)
         if isinstance(value, dict) and _reads_as(value, dict, OrderedDict):
             self._count(len(value))
-            return {clean_key(key): self.convert(item, depth + 1) for key, item in value.items()}
+            members = {clean_key(key): self.convert(item, depth + 1) for key, item in value.items()}
+            if len(members) < len(value):
+                raise ValueError("two of its keys are the same as text")
+            return members
         if isinstance(value, (list, tuple)) and _reads_as(value, list, tuple):
             self._count(len(value))
             return [self.convert(item, depth + 1) for item in value]

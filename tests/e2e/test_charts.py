@@ -68,13 +68,28 @@ def test_categories(chart_of):
         ("pd.Series([1, 2, 3], pd.date_range('2024-01-01', periods=3, freq='MS')).plot()", "2024-01-01T00:00:00"),
         ("pd.Series([1, 2, 3], pd.date_range('2024-03-01', periods=3, freq='B')).plot()", "2024-03-01T00:00:00"),
         ("pd.Series([1, 2, 3], pd.date_range('2024-03-01 05:00', periods=3, freq='h')).plot()", "2024-03-01T05:00:00"),
+        ("pd.Series([1, 2, 3], pd.date_range('2024-01-31', periods=3, freq='ME')).plot()", "2024-01-31T00:00:00"),
+        (
+            "pd.DataFrame({'t': pd.date_range('2024-03-03', periods=3, freq='W'), 'y': 1}).plot.line('t')",
+            "2024-03-03T00:00:00",
+        ),
+        ("pd.Series(1, pd.date_range('2024-03-05', periods=3, tz='Asia/Tokyo')).plot()", "2024-03-05T00:00:00+09:00"),
+        ("pd.Series(1, pd.period_range('2024-04', periods=3, freq='M')).plot()", "2024-04-01T00:00:00"),
     ],
-    ids=["dates", "scatter", "zone", "months", "business-days", "hours"],
+    ids=["dates", "scatter", "zone", "months", "business-days", "hours", "month-ends", "weeks", "days-zone", "periods"],
 )
 def test_dates(chart_of, code, first):
     chart = chart_of(code)
     assert (chart.x_scale, chart.elements[0].points[0]) == (ScaleType.DATETIME, (first, 1))
     assert {tick[:5] for tick in chart.x_ticks} == {"2024-"}
+
+
+def test_each_series_keeps_its_own_dates(chart_of):
+    chart = chart_of("""
+pd.Series([1, np.nan, 3], pd.date_range('2024-01-31', periods=3, freq='ME'), name='end').plot()
+pd.Series([4, 5, 6], pd.date_range('2024-01-01', periods=3, freq='MS'), name='start').plot()""")
+    days = {name: [date[5:10] for date, _ in points] for name, points in series(chart).items()}
+    assert days == {"end": ["01-31", "03-31"], "start": ["01-01", "02-01", "03-01"]}
 
 
 def test_scatter(chart_of):

@@ -263,6 +263,7 @@ def test_only_json_crosses(box):
     for argument in ["float('nan')", "2**63", "'\\ud800'", "(loop := [], loop.append(loop))"]:
         assert failure(box, f"echo({argument})", echo).startswith("ValueError: echo() takes only JSON")
     assert failure(box, "odd()", host_tool(lambda: {1}, name="odd")).startswith("TypeError: odd() must return a JSON")
+    assert "the same as text" in failure(box, "odd()", host_tool(lambda: [{1: "a", "1": "b"}], name="odd"))
 
 
 def test_sizes_are_bounded_but_not_by_the_output_limit(box):

@@ -83,7 +83,15 @@ class _Call:
 
 
 def _encode(answer: object) -> bytes:
-    return json.dumps(answer, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode()
+    text = json.dumps(answer, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    json.loads(text, object_pairs_hook=_refuse_repeated_keys)
+    return text.encode()
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> None:
+    """1 and "1" are both written as "1", and the cell would get only the last."""
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("two keys of a dict are the same as text")
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:
