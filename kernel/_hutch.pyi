@@ -28,3 +28,9 @@ def fork() -> int:
 
 def die_after(milliseconds: int, /) -> None:
     """Have Linux kill this process then, whatever it is doing. Each call replaces the last, and 0 cancels it."""
+
+def is_in_cell() -> bool:
+    """Whether an event would reach a cell's caller."""
+
+def note_shell_usage(cpu_us: int, peak_bytes: int, /) -> None:
+    """Add to the cell's CPU time and, unless peak_bytes is 0, replace its peak memory."""

@@ -16,6 +16,8 @@ static struct {
     pid_t pid; /* of the kernel while a cell runs, else 0 */
     bool started, failed, leaves_background_work;
     struct cell_usage usage_before;
+    int64_t shell_cpu_us;
+    uint64_t shell_peak_bytes;
 } cell;
 
 static bool in_cell(void)
@@ -112,6 +114,22 @@ static PyObject *die_after(UNUSED PyObject *module, PyObject *argument)
     Py_RETURN_NONE;
 }
 
+static PyObject *is_in_cell(UNUSED PyObject *module, UNUSED PyObject *nothing)
+{
+    return PyBool_FromLong(in_cell());
+}
+
+static PyObject *note_shell_usage(UNUSED PyObject *module, PyObject *arguments)
+{
+    long long cpu_us;
+    unsigned long long peak_bytes;
+    if (!PyArg_ParseTuple(arguments, "LK", &cpu_us, &peak_bytes))
+        return NULL;
+    cell.shell_cpu_us = cpu_us;
+    cell.shell_peak_bytes = peak_bytes;
+    Py_RETURN_NONE;
+}
+
 PyObject *host_module_create(void)
 {
     static PyMethodDef methods[] = {
@@ -122,6 +140,8 @@ PyObject *host_module_create(void)
         { "restart_workers", restart_workers, METH_NOARGS, NULL },
         { "fork", fork_with_workers, METH_NOARGS, NULL },
         { "die_after", die_after, METH_O, NULL },
+        { "is_in_cell", is_in_cell, METH_NOARGS, NULL },
+        { "note_shell_usage", note_shell_usage, METH_VARARGS, NULL },
         { 0 },
     };
     static PyModuleDef definition = {
@@ -159,6 +179,8 @@ void host_module_begin_cell(void)
     struct error ignored;
     write_setting(AT_FDCWD, "/proc/self/clear_refs", &ignored, "5");
     cell.usage_before = usage_so_far();
+    cell.shell_cpu_us = 0;
+    cell.shell_peak_bytes = 0;
     cell.pid = getpid();
     cell.started = cell.failed = cell.leaves_background_work = false;
 }
@@ -168,6 +190,8 @@ int host_module_end_cell(void)
     cell.pid = 0;
     struct cell_usage usage = usage_so_far();
     usage.cpu_us -= cell.usage_before.cpu_us;
+    usage.cpu_us = (uint64_t)MAX((int64_t)usage.cpu_us + cell.shell_cpu_us, 0);
+    usage.peak_resident_bytes = cell.shell_peak_bytes ?: usage.peak_resident_bytes;
     usage.leaves_background_work = cell.leaves_background_work;
     return frame_write(KERNEL_CHANNEL_FD, MESSAGE_CELL_DONE, &usage, sizeof usage);
 }

@@ -7,6 +7,10 @@ import shlex
 import socket
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import _hutch
 
 from . import streams
 
@@ -47,8 +51,21 @@ class Bash:
         self._environment = dict(environment)
         self._process: subprocess.Popen[bytes] | None = None
         self._socket = socket.socket(socket.AF_UNIX)
+        self._reported_cpu_us = 0
 
     def run(self, code: str, envs: Mapping[str, str]) -> None:
+        if self._process is not None:
+            with suppress(OSError):
+                Path(f"/proc/{self._process.pid}/clear_refs").write_text("5")  # Resets the peak.
+        try:
+            self._run(code, envs)
+        finally:
+            # Once a shell has been waited for, its whole life counts as the kernel's, so what was reported comes off.
+            cpu_us, peak_bytes = _read_usage(self._process.pid) if self._process is not None else (0, 0)
+            _hutch.note_shell_usage(cpu_us - self._reported_cpu_us, peak_bytes)
+            self._reported_cpu_us = cpu_us
+
+    def _run(self, code: str, envs: Mapping[str, str]) -> None:
         if "\0" in code:
             raise ValueError("a bash cell cannot hold a NUL")
         before, after = _export_for_one_cell({name: value for name, value in envs.items() if name != _ONE_PIPE})
@@ -118,6 +135,16 @@ class Bash:
         if interrupt is not None:
             raise interrupt
         return bytes(answer) if is_whole else b""
+
+
+def _read_usage(pid: int) -> tuple[int, int]:
+    """The shell's CPU time so far, with that of the commands that it has waited for, and its peak memory."""
+    try:
+        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:15]
+        peak = re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes())
+    except OSError:
+        return 0, 0
+    return sum(map(int, ticks)) * 1_000_000 // os.sysconf("SC_CLK_TCK"), int(peak[1]) * 1024 if peak else 0
 
 
 def _export_for_one_cell(envs: Mapping[str, str]) -> tuple[str, str]:

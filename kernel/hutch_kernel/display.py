@@ -10,6 +10,8 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.formatters import BaseFormatter, IPythonDisplayFormatter, JSONFormatter, PlainTextFormatter
 from traitlets import ObjectName, Unicode
 
+import _hutch
+
 from . import charts, events, figure_shortcuts, plain_values, strict_json, tables
 
 
@@ -39,6 +41,8 @@ class MainResultHook(DisplayHook):
 class ResultPublisher(DisplayPublisher):
     """Receives what display() is given. A result cannot be changed once sent, so updates wait for the cell's end."""
 
+    has_callers = False  # Not in the template.
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         self.updates: dict[object, Mapping[str, object]] = {}
@@ -53,7 +57,10 @@ class ResultPublisher(DisplayPublisher):
         update: bool = False,
         **kwargs: object,
     ) -> None:
-        if update:
+        if self.has_callers and not _hutch.is_in_cell():
+            # Between cells, or in a forked child, only what is printed reaches anyone.
+            print(data.get("text/plain", f"<{', '.join(data)}>"), flush=True)
+        elif update:
             self.updates[(transient or {}).get("display_id")] = data
         else:
             events.send_result(data, is_main=False)

@@ -97,6 +97,7 @@ def _preload(name: str) -> None:
 def start() -> None:
     interrupts.install()
     streams.open_all()
+    shell.current().display_pub.has_callers = True
     _reseed()
     eventloop.activate()
 

@@ -90,14 +90,15 @@ class TestOutput:
         run = succeed(sandbox, "print('out'); print('err', file=sys.stderr)")
         assert (stdout(run), stderr(run)) == ("out\n", "err\n")
 
-    def test_output_between_cells_is_dropped_and_never_blocks(self, sandbox):
+    def test_output_between_cells_never_blocks_and_its_end_reaches_the_next(self, sandbox):
         code = """
             import os, threading, time
             def chatter():
                 while not os.path.exists('go'):
                     time.sleep(0.01)
                 print('late' * 100_000)
-                display('late')
+                display('shown')
+                os.system('printf failed >&2')
                 open('done', 'w').close()
             threading.Thread(target=chatter).start()
         """
@@ -106,6 +107,15 @@ class TestOutput:
         wait_for_file(sandbox, "done")
         run = succeed(sandbox, "print('next')")
         assert (stdout(run), run.results) == ("next\n", [])
+        note, *lines = stderr(run).splitlines()
+        assert note == f"[hutch] Printed since the last cell, after {400_015 - 8192} bytes that were not kept:"
+        assert all(line.startswith("| ") for line in lines)
+        assert ["'shown'" in stderr(run), "failed" in stderr(run), "latelate" in stderr(run)] == [True] * 3
+        assert stderr(succeed(sandbox, "1")) == ""
+
+    def test_a_forked_childs_display_is_printed(self, sandbox):
+        code = "import multiprocessing as m; p = m.get_context('fork').Process(target=display, args=[[7]]); p.start()"
+        assert stdout(succeed(sandbox, code + "; p.join()")) == "[7]\n"
 
     def test_a_shell_command_runs_on_pipes_and_notes_its_status(self, sandbox):
         run = succeed(sandbox, "!test -t 1 || echo piped; echo oops >&2; exit 3")
@@ -252,7 +262,9 @@ class TestResults:
         }
         assert stderr(run) == ""
 
-    @pytest.mark.parametrize("code", ["[len]", "a = []; a.append(a); a", "import numpy; [numpy.zeros(10**6 + 1)]"])
+    @pytest.mark.parametrize(
+        "code", ["[len]", "{1: 'a', '1': 'b'}", "a = []; a.append(a); a", "import numpy; [numpy.zeros(10**6 + 1)]"]
+    )
     def test_a_container_with_no_json_form_has_only_text(self, sandbox, code):
         run = succeed(sandbox, code)
         assert (list(run.results[0].formats()), stderr(run)) == (["text"], "")

@@ -165,6 +165,20 @@ def test_a_route_interrupts_the_running_cell(server, sandbox, code, name):
     assert sandbox.run_code("kept").text == "7"
 
 
+def test_a_bash_cells_usage_is_the_shells(server, sandbox):
+    def closing(code):
+        return server.interpreter(sandbox).post("/execute", json={"code": code, "language": "bash"}).events()[-1]
+
+    busy = closing("""
+printf -v held %40000000s; unset held
+python -c 'import time\nwhile time.process_time() < 0.4: pass'
+""")
+    quiet, last = closing("true"), closing("exit")
+    assert busy["cpu_us"] >= 380_000
+    assert max(quiet["cpu_us"], last["cpu_us"]) < busy["cpu_us"] / 2
+    assert busy["peak_memory_bytes"] - quiet["peak_memory_bytes"] > 30_000_000
+
+
 def test_the_closing_event_gives_usage_and_changed_files(server, sandbox):
     def closing(code):
         return server.interpreter(sandbox).post("/execute", json={"code": code}).events()[-1]

@@ -58,6 +58,37 @@ def test_the_cell_sees_a_keyboard_interrupt(server, sandbox):
     assert sandbox.run_code("cleaned_up", timeout=PATIENCE_SECONDS).text == "True"
 
 
+def test_an_interrupt_spares_what_earlier_cells_left_running(server, sandbox):
+    earlier = """
+import concurrent.futures, os, subprocess, time
+def start(line):
+    return subprocess.Popen(line, shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+pool = concurrent.futures.ProcessPoolExecutor(1)
+worker = pool.submit(os.getpid).result()
+job = start('read go; sh -c "echo ready; read go" && echo finished')
+"""
+    later = f"""
+job.stdin.write(b'\\n'); job.stdout.readline()
+own = start('sleep 3600 | (echo ready; exec cat)'); own.stdout.readline()
+{STARTED}time.sleep(3600)
+"""
+    assert sandbox.run_code(earlier).error is None
+    abandon(server.interpreter(sandbox), later)
+
+    after = "own.stdout.read(), own.wait(), job.communicate(b'\\n')[0], pool.submit(os.getpid).result() == worker"
+    assert sandbox.run_code(after, timeout=PATIENCE_SECONDS).text == "(b'', -2, b'finished\\n', True)"
+
+
+def test_in_bash_it_spares_earlier_jobs_and_ends_the_running_command(server, sandbox):
+    sandbox.run_code("env --default-signal=INT sleep 3600 & job=$!", language="bash")
+    cell = "sh -c 'echo started; exec sleep 3600'; touch went-on"
+    with server.interpreter(sandbox).execute(cell, language="bash") as events:
+        next_event(events, "stdout")
+
+    run = sandbox.run_code("ls; kill $job; wait $job; echo $?", language="bash", timeout=PATIENCE_SECONDS)
+    assert run.logs.stdout == ["143\n"]
+
+
 def test_an_interrupt_that_races_with_its_cell_never_hits_the_next(server, sandbox):
     interpreter = server.interpreter(sandbox)
     sandbox.run_code("import time; kept = 42")

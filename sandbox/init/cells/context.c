@@ -77,6 +77,14 @@ void context_end_cell(struct context *context, const struct ending *ending)
     cell_finish(cell);
 }
 
+static void send_interrupt(const struct context *context)
+{
+    pid_t pid = context->kernel.pid;
+    if (pid > 0 && !cell_processes_interrupt(pid, context->language == LANGUAGE_BASH,
+                                             context->running_since))
+        kernel_process_signal(&context->kernel, SIGINT);
+}
+
 void context_interrupt(struct context *context, enum stop_reason reason)
 {
     if (!context->running || context->stop_reason != STOP_NONE ||
@@ -88,7 +96,7 @@ void context_interrupt(struct context *context, enum stop_reason reason)
                                                                      : "the cell was interrupted");
     context_update_flow(context);
     if (context->running->has_started)
-        kernel_process_signal(&context->kernel, SIGINT);
+        send_interrupt(context);
     context_set_timer(context, context->running->has_started ? INTERRUPT_GRACE_SECONDS
                                                              : START_GRACE_SECONDS);
 }
@@ -118,9 +126,11 @@ static bool on_cell_started(struct context *context, struct cell *cell, const st
     events_add_count(&cell->events, cell->execution_count);
     if ((cell->was_given_notice = context->notice.name))
         events_add_note(&cell->events, "Before this cell: %s", context->notice.text);
+    if (cell->stream)
+        stray_output_report(&context->stray_output, &cell->events);
     bool is_stopping = context->stop_reason != STOP_NONE;
     if (is_stopping)
-        kernel_process_signal(&context->kernel, SIGINT);
+        send_interrupt(context);
     context_set_timer(context, is_stopping ? INTERRUPT_GRACE_SECONDS : cell->time_limit_seconds);
     return true;
 }
@@ -185,8 +195,10 @@ static bool on_kernel_frame(void *owner, const struct frame *frame)
 static void on_kernel_text(void *owner, enum text_stream stream, const char *data, size_t size)
 {
     struct context *context = owner;
-    if (!context->running)
+    if (!context->running) {
+        stray_output_add(&context->stray_output, data, size);
         return;
+    }
     events_add_text(&context->running->events, stream, data, size);
     context_update_flow(context);
 }
@@ -255,7 +267,8 @@ static int send_cell(struct context *context, struct cell *cell, struct error *e
 
 static void run_cell(struct context *context, struct cell *cell)
 {
-    kernel_process_drain_text(&context->kernel); /* what came between cells is dropped */
+    kernel_process_drain_text(&context->kernel); /* what came between cells is not this one's */
+    context->running_since = process_epoch_now();
     notices_begin_cell(context->init->notices);
     struct error err;
     if (send_cell(context, cell, &err) < 0) {
@@ -333,6 +346,7 @@ void context_free(struct context *context, const char *error_name, const char *e
     }
     while (!TAILQ_EMPTY(&context->visitors))
         give_turn(TAILQ_FIRST(&context->visitors), NULL);
+    stray_output_done(&context->stray_output);
     free(context->cwd);
     free(context);
 }

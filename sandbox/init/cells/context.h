@@ -7,8 +7,10 @@
  */
 #pragma once
 
+#include "sandbox/init/cells/cell_processes.h"
 #include "sandbox/init/cells/checkpoints.h"
 #include "sandbox/init/cells/ending.h"
+#include "sandbox/init/cells/stray_output.h"
 
 #define CONTEXT_ID_BYTES 33
 
@@ -58,6 +60,8 @@ struct context {
     TAILQ_HEAD(, cell) queue;
     TAILQ_HEAD(, context_visitor) visitors;
     struct cell *running;
+    struct process_epoch running_since;
+    struct stray_output stray_output;
     struct tool_calls *tool_calls; /* NULL until a cell has tools */
     enum stop_reason stop_reason;  /* why the running cell was interrupted, if it was */
     ev_timer timer;                /* its time limit, then the grace, or the wait for a standby */
