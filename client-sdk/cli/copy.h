@@ -15,7 +15,7 @@ struct copy {
     bool prints_json;
     uint64_t file_count;
     uint64_t failure_count; /* each was reported, and the others went on */
-    json_t *sources; /* of what was uploaded, by its name there */
+    json_t *sources;        /* of what was uploaded, by its name there */
 };
 
 void copy_done(struct copy *copy);

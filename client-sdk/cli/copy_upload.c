@@ -18,14 +18,17 @@ static int make_executable(hutch_sandbox *sandbox, const char *path, hutch_error
     return result > 0 ? fail(err, EPERM, "it could not be made executable") : result;
 }
 
-/* Sources from different folders can end in the same name, and the second would replace the first. */
-static int claim_name(struct copy *copy, const char *to, const struct stat *source, hutch_error *err)
+/* Sources from different folders can end in the same name, and the second would replace the first.
+ */
+static int claim_name(struct copy *copy, const char *to, const struct stat *source,
+                      hutch_error *err)
 {
     while (skip_prefix(to, "./"))
         to += 1 + strspn(to + 1, "/");
     if (!copy->sources)
         copy->sources = json_object();
-    AUTO_JSON json_t *identity = json_pack("[II]", (json_int_t)source->st_dev, (json_int_t)source->st_ino);
+    AUTO_JSON json_t *identity =
+        json_pack("[II]", (json_int_t)source->st_dev, (json_int_t)source->st_ino);
     const json_t *earlier = json_object_get(copy->sources, to);
     if (earlier && !json_equal(earlier, identity))
         return fail(err, EEXIST, "another file has just been copied to %s", to);
@@ -39,7 +42,8 @@ static int upload_file(struct copy *copy, const char *from, const char *to, hutc
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail(err, errno, "read %s: %m", from);
     const hutch_transfer_options options = copy_transfer_options(copy);
-    int result = claim_name(copy, to, &status, err) ?: hutch_file_upload(copy->sandbox, to, fd, &options, err);
+    int result = claim_name(copy, to, &status, err)
+                     ?: hutch_file_upload(copy->sandbox, to, fd, &options, err);
     if (result == 0 && S_ISREG(status.st_mode) && status.st_mode & S_IXUSR)
         result = make_executable(copy->sandbox, to, err);
     if (result == 0)

@@ -49,7 +49,8 @@ static int write_for_bash(FILE *out, const struct script *script)
     } else if (!script->path) {
         fprintf(out, "; %s", script->code);
     }
-    /* Bash cannot fetch our input. As under nohup, reading then fails instead of finding nothing. */
+    /* Bash cannot fetch our input. As under nohup, reading then fails instead of finding nothing.
+     */
     if (script->has_input)
         fputs(" 0>/dev/null", out);
     return 0;

@@ -75,7 +75,8 @@ static int attach(struct session *session, const char *id, hutch_error *err)
 
 static int start_renewing(struct session *session, hutch_error *err)
 {
-    return renewer_start(&session->renewer, session->invocation, hutch_sandbox_id(session->sandbox), err);
+    return renewer_start(&session->renewer, session->invocation, hutch_sandbox_id(session->sandbox),
+                         err);
 }
 
 static int keep(struct session *session, hutch_error *err)

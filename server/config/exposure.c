@@ -1,11 +1,11 @@
 #include "server/config/exposure.h"
 
 #include "common/json.h"
-#include "server/templates/requirements.h"
 #include "sandbox/mounts.h"
 #include "server/config/path_walk.h"
 #include "server/host/installed.h"
 #include "server/log.h"
+#include "server/templates/requirements.h"
 
 struct subject {
     const struct options *options;
@@ -105,7 +105,8 @@ static int check_includes(const struct options *options, const char *path, struc
     if (requirements_read(path, files, err) == -ENOMEM)
         return error_result(err);
     for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
-        if (check_unchangeable(options, json_object_iter_key(at), "an included requirements file", err) < 0)
+        if (check_unchangeable(options, json_object_iter_key(at), "an included requirements file",
+                               err) < 0)
             return error_result(err);
     return 0;
 }
@@ -124,7 +125,8 @@ static int check_template(const struct options *options, const struct template_s
         return error_result(err);
     if (check_unchangeable(options, settings->requirements_file, "the requirements file", err) < 0)
         return error_result(err);
-    return settings->requirements_file ? check_includes(options, settings->requirements_file, err) : 0;
+    return settings->requirements_file ? check_includes(options, settings->requirements_file, err)
+                                       : 0;
 }
 
 static bool has_writable_share(const struct share_list *list)

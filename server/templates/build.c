@@ -16,7 +16,8 @@ int template_build_locate(struct template_build *build, const struct template_se
     if (read_text_at(AT_FDCWD, path, stamp, sizeof stamp, err) < 0)
         return error_result(err);
     AUTO_JSON json_t *files = json_object();
-    if (settings->requirements_file && requirements_read(settings->requirements_file, files, err) < 0)
+    if (settings->requirements_file &&
+        requirements_read(settings->requirements_file, files, err) < 0)
         return error_wrap(err, "requirements-file");
 
     AUTO_JSON json_t *inputs = json_pack("[s O?]", stamp, settings->requirements);

@@ -7,7 +7,7 @@
 
 /*
  * Adds the text of each to the object `files`, by its path, beginning with this one. After a
- * failure it holds those that could be read.
+ * failure it holds the paths that were found, with null for those not read.
  */
 int requirements_read(const char *path, json_t *files, struct error *err);
 

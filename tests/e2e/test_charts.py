@@ -74,7 +74,7 @@ def test_categories(chart_of):
             "2024-03-03T00:00:00",
         ),
         ("pd.Series(1, pd.date_range('2024-03-05', periods=3, tz='Asia/Tokyo')).plot()", "2024-03-05T00:00:00+09:00"),
-        ("pd.Series(1, pd.period_range('2024-04', periods=3, freq='M')).plot()", "2024-04-01T00:00:00"),
+        ("pd.Series(1, pd.period_range('2024Q1', periods=3, freq='Q')).plot()", "2024-01-01T00:00:00"),
     ],
     ids=["dates", "scatter", "zone", "months", "business-days", "hours", "month-ends", "weeks", "days-zone", "periods"],
 )

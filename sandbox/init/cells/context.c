@@ -80,8 +80,8 @@ void context_end_cell(struct context *context, const struct ending *ending)
 static void send_interrupt(const struct context *context)
 {
     pid_t pid = context->kernel.pid;
-    if (pid > 0 && !cell_processes_interrupt(pid, context->language == LANGUAGE_BASH,
-                                             context->running_since))
+    if (pid > 0 &&
+        !cell_processes_interrupt(pid, context->language == LANGUAGE_BASH, context->running_since))
         kernel_process_signal(&context->kernel, SIGINT);
 }
 
