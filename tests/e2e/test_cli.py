@@ -133,6 +133,8 @@ def test_the_sandbox_is_kept_alive_while_hutch_is_suspended_and_no_longer_than_i
             os.killpg(process.pid, signal.SIGSTOP)
             renewer = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
             assert os.getpgid(renewer) != process.pid
+            inodes = {f"socket:[{line.split()[9]}]" for line in Path("/proc/net/tcp").read_text().splitlines()}
+            assert not inodes & {os.readlink(fd) for fd in Path(f"/proc/{renewer}/fd").iterdir() if fd.exists()}
             words = Path(f"/proc/{renewer}/cmdline").read_text().split("\0")[1:3]
             ended = os.pidfd_open(renewer)
         finally:

@@ -137,6 +137,13 @@ static bool set_destination(hutch_response *response)
            !(ca_file && curl_easy_setopt(easy, CURLOPT_CAINFO, ca_file));
 }
 
+/* libcurl's own would stay open in a child, and closing it would then not interrupt a cell. */
+static curl_socket_t open_socket(UNUSED void *context, UNUSED curlsocktype purpose,
+                                 struct curl_sockaddr *address)
+{
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
 static int start(hutch_response *response, hutch_error *err)
 {
     CURL *easy = response->easy = curl_easy_init();
@@ -146,6 +153,7 @@ static int start(hutch_response *response, hutch_error *err)
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "libhutch/" HUTCH_VERSION);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)CURL_BUFFER_BYTES);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
