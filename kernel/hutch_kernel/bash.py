@@ -7,7 +7,6 @@ import shlex
 import socket
 import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import _hutch
@@ -51,19 +50,15 @@ class Bash:
         self._environment = dict(environment)
         self._process: subprocess.Popen[bytes] | None = None
         self._socket = socket.socket(socket.AF_UNIX)
-        self._reported_cpu_us = 0
 
     def run(self, code: str, envs: Mapping[str, str]) -> None:
-        if self._process is not None:
-            with suppress(OSError):
-                Path(f"/proc/{self._process.pid}/clear_refs").write_text("5")  # Resets the peak.
+        earlier_cpu_us, _ = _take_usage(self._process)
         try:
             self._run(code, envs)
         finally:
-            # Once a shell has been waited for, its whole life counts as the kernel's, so what was reported comes off.
-            cpu_us, peak_bytes = _read_usage(self._process.pid) if self._process is not None else (0, 0)
-            _hutch.note_shell_usage(cpu_us - self._reported_cpu_us, peak_bytes)
-            self._reported_cpu_us = cpu_us
+            # A shell that has been waited for reads as 0, and its whole life then counts as the kernel's.
+            cpu_us, peak_bytes = _take_usage(self._process)
+            _hutch.note_shell_usage(cpu_us - earlier_cpu_us, peak_bytes)
 
     def _run(self, code: str, envs: Mapping[str, str]) -> None:
         if "\0" in code:
@@ -137,11 +132,16 @@ class Bash:
         return bytes(answer) if is_whole else b""
 
 
-def _read_usage(pid: int) -> tuple[int, int]:
-    """The shell's CPU time so far, with that of the commands that it has waited for, and its peak memory."""
+def _take_usage(shell: "subprocess.Popen[bytes] | None") -> tuple[int, int]:
+    """Its CPU time so far, with that of the commands that it has waited for, and its peak memory, which is reset."""
+    if shell is None or shell.returncode is not None:
+        return 0, 0
+    folder = Path(f"/proc/{shell.pid}")
     try:
-        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:15]
-        peak = re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes())
+        ticks = (folder / "stat").read_bytes().rpartition(b")")[2].split()[11:15]
+        peak = re.search(rb"VmHWM:\s*(\d+)", (folder / "status").read_bytes())
+        if peak:  # A zombie has none.
+            (folder / "clear_refs").write_text("5")
     except OSError:
         return 0, 0
     return sum(map(int, ticks)) * 1_000_000 // os.sysconf("SC_CLK_TCK"), int(peak[1]) * 1024 if peak else 0
