@@ -6,6 +6,7 @@ import pytest
 from e2b_code_interpreter import Sandbox
 
 from harness.cells import LOADED_AFRESH, run, value_of
+from harness.restarts import connect
 from harness.server import running_server
 
 FILES = {
@@ -461,3 +462,18 @@ def test_a_module_that_the_start_up_script_imported(tmp_path_factory):
         assert "not carried" not in stderr_of(copy)
         assert value_of(copy, "item.price(), type(item) is cfg.Item, hasattr(cfg, 'DOOMED')") == (2, True, False)
         assert stderr_of(copy, "logging.info('x')") == "<x>\n"
+
+
+@pytest.mark.one_server
+def test_a_pause_and_a_stop_that_come_back_from_disk(site):
+    first = site.start()
+    sandboxes = paused, _ = first.create_sandbox(), first.create_sandbox()
+    for sandbox in sandboxes:
+        sandbox.files.write("cfg.py", "RATE = 1\ndef price(amount): return amount * RATE")
+        run(sandbox, "import cfg, decimal; cfg.RATE = 1.2; decimal.getcontext().rounding = decimal.ROUND_HALF_UP")
+        run(sandbox, "import logging; logging.basicConfig(filename='log', format='%(message)s'); logging.error('a')")
+    paused.pause()
+    first.stop()
+    second = site.start()
+    check = "cfg.price(100), str(round(decimal.Decimal('2.665'), 2)), logging.error('b') or open('log').read()"
+    assert [value_of(connect(second, sandbox), check) for sandbox in sandboxes] == [(120.0, "2.67", "a\nb\n")] * 2
