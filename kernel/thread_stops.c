@@ -80,8 +80,9 @@ static void await_release(_Atomic place *own, const struct stop *stop)
         await_count(&releases, seen, NULL);
 }
 
-/* A frame of its own, so that all from here down is free for the restarted thread. */
-__attribute__((noinline)) static void arrive(_Atomic place *own, struct stop *stop)
+/* A frame of its own, with no red zones, so that all from here down is free for the new thread. */
+__attribute__((noinline, no_sanitize_address)) static void arrive(_Atomic place *own,
+                                                                  struct stop *stop)
 {
     stop->free_stack = __builtin_frame_address(0);
     place expected = awaited(stop->thread.id);
@@ -230,9 +231,14 @@ int thread_stop_restart(pid_t id)
     struct stop *stop = stop_at(*at);
     /* Where that word is also glibc's note of the thread's id, it gets the new one. */
     int flags = THREAD_FLAGS | (*stop->exit_word == id ? CLONE_PARENT_SETTID : 0);
-    int result = clone(go_on, stop->free_stack, flags, stop, stop->exit_word, stop->thread_pointer,
+    /* It starts inside the handler, so with the handler's mask, which glibc would not set. */
+    uint64_t all = UINT64_MAX, own_mask;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &own_mask, sizeof all);
+    int new_id = clone(go_on, stop->free_stack, flags, stop, stop->exit_word, stop->thread_pointer,
                        stop->exit_word);
-    return result < 0 ? -errno : 0;
+    int result = new_id < 0 ? -errno : 0;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &own_mask, NULL, sizeof own_mask);
+    return result;
 }
 
 void thread_register_rseq(void)
