@@ -95,6 +95,16 @@ enum message_type {
     MESSAGE_DECISION, /* from egress: a line for the sandbox's log */
 
     MESSAGE_INCIDENT, /* a packet from init, after READY: one byte of enum incident */
+    MESSAGE_DEMAND,   /* a packet to init: one byte of enum memory_demand */
+};
+
+#define MEMORY_SHORTAGE_CAUSE                                                                      \
+    "the server ran short of memory and this sandbox was its largest user, files included"
+
+/* What a sandbox must give up, as the server is short of memory. */
+enum memory_demand {
+    DEMAND_LARGEST_PROCESS,
+    DEMAND_ALL_WORK, /* every process of the user's but the kernels that are between cells */
 };
 
 enum incident {
@@ -104,6 +114,7 @@ enum incident {
     INCIDENT_TIME_LIMIT,
     INCIDENT_OUTPUT_LIMIT,
     INCIDENT_DISK_LIMIT,
+    INCIDENT_SERVER_MEMORY,
     INCIDENT_COUNT,
     INCIDENT_FIRST_LIMIT = INCIDENT_MEMORY_LIMIT,
 };

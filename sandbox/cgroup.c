@@ -127,9 +127,11 @@ int cgroup_create(const struct cgroup_tree *tree, uint64_t serial,
     bool v2 = tree->version == CGROUP_V2;
     size_t memory = tree->hierarchy_of[CGROUP_MEMORY];
     const char *oom_count = v2 ? "memory.events" : "memory.oom_control";
+    const char *cap_report = v2 ? "memory.events" : "memory.max_usage_in_bytes";
     if (set_limits(&group, limits, err) < 0 ||
         keep(open_file(&group, memory, "memory.stat", O_RDONLY, err), fds, fd_count) < 0 ||
-        keep(open_file(&group, memory, oom_count, O_RDONLY, err), fds, fd_count) < 0)
+        keep(open_file(&group, memory, oom_count, O_RDONLY, err), fds, fd_count) < 0 ||
+        keep(open_file(&group, memory, cap_report, O_RDONLY, err), fds, fd_count) < 0)
         return error_result(err);
 
     /* A lone thread that writes to "tasks" skips the host-wide lock that "cgroup.procs" takes. */
@@ -270,6 +272,24 @@ int cgroup_read_usage(const struct cgroup_tree *tree, uint64_t serial, struct cg
         !find_counter(memory, v2 ? "file" : "cache", &usage.cache_bytes))
         return error_set(err, ENOSYS, "the cgroup %s lacks a counter", group.name);
     *out = usage;
+    return 0;
+}
+
+int cgroup_read_charge(const struct cgroup_tree *tree, uint64_t serial, struct cgroup_charge *out,
+                       struct error *err)
+{
+    if (tree->version == CGROUP_NONE)
+        return error_set(err, ENOSYS, "the server has no cgroup");
+    struct group group = name_group(tree, serial);
+    bool v2 = tree->version == CGROUP_V2;
+    char usage[STAT_TEXT_BYTES], counters[STAT_TEXT_BYTES];
+    if (get_text(&group, CGROUP_MEMORY, cgroup_memory_usage_file(v2), usage, err) < 0 ||
+        get_text(&group, CGROUP_MEMORY, "memory.stat", counters, err) < 0)
+        return error_result(err);
+    uint64_t bytes = strtoull(usage, NULL, 10),
+             cache_bytes = cgroup_parse_file_cache_bytes(counters, v2);
+    *out = (struct cgroup_charge){ .bytes = bytes - MIN(bytes, cache_bytes) };
+    find_counter(counters, v2 ? "anon" : "rss", &out->process_bytes);
     return 0;
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "sandbox/cgroup_gauge.h"
 #include "sandbox/identity.h"
 #include "sandbox/spec.h"
 
@@ -39,6 +40,7 @@ struct cgroup_tree {
     bool has[CGROUP_CONTROLLER_COUNT];
     size_t hierarchy_of[CGROUP_CONTROLLER_COUNT];
     unsigned enabled_in_own; /* v2: a bit for each controller that we turned on there */
+    struct cgroup_gauge gauge;
 };
 
 /* Divided as `free` divides it: files and shared memory are cache. */
@@ -46,6 +48,12 @@ struct cgroup_usage {
     uint64_t cpu_us;       /* since the sandbox began */
     uint64_t memory_bytes; /* its processes' own, without what they still share with the template */
     uint64_t cache_bytes;
+};
+
+/* What Linux cannot take back from a sandbox without killing it. */
+struct cgroup_charge {
+    uint64_t bytes;         /* its processes, its files and what Linux holds for them */
+    uint64_t process_bytes; /* the first of those */
 };
 
 /* Makes the subtree and gives it to the server's account. Leaves nothing behind on failure. */
@@ -88,6 +96,8 @@ int cgroup_limit_pids(const struct cgroup_tree *tree, uint64_t serial, uint32_t 
 int cgroup_read_usage(const struct cgroup_tree *tree, uint64_t serial, struct cgroup_usage *out,
                       struct error *err);
 int cgroup_read_cpu_us(const struct cgroup_tree *tree, uint64_t serial, uint64_t *out,
+                       struct error *err);
+int cgroup_read_charge(const struct cgroup_tree *tree, uint64_t serial, struct cgroup_charge *out,
                        struct error *err);
 
 /* The hard cap behind --memory-mb: room for the user's processes, standbys, files and init. */

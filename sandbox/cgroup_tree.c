@@ -259,8 +259,11 @@ int cgroup_tree_create(struct cgroup_tree *tree, const struct identity *identity
 {
     *tree = (struct cgroup_tree){ 0 };
     snprintf(tree->name, sizeof tree->name, TREE_PREFIX "%d", getpid());
-    if (find_hierarchies(tree, err) == 0 && create_subtrees(tree, identity, err) == 0)
+    if (find_hierarchies(tree, err) == 0 && create_subtrees(tree, identity, err) == 0) {
+        cgroup_gauge_init(&tree->gauge, tree->hierarchies[tree->hierarchy_of[CGROUP_MEMORY]].own_fd,
+                          tree->version == CGROUP_V2);
         return 0;
+    }
     cgroup_tree_remove(tree);
     cgroup_tree_done(tree);
     return error_result(err);
@@ -310,5 +313,6 @@ void cgroup_tree_done(struct cgroup_tree *tree)
         close_fd(&tree->hierarchies[i].own_fd);
         close_fd(&tree->hierarchies[i].tree_fd);
     }
+    cgroup_gauge_done(&tree->gauge);
     *tree = (struct cgroup_tree){ 0 };
 }

@@ -74,6 +74,7 @@ static int keep_init_fds(const struct sandbox_spec *spec, const struct packet *r
         [CONTROL_FD] = request->fds[SPAWN_FD_CONTROL],
         [INIT_MEMORY_STAT_FD] = has_cgroup ? request->fds[SPAWN_FD_MEMORY_STAT] : null_fd,
         [INIT_OOM_COUNT_FD] = has_cgroup ? request->fds[SPAWN_FD_OOM_COUNT] : null_fd,
+        [INIT_CAP_REPORT_FD] = has_cgroup ? request->fds[SPAWN_FD_CAP_REPORT] : null_fd,
     };
     return keep_only_fds(fds, ARRAY_SIZE(fds), err);
 }

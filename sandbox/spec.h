@@ -53,7 +53,8 @@ enum spawn_fd {
     SPAWN_FD_CONTROL,
     SPAWN_FD_MEMORY_STAT,
     SPAWN_FD_OOM_COUNT,
-    SPAWN_FD_CGROUP, /* v2: the group's folder. v1: from here on, each hierarchy's "tasks" */
+    SPAWN_FD_CAP_REPORT, /* shows whether the group has ever reached its own cap */
+    SPAWN_FD_CGROUP,     /* v2: the group's folder. v1: from here on, each hierarchy's "tasks" */
 };
 
 /* Files of the sandbox's cgroup, and of a group inside it that is always frozen. */

@@ -21,5 +21,7 @@ struct fairness {
 /* The keys that can hold anything: all but the one named metrics_key, which may be NULL. */
 size_t fairness_count_tenants(const struct keys *keys, const char *metrics_key);
 
+/* Each key's part of the last fifth. */
+uint64_t fairness_reserved(struct fairness fairness);
 /* How much more the key may take. */
 uint64_t fairness_room(struct fairness fairness);

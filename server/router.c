@@ -71,10 +71,12 @@ static int choose_service(const struct request *request, enum service *out, stru
 
 static int authorize_by_token(struct call *call, enum service service, struct error *err)
 {
-    struct sandbox *sandbox =
-        registry_find(call->registry, request_header(call->request, "E2b-Sandbox-Id"));
-    if (!sandbox)
-        return sandbox_not_found(err);
+    const char *id = request_header(call->request, "E2b-Sandbox-Id");
+    struct sandbox *sandbox = registry_find(call->registry, id);
+    if (!sandbox) {
+        sandbox_not_found(err);
+        return registry_explain_absence(call->registry, id, err);
+    }
     const char *header = service == SERVICE_ENVD ? "X-Access-Token" : "E2B-Traffic-Access-Token";
     const char *token = service == SERVICE_ENVD ? sandbox->envd_token : sandbox->traffic_token;
     if (!secret_matches(request_header(call->request, header), token))
@@ -124,10 +126,11 @@ static int authorize_by_key(const struct router *router, struct call *call,
     snprintf(id, sizeof id, "%.*s", (int)MIN(match->id_length, sizeof id), match->id);
     call->sandbox = registry_find(call->registry, id);
     /* Another key's sandbox looks the same as none. */
-    if (!call->sandbox || !streq(call->sandbox->owner, call->key->hash))
-        return error_set(err, ENOENT, "The sandbox %.*s was not found",
-                         (int)MIN(match->id_length, 100), match->id);
-    return 0;
+    if (call->sandbox && streq(call->sandbox->owner, call->key->hash))
+        return 0;
+    error_format(err, ENOENT, "The sandbox %.*s was not found", (int)MIN(match->id_length, 100),
+                 match->id);
+    return registry_explain_absence(call->registry, id, err);
 }
 
 static int authorize(const struct router *router, struct call *call, enum service service,

@@ -23,6 +23,7 @@ const struct event_kind incident_kinds[INCIDENT_COUNT] = {
     [INCIDENT_TIME_LIMIT]   = { "limit",   "cell_time", "sandbox hit a limit: a cell ran out of time" },
     [INCIDENT_OUTPUT_LIMIT] = { "limit",   "output",    "sandbox hit a limit: a cell's output was cut (--max-output-mb)" },
     [INCIDENT_DISK_LIMIT]   = { "limit",   "disk",      "sandbox hit a limit: its disk is full (--disk-mb, --max-inodes)" },
+    [INCIDENT_SERVER_MEMORY] = { "limit",  "server_memory", "sandbox hit a limit: the server is short of memory" },
 };
 /* clang-format on */
 

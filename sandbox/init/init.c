@@ -49,6 +49,9 @@ static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
         stream_open(watcher->data, take_fd(&packet.fds[0]));
     else if (result == 0 && packet.type == MESSAGE_FREEZER && packet.fd_count == FREEZER_FD_COUNT)
         keep_freezer(watcher->data, &packet);
+    else if (result == 0 && packet.type == MESSAGE_DEMAND && packet.size == 1)
+        memory_watch_meet_demand(((struct init *)watcher->data)->memory_watch,
+                                 (uint8_t)*packet.payload);
     else if (result != -ENOMEM)
         ev_break(loop, EVBREAK_ALL);
 }

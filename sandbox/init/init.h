@@ -19,6 +19,7 @@
 /* Read-only files of the sandbox's cgroup, when it has one. */
 #define INIT_MEMORY_STAT_FD 4
 #define INIT_OOM_COUNT_FD 5
+#define INIT_CAP_REPORT_FD 6
 
 struct init {
     struct ev_loop *loop;

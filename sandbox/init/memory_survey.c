@@ -149,6 +149,23 @@ void memory_survey_each(const struct init *init, void (*visit)(void *owner, pid_
             visit(owner, (pid_t)pid);
 }
 
+static void keep_if_larger(void *owner, pid_t pid)
+{
+    struct memory_survey *survey = owner;
+    char status[PROC_TEXT_BYTES];
+    AUTO_CLOSE int thread_fd = open_live_thread((uint64_t)pid, status);
+    uint64_t bytes = thread_fd < 0 ? 0 : read_bytes(status, "RssAnon:");
+    if (bytes > survey->largest_bytes)
+        *survey = (struct memory_survey){ .largest_bytes = bytes, .largest = pid };
+}
+
+pid_t memory_survey_guess_largest(const struct init *init)
+{
+    struct memory_survey survey = { 0 };
+    memory_survey_each(init, keep_if_larger, &survey);
+    return survey.largest;
+}
+
 static bool is_dying(uint64_t pid)
 {
     static const char pending_key[] = "\nShdPnd:";

@@ -15,6 +15,8 @@ struct memory_survey {
 
 /* The processes of excused_session count as standbys, unless it is 0. */
 struct memory_survey memory_survey_take(const struct init *init, pid_t excused_session);
+/* The user's process that maps the most, or 0. This walks no page table, so it is quick. */
+pid_t memory_survey_guess_largest(const struct init *init);
 /* Tells of each of the user's processes: all but init, archivers and standbys. */
 void memory_survey_each(const struct init *init, void (*visit)(void *owner, pid_t pid),
                         void *owner);

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "sandbox/cgroup.h"
 #include "sandbox/init/cells/contexts.h"
 #include "sandbox/init/commands/command.h"
 #include "sandbox/init/memory_survey.h"
@@ -10,6 +11,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/pidfd.h>
 #include <sys/shm.h>
 #include <sys/statvfs.h>
@@ -29,6 +31,11 @@
 #define OOM_EXIT_SECONDS 5.0
 /* What a connection that nobody has accepted may hold, and no cgroup is charged for. */
 #define TCP_SOCKET_BYTES (128 * KIB)
+/* An allocation that Linux refuses at the cap may be this far short of it. */
+#define CAP_SLACK_BYTES (16 * MIB)
+
+static const char server_was_short[] = MEMORY_SHORTAGE_CAUSE;
+static const char linux_chose[] = "the server ran out of memory and Linux chose this sandbox";
 
 struct memory_watch {
     struct init *init;
@@ -41,7 +48,9 @@ struct memory_watch {
     double last_oom_kill_at;
     pid_t expendable;
     bool is_loading;
-    int victim_fd; /* a pidfd: its memory is not free until it has exited */
+    int victim_fd;     /* a pidfd: its memory is not free until it has exited */
+    const char *cause; /* of the last kill */
+    char over_limit[sizeof "the sandbox went over its memory limit of 4294967295 MB (--memory-mb)"];
 };
 
 /* Linux makes these files whole at each read, so one is enough. */
@@ -80,12 +89,19 @@ static void mark_segments_for_removal(void)
     }
 }
 
-static void kill_for_memory(void *init, pid_t victim)
+static void kill_and_explain(struct init *init, pid_t victim, const char *cause)
 {
-    init_report_incident(init, INCIDENT_MEMORY_LIMIT);
+    init->memory_watch->cause = cause;
     if (!commands_claim_memory_victim(init, victim))
         contexts_report_memory_kill(init, victim);
     kill(victim, SIGKILL); /* the pid is not reused so soon */
+}
+
+static void kill_for_memory(void *owner, pid_t victim)
+{
+    struct init *init = owner;
+    init_report_incident(init, INCIDENT_MEMORY_LIMIT);
+    kill_and_explain(init, victim, init->memory_watch->over_limit);
 }
 
 static void kill_process(struct memory_watch *watch, pid_t victim)
@@ -127,6 +143,17 @@ static bool victim_is_dying(struct memory_watch *watch)
     return watch->victim_fd >= 0;
 }
 
+/* A group's count of kills includes those for a limit above it, or for the whole machine. */
+static bool has_reached_cap(const struct memory_watch *watch)
+{
+    const struct sandbox_spec *spec = watch->init->spec;
+    if (spec->cgroup_version == CGROUP_V2)
+        return read_counter(INIT_CAP_REPORT_FD, "oom") > 0;
+    char peak[32];
+    return read_report(INIT_CAP_REPORT_FD, peak, sizeof peak) &&
+           strtoull(peak, NULL, 10) + CAP_SLACK_BYTES >= cgroup_memory_cap_bytes(&spec->limits);
+}
+
 static bool notice_oom_kills(struct memory_watch *watch)
 {
     char text[KIB];
@@ -137,7 +164,10 @@ static bool notice_oom_kills(struct memory_watch *watch)
     if (watch->oom_kills <= before)
         return false;
     watch->last_oom_kill_at = monotonic_seconds();
-    init_report_incident(watch->init, INCIDENT_MEMORY_LIMIT);
+    bool is_own_doing = has_reached_cap(watch);
+    watch->cause = is_own_doing ? watch->over_limit : linux_chose;
+    init_report_incident(watch->init,
+                         is_own_doing ? INCIDENT_MEMORY_LIMIT : INCIDENT_SERVER_MEMORY);
     return true;
 }
 
@@ -248,6 +278,10 @@ int memory_watch_new(struct init *init, struct memory_watch **out, struct error 
                                     .sockstat_fd = take_fd(&sockstat_fd),
                                     .sockstat6_fd = take_fd(&sockstat6_fd),
                                     .victim_fd = -1 };
+    snprintf(watch->over_limit, sizeof watch->over_limit,
+             "the sandbox went over its memory limit of %u MB (--memory-mb)",
+             init->spec->limits.memory_mb);
+    watch->cause = watch->over_limit;
     ev_init(&watch->timer, on_timer);
     watch->timer.data = watch;
     *out = watch;
@@ -301,6 +335,33 @@ uint64_t memory_watch_measure(struct memory_watch *watch)
         watch->excused_bytes = memory_survey_take(watch->init, watch->expendable).excused_bytes;
     }
     return used_bytes - MIN(used_bytes, watch->excused_bytes);
+}
+
+static void kill_unless_idle_kernel(void *owner, pid_t pid)
+{
+    struct init *init = owner;
+    const struct context *context;
+    TAILQ_FOREACH (context, &init->contexts, link)
+        if (context->kernel.pid == pid && !context->running)
+            return;
+    kill_and_explain(init, pid, server_was_short);
+}
+
+void memory_watch_meet_demand(struct memory_watch *watch, enum memory_demand demand)
+{
+    mark_segments_for_removal();
+    if (demand == DEMAND_ALL_WORK) {
+        memory_survey_each(watch->init, kill_unless_idle_kernel, watch->init);
+        return;
+    }
+    pid_t victim = victim_is_dying(watch) ? 0 : memory_survey_guess_largest(watch->init);
+    if (victim != 0 && (watch->victim_fd = pidfd_open(victim, 0)) >= 0)
+        kill_and_explain(watch->init, victim, server_was_short);
+}
+
+const char *memory_watch_cause(const struct memory_watch *watch)
+{
+    return watch->cause;
 }
 
 bool memory_watch_explains(struct memory_watch *watch, int wait_status)

@@ -30,5 +30,9 @@ void memory_watch_set_loading(struct memory_watch *watch, bool is_loading);
 int64_t memory_watch_excess_bytes(const struct memory_watch *watch);
 /* What counts against the limit now. */
 uint64_t memory_watch_measure(struct memory_watch *watch);
-/* Whether a process with this wait status was killed by Linux at the hard cap. */
+/* Kills at once what hutchd asks for. */
+void memory_watch_meet_demand(struct memory_watch *watch, enum memory_demand demand);
+/* Why a process was last killed for memory: a clause that begins in lower case. */
+const char *memory_watch_cause(const struct memory_watch *watch);
+/* Whether a process with this wait status was killed by Linux for want of memory. */
 bool memory_watch_explains(struct memory_watch *watch, int wait_status);

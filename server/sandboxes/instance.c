@@ -61,7 +61,7 @@ int instance_set_frozen(struct instance *instance, bool frozen, struct error *er
         return 0;
     if (!cgroup_can_freeze(cgroups))
         return error_set(err, ENOSYS, "this host has no cgroup freezer");
-    if (cgroup_set_frozen(cgroups, instance->serial, frozen, err) < 0)
+    if (!instance->is_braked && cgroup_set_frozen(cgroups, instance->serial, frozen, err) < 0)
         return error_result(err);
     instance->is_frozen = frozen;
     return 0;
@@ -120,6 +120,21 @@ void instance_end_save(struct instance *instance)
     close_fd(&instance->hold_fd);
 }
 
+void instance_set_braked(struct instance *instance, bool braked)
+{
+    const struct cgroup_tree *cgroups = &instance->supply->host->cgroups;
+    struct error err;
+    if (instance->is_braked != braked && !instance->is_frozen && cgroup_can_freeze(cgroups) &&
+        cgroup_set_frozen(cgroups, instance->serial, braked, &err) < 0)
+        log_error("a sandbox cannot be %s: %s", braked ? "frozen" : "thawed", err.message);
+    instance->is_braked = braked;
+}
+
+void instance_demand_memory(const struct instance *instance, enum memory_demand demand)
+{
+    packet_send(instance->control.fd, MESSAGE_DEMAND, &(uint8_t){ (uint8_t)demand }, 1, NULL, 0);
+}
+
 void instance_release(struct instance *instance)
 {
     if (!instance)
@@ -136,6 +151,7 @@ void instance_release(struct instance *instance)
         kill(instance->process.pid, SIGKILL);
     close_fd(&instance->hold_fd);
     /* Under cgroup v1 a frozen process dies only once it is thawed. */
+    instance_set_braked(instance, false);
     struct error err;
     if (instance_set_frozen(instance, false, &err) < 0 ||
         (instance->has_freezer &&

@@ -41,7 +41,7 @@ struct instance {
     uint32_t uid; /* in the template's user namespace */
     bool ready;
     bool awaits_pid;
-    bool is_frozen;
+    bool is_frozen, is_braked;
     bool has_freezer; /* init has been given the means to freeze the user's processes */
     int hold_fd;      /* the stream of a save that holds it at its instant, or -1 */
     uint32_t max_pids;
@@ -68,6 +68,10 @@ void instance_release(struct instance *instance);
 
 /* -ENOSYS where there is no freezer. */
 int instance_set_frozen(struct instance *instance, bool frozen, struct error *err);
+/* A second reason to be frozen, for a shortage of memory. Without a freezer it is only noted. */
+void instance_set_braked(struct instance *instance, bool braked);
+/* Init may ignore it, so the caller must see for itself whether memory comes free. */
+void instance_demand_memory(const struct instance *instance, enum memory_demand demand);
 
 /*
  * Gives init the freezer and the spare processes that a save needs, and returns a stream for it.

@@ -62,6 +62,20 @@ struct sandbox *registry_find(const struct registry *registry, const char *id)
     return slot && sandbox_is_visible(*slot) && !(*slot)->is_orphan ? *slot : NULL;
 }
 
+void registry_remember_ending(struct registry *registry, const struct sandbox *sandbox)
+{
+    memcpy(registry->ended_ids[registry->ended_count++ % REGISTRY_ENDINGS_MAX], sandbox->id,
+           sizeof sandbox->id);
+}
+
+int registry_explain_absence(const struct registry *registry, const char *id, struct error *err)
+{
+    for (size_t i = 0; i < MIN(registry->ended_count, REGISTRY_ENDINGS_MAX); i++)
+        if (streq(registry->ended_ids[i], id))
+            return error_advise(err, "It was ended because " MEMORY_SHORTAGE_CAUSE);
+    return error_result(err);
+}
+
 int registry_check_timeout(const struct registry *registry, uint32_t seconds, struct error *err)
 {
     uint32_t ceiling = registry->options->max_lifetime_seconds;
@@ -90,12 +104,12 @@ unsigned registry_room_percent(const struct registry *registry)
                                  options->max_sandboxes);
 
     uint64_t available_mb = host_memory_available_bytes(&registry->supply.host->cgroups) / MIB;
+    uint64_t floor_mb = shortage_floor_bytes(registry) / MIB;
     /* Only a create makes a paused sandbox give way, so creates must keep coming. */
-    if (available_mb < options->min_free_mb)
+    if (available_mb < floor_mb)
         return yielding > 0;
     uint64_t total_mb = MAX(registry->mb_available_at_start, available_mb);
-    unsigned memory =
-        percent_of(available_mb - options->min_free_mb, total_mb - options->min_free_mb);
+    unsigned memory = percent_of(available_mb - floor_mb, total_mb - floor_mb);
     return MIN(places, MAX(memory, 1));
 }
 
@@ -221,6 +235,7 @@ int registry_init(struct registry *registry, struct ev_loop *loop, const struct 
         if (!registry->pools[i])
             return error_set(err, ENOMEM, "no memory for the pool");
     }
+    shortage_start(registry);
     return 0;
 }
 
@@ -261,6 +276,7 @@ void registry_done(struct registry *registry)
 {
     if (!registry->options)
         return;
+    shortage_stop(registry);
     while (!TAILQ_EMPTY(&registry->sandboxes))
         sandbox_free(TAILQ_FIRST(&registry->sandboxes));
     if (registry->store)

@@ -8,6 +8,7 @@
 #define REGISTRY_ORPHAN_MESSAGE                                                                    \
     "is kept, but not offered: its key is missing from data/keys.json. Restore that, or delete "   \
     "what the key stored with: hutchd keys revoke %s"
+#define REGISTRY_ENDINGS_MAX 64
 
 struct registry {
     const struct options *options;
@@ -24,6 +25,9 @@ struct registry {
     void *by_id;                                   /* a tsearch tree of the sandboxes */
     size_t places_held;
     size_t tenant_count;
+    struct shortage shortage;
+    char ended_ids[REGISTRY_ENDINGS_MAX][SANDBOX_ID_BYTES]; /* the last to be ended for memory */
+    size_t ended_count;
     bool is_draining, is_stopping;
     size_t stop_loss_count; /* sandboxes that have lost work since it began to stop */
 };
@@ -48,6 +52,8 @@ void registry_done(struct registry *registry);
 
 /* A new sandbox is not found until it runs. */
 struct sandbox *registry_find(const struct registry *registry, const char *id);
+/* Adds to the error for a sandbox that was not found why it has gone, if that was for memory. */
+int registry_explain_absence(const struct registry *registry, const char *id, struct error *err);
 /* on_started is called once, from the loop, unless sandbox_kill comes first. -EAGAIN when full. */
 int registry_create(struct registry *registry, const struct sandbox_request *request,
                     sandbox_started_fn *on_started, void *owner, struct sandbox **out,
@@ -73,4 +79,5 @@ void registry_follow_keys(struct registry *registry, const struct keys *keys);
 uint64_t registry_serial_after(uint64_t previous, double unix_time);
 int registry_add(struct registry *registry, struct sandbox *sandbox, struct error *err);
 void registry_make_newest(struct registry *registry, struct sandbox *sandbox);
+void registry_remember_ending(struct registry *registry, const struct sandbox *sandbox);
 void registry_remove(struct registry *registry, struct sandbox *sandbox);

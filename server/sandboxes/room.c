@@ -41,9 +41,80 @@ static int check_share_of_places(const struct sandbox *newcomer, struct error *e
                      (uintmax_t)places.total, (uintmax_t)places.held);
 }
 
+/* Paused sandboxes count for nothing, as they can give way. */
+static struct fairness divide_memory(const struct sandbox *newcomer, uint64_t unused_bytes)
+{
+    struct registry *registry = newcomer->registry;
+    struct fairness memory = { .total = unused_bytes, .tenant_count = registry->tenant_count };
+    memory_use_survey(registry);
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
+        uint64_t bytes = sandbox->memory.charge.bytes;
+        memory.total += bytes;
+        memory.used += sandbox_can_give_way(sandbox) ? 0 : bytes;
+        if (!sandbox_can_give_way(sandbox) && streq(sandbox->owner, newcomer->owner))
+            memory.held += bytes;
+    }
+    return memory;
+}
+
+static int check_share_of_memory(const struct sandbox *newcomer, struct error *err)
+{
+    const struct registry *registry = newcomer->registry;
+    uint64_t floor_bytes = shortage_floor_bytes(registry);
+    struct memory_level host;
+    if (!host_memory_read(&registry->supply.host->cgroups, &host) ||
+        host.available_bytes < floor_bytes)
+        return 0;
+    /* A survey is slow, and needless if the key would have room even if it held all that is used.
+     */
+    uint64_t unused_bytes = host.available_bytes - floor_bytes;
+    uint64_t used_bytes = host.total_bytes - host.available_bytes;
+    struct fairness memory = { .total = used_bytes + unused_bytes,
+                               .used = used_bytes,
+                               .held = used_bytes,
+                               .tenant_count = registry->tenant_count };
+    if (fairness_room(memory) > 0)
+        return 0;
+    memory = divide_memory(newcomer, unused_bytes);
+    if (fairness_room(memory) > 0)
+        return 0;
+    tally_refusal(REFUSAL_KEY_SHARE);
+    return error_set(err, EAGAIN,
+                     "the API key is at its share of the server's memory: its sandboxes hold %ju "
+                     "MB, files included, and the rest is kept for other keys",
+                     (uintmax_t)(memory.held / MIB));
+}
+
 int room_check_share(const struct sandbox *sandbox, struct error *err)
 {
-    return sandbox->registry->tenant_count > 1 ? check_share_of_places(sandbox, err) : 0;
+    if (sandbox->registry->tenant_count <= 1)
+        return 0;
+    return check_share_of_places(sandbox, err) < 0 ? error_result(err)
+                                                   : check_share_of_memory(sandbox, err);
+}
+
+static bool is_at_rest(const struct sandbox *sandbox)
+{
+    return sandbox->change == CHANGE_NONE && sandbox->stream_count == 0;
+}
+
+/* Sandboxes grow after they are admitted, so another key may be sitting on this one's reserve. */
+static bool claim_reserve(const struct sandbox *newcomer, uint64_t available_bytes)
+{
+    struct registry *registry = newcomer->registry;
+    if (registry->tenant_count <= 1 || shortage_is_critical(registry, available_bytes))
+        return false;
+    struct fairness memory = divide_memory(newcomer, 0);
+    uint64_t missing_bytes = shortage_floor_bytes(registry) - available_bytes;
+    memory.total -= MIN(memory.total, missing_bytes);
+    if (memory.total == 0 || memory.held >= fairness_reserved(memory))
+        return false;
+    struct sandbox *largest = memory_use_find_largest(registry, is_at_rest);
+    if (largest && largest->memory.key_bytes > fairness_reserved(memory) &&
+        !streq(largest->owner, newcomer->owner))
+        payment_take_gently(largest);
+    return true;
 }
 
 static void evict_longest_paused(struct registry *registry)
@@ -62,8 +133,9 @@ int room_make(const struct sandbox *sandbox, struct error *err)
     const struct options *options = registry->options;
     if (room_check_share(sandbox, err) < 0)
         return error_result(err);
-    uint64_t available_mb = host_memory_available_bytes(&registry->supply.host->cgroups) / MIB;
-    if (registry->places_held >= options->max_sandboxes || available_mb < options->min_free_mb)
+    uint64_t available_bytes = host_memory_available_bytes(&registry->supply.host->cgroups);
+    uint64_t floor_bytes = shortage_floor_bytes(registry);
+    if (registry->places_held >= options->max_sandboxes || available_bytes < floor_bytes)
         evict_longest_paused(registry);
     if (registry->places_held >= options->max_sandboxes) {
         tally_refusal(REFUSAL_MAX_SANDBOXES);
@@ -71,12 +143,12 @@ int room_make(const struct sandbox *sandbox, struct error *err)
                          "the server is at its limit of %u sandboxes (--max-sandboxes)",
                          options->max_sandboxes);
     }
-    if (available_mb < options->min_free_mb) {
+    if (available_bytes < floor_bytes && !claim_reserve(sandbox, available_bytes)) {
         tally_refusal(REFUSAL_HOST_MEMORY);
         return error_set(err, EAGAIN,
-                         "the host is short of memory: %ju MB are available, and %u MB are kept "
+                         "the host is short of memory: %ju MB are available, and %ju MB are kept "
                          "free (--min-free-mb)",
-                         (uintmax_t)available_mb, options->min_free_mb);
+                         (uintmax_t)(available_bytes / MIB), (uintmax_t)(floor_bytes / MIB));
     }
     return 0;
 }

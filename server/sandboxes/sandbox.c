@@ -60,6 +60,9 @@ void sandbox_drop_instance(struct sandbox *sandbox)
     sandbox->registry->places_held -= sandbox->holds_place;
     sandbox->holds_place = false;
     sandbox->pause_retry_at = 0;
+    sandbox->memory = (struct memory_use){ 0 };
+    sandbox->shortage = (struct shortage_part){ 0 };
+    sandbox->payment = (struct payment){ 0 };
 }
 
 static void free_because(struct sandbox *sandbox, const struct error *cause)

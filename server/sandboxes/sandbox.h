@@ -16,7 +16,10 @@
 #include "server/keys.h"
 #include "server/network/link.h"
 #include "server/sandboxes/instance.h"
+#include "server/sandboxes/memory_use.h"
+#include "server/sandboxes/payment.h"
 #include "server/sandboxes/sampler.h"
+#include "server/sandboxes/shortage.h"
 #include "server/store/archive.h"
 
 #define SANDBOX_ID_DIGITS 20 /* random, after the name of any node */
@@ -51,9 +54,10 @@ struct origin_digests {
 
 /* How its save is going while the server stops. */
 struct stop_attempt {
-    double began_at; /* monotonic */
-    bool is_hurried; /* its variables now get little time */
-    bool has_failed; /* once, after which it gets one more try */
+    double began_at;    /* monotonic */
+    bool is_hurried;    /* its variables now get little time */
+    bool is_files_only; /* there was no memory to save them */
+    bool has_failed;    /* once, after which it gets one more try */
 };
 
 struct sandbox;
@@ -90,6 +94,9 @@ struct sandbox {
     bool was_paused;       /* ever, at a client's word or its timeout, and not only by a fault */
     bool holds_place;      /* among --max-sandboxes: it has an instance, or awaits one */
     struct instance *instance;
+    struct memory_use memory;
+    struct shortage_part shortage;
+    struct payment payment;
     struct network_link *network;
     LIST_HEAD(, stream) streams;
     size_t stream_count;

@@ -9,8 +9,6 @@
 
 /* With the files, a save should end within the minute for which the SDKs wait. */
 #define VARIABLES_MAX_SECONDS 40.0
-/* Other sandboxes wait for an eviction. */
-#define EVICTION_VARIABLES_SECONDS 15.0
 #define PAUSE_RETRY_MIN_SECONDS 1.0
 #define PAUSE_RETRY_MAX_SECONDS 60.0
 
@@ -91,6 +89,19 @@ static bool pauses(enum purpose purpose)
     return purpose == FOR_PAUSE || purpose == FOR_TIMEOUT;
 }
 
+/* What can never be saved, such as a generator, is named to its owner but is no fault of the stop.
+ */
+static void report_any_loss(struct sandbox *sandbox)
+{
+    const struct stop_attempt *stop = &sandbox->stop;
+    if (!stop->is_files_only && !(stop->is_hurried && json_array_size(sandbox->not_carried) > 0))
+        return;
+    log_sandbox(LOG_LEVEL_ERROR, sandbox->id, "sandbox was not saved whole: %s",
+                stop->is_files_only ? "there was no memory to save its variables"
+                                    : "its variables took too long");
+    sandbox->registry->stop_loss_count++;
+}
+
 static void on_recorded(void *owner, const struct error *failure)
 {
     struct sandbox *sandbox = owner;
@@ -108,12 +119,8 @@ static void on_recorded(void *owner, const struct error *failure)
     sandbox->pause_retry_at = 0;
     sandbox->was_paused |= pauses(purpose);
     sandbox->wake_note = sandbox->saving->note;
-    if (purpose == FOR_STOP && sandbox->stop.is_hurried &&
-        json_array_size(sandbox->not_carried) > 0) {
-        log_sandbox(LOG_LEVEL_ERROR, sandbox->id,
-                    "sandbox was not saved whole: its variables took too long");
-        sandbox->registry->stop_loss_count++;
-    }
+    if (purpose == FOR_STOP)
+        report_any_loss(sandbox);
 
     struct error no_freezer;
     if (pauses(purpose))
@@ -259,12 +266,28 @@ void sandbox_pause_on_timeout(struct sandbox *sandbox)
     }
 }
 
-int sandbox_evict(struct sandbox *sandbox, const char *note, struct error *err)
+void sandbox_evict(struct sandbox *sandbox, bool with_variables, const char *note)
 {
-    if (start_lasting(sandbox, FOR_MEMORY, true, EVICTION_VARIABLES_SECONDS, err) < 0)
-        return error_result(err);
-    sandbox->saving->note = note;
-    return 0;
+    if (sandbox->registry->is_stopping) {
+        sandbox->stop.is_hurried = true;
+        sandbox_save_for_stop(sandbox, VARIABLES_MAX_SECONDS);
+        return;
+    }
+    struct error err;
+    saving_abandon(take_pointer(&sandbox->saving),
+                   error_format(&err, EAGAIN, "the server is short of memory"));
+    if (start_lasting(sandbox, FOR_MEMORY, with_variables, VARIABLES_MAX_SECONDS, &err) < 0)
+        fail(sandbox, FOR_MEMORY, &err);
+    else
+        sandbox->saving->note = note;
+}
+
+void sandbox_give_up_save(struct sandbox *sandbox)
+{
+    struct error err;
+    error_format(&err, EAGAIN, "the server is short of memory");
+    sandbox->stop.is_files_only = sandbox->saving->purpose == FOR_STOP;
+    fail(sandbox, sandbox->saving->purpose, &err);
 }
 
 void sandbox_save_for_stop(struct sandbox *sandbox, double seconds_for_variables)
@@ -272,7 +295,9 @@ void sandbox_save_for_stop(struct sandbox *sandbox, double seconds_for_variables
     struct error err;
     saving_abandon(take_pointer(&sandbox->saving),
                    error_format(&err, EIO, "the server is stopping"));
-    if (start_lasting(sandbox, FOR_STOP, true, seconds_for_variables, &err) < 0)
+    sandbox->stop.began_at = monotonic_seconds();
+    if (start_lasting(sandbox, FOR_STOP, !sandbox->stop.is_files_only, seconds_for_variables,
+                      &err) < 0)
         fail(sandbox, FOR_STOP, &err);
 }
 
@@ -281,7 +306,12 @@ bool sandbox_is_being_copied(const struct sandbox *sandbox)
     return sandbox->saving && sandbox->saving->purpose == FOR_COPY;
 }
 
+bool sandbox_is_writing(const struct sandbox *sandbox)
+{
+    return sandbox->saving && sandbox->saving->transfer;
+}
+
 bool sandbox_is_writing_for_stop(const struct sandbox *sandbox)
 {
-    return sandbox->saving && sandbox->saving->purpose == FOR_STOP && sandbox->saving->transfer;
+    return sandbox_is_writing(sandbox) && sandbox->saving->purpose == FOR_STOP;
 }

@@ -22,9 +22,11 @@ int sandbox_pause(struct sandbox *sandbox, bool with_memory, struct waiter *wait
 
 /*
  * Gives its memory back once it is saved, and its next use wakes it. The note, which is static,
- * tells its owner why.
+ * tells its owner why. It takes the place of a copy, and may free the sandbox.
  */
-int sandbox_evict(struct sandbox *sandbox, const char *note, struct error *err);
+void sandbox_evict(struct sandbox *sandbox, bool with_variables, const char *note);
+/* Fails the archive that is being written, for want of memory. It may free the sandbox. */
+void sandbox_give_up_save(struct sandbox *sandbox);
 
 /* These two have no caller to refuse, and may free the sandbox. */
 void sandbox_pause_on_timeout(struct sandbox *sandbox);
@@ -33,6 +35,7 @@ void sandbox_save_for_stop(struct sandbox *sandbox, double seconds_for_variables
 
 bool sandbox_is_being_copied(const struct sandbox *sandbox);
 /* False once the archive is whole, and only its record is awaited. */
+bool sandbox_is_writing(const struct sandbox *sandbox);
 bool sandbox_is_writing_for_stop(const struct sandbox *sandbox);
 
 void saving_abandon(struct saving *saving, const struct error *cause);

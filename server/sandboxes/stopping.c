@@ -71,7 +71,6 @@ static bool is_stalled(const struct stopping *stopping, const struct sandbox *sa
 
 static void begin_save(const struct stopping *stopping, struct sandbox *sandbox)
 {
-    sandbox->stop.began_at = monotonic_seconds();
     sandbox_save_for_stop(sandbox, sandbox->stop.is_hurried
                                        ? MIN(HURRIED_VARIABLES_SECONDS, stopping->limit_seconds / 4)
                                        : 2 * SAVE_MAX_SECONDS);

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from harness.client import read_reply
-from harness.keys import Tenant
+from harness.keys import Tenant, keys
 from harness.paths import HUTCHD, PROMTOOL, ROOT
 from harness.processes import children, status_field
 from harness.restarts import connect, processes_in
@@ -219,7 +219,10 @@ def test_a_refusal_is_counted_and_logged_with_its_request(monitor):
     with alice.create_sandbox():
         refused("key_quota", 429, alice.control, "/sandboxes", key="alice")
 
-    sandbox, *_ = [server.create_sandbox() for _ in range(MAX_SANDBOXES)]
+    sandbox, *_ = [server.create_sandbox() for _ in range(MAX_SANDBOXES - 1)]
+    refused("key_share", 429, server.control, "/sandboxes", key="default")
+    keys(server.state_dir, "revoke", "alice")
+    server.create_sandbox()
     refused("max_sandboxes", 429, server.control, "/sandboxes", key="default")
     assert monitor.samples()["hutch_room_ratio"] == 0
 

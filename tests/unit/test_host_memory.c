@@ -61,11 +61,12 @@ TEST_TABLE(the_tightest_cgroup_decides_and_its_file_cache_counts_as_room, trees)
     AUTO_CLOSE int root_fd = open(root, O_RDONLY | O_CLOEXEC);
     AUTO_CLOSE int parent_fd = make_group(root_fd, v2, trees[row].parent);
     AUTO_CLOSE int own_fd = make_group(parent_fd, v2, trees[row].own);
-    const struct cgroup_tree tree = { .version = trees[row].version,
-                                      .hierarchies = { { .own_fd = own_fd } } };
+    struct cgroup_tree tree = { .version = trees[row].version };
+    cgroup_gauge_init(&tree.gauge, own_fd, v2);
 
     uint64_t room_bytes = host_memory_available_bytes(&tree);
 
+    cgroup_gauge_done(&tree.gauge);
     assert_ok(nftw(root, remove_entry, 4, FTW_DEPTH | FTW_PHYS));
     ck_assert_uint_eq(room_bytes, trees[row].room_bytes);
 }

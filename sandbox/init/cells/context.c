@@ -25,7 +25,8 @@ void context_set_timer(struct context *context, double seconds)
 struct ending_cause context_describe_cause(const struct context *context, enum stop_reason reason)
 {
     return (struct ending_cause){ reason, &context->init->spec->limits,
-                                  context->running ? context->running->time_limit_seconds : 0 };
+                                  context->running ? context->running->time_limit_seconds : 0,
+                                  memory_watch_cause(context->init->memory_watch) };
 }
 
 void context_update_flow(struct context *context)

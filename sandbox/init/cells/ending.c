@@ -3,6 +3,7 @@
 #include "common/format.h"
 #include "common/io.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 void ending_append(struct ending *ending, const char *format, ...)
@@ -18,18 +19,17 @@ static void append_time_limit(struct ending *ending, const struct ending_cause *
                   is_ceiling ? " (--max-cell-seconds)" : "");
 }
 
-static void begin_with_memory_limit(struct ending *ending, const struct ending_cause *cause)
+static void begin_with_memory_cause(struct ending *ending, const struct ending_cause *cause)
 {
     ending->name = ENDING_MEMORY;
-    ending_append(ending, "The sandbox went over its memory limit of %u MB (--memory-mb)",
-                  cause->limits->memory_mb);
+    ending_append(ending, "%c%s", toupper((unsigned char)*cause->memory), cause->memory + 1);
 }
 
 void ending_of_interrupt(struct ending *ending, const struct ending_cause *cause)
 {
     *ending = (struct ending){ .name = ENDING_TIMEOUT };
     if (cause->reason == STOP_MEMORY) {
-        begin_with_memory_limit(ending, cause);
+        begin_with_memory_cause(ending, cause);
         ending_append(ending, ", and one of its processes was killed");
     } else {
         ending_append(ending, "The cell was interrupted at ");
@@ -57,7 +57,7 @@ void ending_of_exit(struct ending *ending, const struct ending_cause *cause, int
         ending_append(ending, ", and was killed");
         break;
     case STOP_MEMORY:
-        begin_with_memory_limit(ending, cause);
+        begin_with_memory_cause(ending, cause);
         break;
     case STOP_PROTOCOL:
         ending_append(ending, "The interpreter was killed for closing its control socket "

@@ -27,6 +27,7 @@ struct ending_cause {
     enum stop_reason reason; /* STOP_NONE for a death that was not our doing */
     const struct sandbox_limits *limits;
     double time_limit_seconds;
+    const char *memory; /* for STOP_MEMORY: from memory_watch_cause */
 };
 
 /* For a limit that the kernel survived. The text is complete. */

@@ -67,10 +67,8 @@ static void end_if_over(void *owner)
 
 static void blame_memory(struct command *command)
 {
-    snprintf(command->cause, sizeof command->cause,
-             "The command was killed: the sandbox went over its memory limit of %u MB "
-             "(--memory-mb)",
-             command->init->spec->limits.memory_mb);
+    snprintf(command->cause, sizeof command->cause, "The command was killed: %s",
+             memory_watch_cause(command->init->memory_watch));
     command_signal(command, SIGKILL);
 }
 

@@ -67,6 +67,19 @@ def _delegated_v1_cgroup(parent):
 
 
 @contextlib.contextmanager
+def limited_memory(megabytes):
+    """A launcher for root, under which the server and all its sandboxes have this much memory."""
+    if IS_CGROUP_V2:
+        limits = [f"--property={x}" for x in ("Delegate=yes", "OOMPolicy=continue", f"MemoryMax={megabytes}M")]
+        yield ["systemd-run", "--scope", "--quiet", *limits]
+        return
+    [parent] = cgroups_of("self", ["memory"])
+    with _delegated_v1_cgroup(parent) as cgroup:
+        Path(cgroup, "memory.limit_in_bytes").write_text(str(megabytes << 20))
+        yield ["sh", "-c", f'echo 0 > {cgroup}/cgroup.procs && exec "$@"', "sh"]
+
+
+@contextlib.contextmanager
 def own_account():
     with tempfile.TemporaryDirectory(prefix="hutch-test-") as home:
         yield Account(os.geteuid(), os.getegid(), Path(home), [])

@@ -1,0 +1,25 @@
+/*
+ * How one sandbox gives up memory when the server is short of it. Each call takes the mildest step
+ * that has not yet been tried on it in this shortage, and tells its owner the cause.
+ */
+#pragma once
+
+#include "common/base.h"
+
+struct sandbox;
+
+struct payment {
+    double began_at; /* monotonic; 0 until it is first chosen */
+    unsigned kill_count;
+    unsigned eviction_count;
+    bool work_was_ended;
+};
+
+/* For one that is not being written to the store, except as a copy. It may free the sandbox. */
+void payment_take(struct sandbox *sandbox, bool is_growing);
+/* Moves it to disk if that is possible now, and never does more. */
+void payment_take_gently(struct sandbox *sandbox);
+/* Whether it has had all the time that its size calls for. */
+bool payment_is_overdue(const struct sandbox *sandbox);
+/* The last step, which needs no help from inside. It may free the sandbox. */
+void payment_take_all(struct sandbox *sandbox);

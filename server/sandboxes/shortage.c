@@ -1,0 +1,246 @@
+#include "server/sandboxes/shortage.h"
+
+#include "common/clock.h"
+#include "server/sandboxes/host_memory.h"
+#include "server/sandboxes/saving.h"
+
+#include <sched.h>
+
+#define MARGIN_MIN_BYTES (192 * MIB)
+#define MARGIN_BYTES_PER_PROCESSOR (32 * MIB)
+#define FASTEST_BYTES_PER_PROCESSOR_SECOND 4e9
+#define LOOK_MIN_SECONDS 0.004
+#define LOOK_MAX_SECONDS 1.0
+#define LOOK_MAX_DUTY 0.5
+#define GROWTH_BYTES (8 * MIB)
+#define NOISE_BYTES MIB
+/* For a killed process to exit, and for a whole sandbox. */
+#define KILL_SECONDS 1.0
+#define EXIT_SECONDS 20.0
+
+uint64_t shortage_floor_bytes(const struct registry *registry)
+{
+    return MAX(registry->options->min_free_mb * (uint64_t)MIB,
+               registry->shortage.margin_bytes / 3 * 4);
+}
+
+bool shortage_is_critical(const struct registry *registry, uint64_t available_bytes)
+{
+    return available_bytes < registry->shortage.margin_bytes / 2;
+}
+
+static bool is_critical(const struct registry *registry)
+{
+    return shortage_is_critical(registry, registry->shortage.available_bytes);
+}
+
+static bool is_braked(const struct sandbox *sandbox)
+{
+    return sandbox->instance && sandbox->instance->is_braked;
+}
+
+static bool has_grown(const struct sandbox *sandbox)
+{
+    uint64_t allowed_bytes = is_critical(sandbox->registry) ? NOISE_BYTES : GROWTH_BYTES;
+    return sandbox->memory.charge.bytes > sandbox->shortage.base_bytes + allowed_bytes;
+}
+
+static void survey_and_brake(struct registry *registry)
+{
+    memory_use_survey(registry);
+    registry->shortage.surveyed_bytes = registry->shortage.available_bytes;
+    struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
+        uint64_t bytes = sandbox->memory.charge.bytes;
+        sandbox->shortage.base_bytes = MIN(sandbox->shortage.base_bytes ?: bytes, bytes);
+        if (has_grown(sandbox) && !sandbox->shortage.is_paying)
+            instance_set_braked(sandbox->instance, true);
+    }
+}
+
+static size_t count_braked(const struct registry *registry)
+{
+    size_t count = 0;
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        count += is_braked(sandbox);
+    return count;
+}
+
+static struct sandbox *find_payer(const struct registry *registry)
+{
+    struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        if (sandbox->instance && sandbox->instance->serial == registry->shortage.payer_serial)
+            return sandbox;
+    return NULL;
+}
+
+/* A stop is about to save the idle ones, each in its turn. */
+static bool may_pay(const struct sandbox *sandbox)
+{
+    return !sandbox->registry->is_stopping || is_braked(sandbox) || sandbox->shortage.is_paying;
+}
+
+/* It must run to pay, so from here on its growth is watched rather than braked. */
+static void begin_step(struct sandbox *payer)
+{
+    struct shortage *shortage = &payer->registry->shortage;
+    shortage->payer_serial = payer->instance->serial;
+    shortage->awaited_until = monotonic_seconds() + KILL_SECONDS;
+    payer->shortage = (struct shortage_part){ payer->memory.charge.bytes, .is_paying = true };
+    payer->payment.began_at = payer->payment.began_at ?: monotonic_seconds();
+}
+
+/* These end by themselves. A copy frees nothing, so it is not waited for. */
+static bool is_finishing_change(const struct sandbox *sandbox)
+{
+    return sandbox->change != CHANGE_NONE && !sandbox->launch && !sandbox_is_being_copied(sandbox);
+}
+
+static void make_pay(struct sandbox *payer)
+{
+    bool is_growing = has_grown(payer);
+    struct instance *instance = payer->instance;
+    begin_step(payer);
+    instance_set_braked(instance, false);
+    if (payer->launch && count_braked(payer->registry) == 0 && !is_critical(payer->registry)) {
+        /* What was moved to disk from within the margin must be able to come back. */
+        payer->registry->shortage.payer_serial = 0;
+        payer->shortage.is_paying = false;
+    } else if (!is_finishing_change(payer)) {
+        payment_take(payer, is_growing);
+    }
+}
+
+/* Returns false once the next step is due, which may be another sandbox's. */
+static bool follow_payer(struct sandbox *payer)
+{
+    struct registry *registry = payer->registry;
+    struct shortage *shortage = &registry->shortage;
+    bool is_running_away = payer->shortage.is_paying && is_critical(registry) &&
+                           payer->memory.charge.bytes > payer->shortage.base_bytes + GROWTH_BYTES;
+    bool is_last_chance = shortage->available_bytes < shortage->margin_bytes / 8;
+    if (payer->shortage.is_paying &&
+        ((is_running_away && is_last_chance) || payment_is_overdue(payer))) {
+        payment_take_all(payer);
+    } else if (is_running_away && sandbox_is_writing(payer)) {
+        /* Saving variables copies the pages that it touches. */
+        begin_step(payer);
+        sandbox_give_up_save(payer);
+    } else if (is_running_away && !is_finishing_change(payer)) {
+        make_pay(payer);
+    } else if (is_finishing_change(payer)) {
+        return payer->shortage.is_paying;
+    } else if (monotonic_seconds() > shortage->awaited_until) {
+        return false;
+    }
+    return true;
+}
+
+/* A killed sandbox's memory is free only once its cgroup is empty, and so removed. */
+static bool is_exiting(const struct registry *registry)
+{
+    const struct shortage *shortage = &registry->shortage;
+    return shortage->payer_serial != 0 &&
+           monotonic_seconds() < shortage->awaited_until + EXIT_SECONDS &&
+           cgroup_read_charge(&registry->supply.host->cgroups, shortage->payer_serial,
+                              &(struct cgroup_charge){ 0 }, &(struct error){ 0 }) == 0;
+}
+
+static bool awaits_payment(struct registry *registry)
+{
+    struct shortage *shortage = &registry->shortage;
+    struct sandbox *payer = find_payer(registry);
+    if (payer && is_finishing_change(payer))
+        shortage->awaited_until = monotonic_seconds();
+    if (payer ? follow_payer(payer) : is_exiting(registry))
+        return true;
+    if (payer && payer->shortage.is_paying)
+        payer->shortage = (struct shortage_part){ 0 };
+    shortage->payer_serial = 0;
+    return false;
+}
+
+static void forget_payments(struct registry *registry)
+{
+    struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        sandbox->payment = (struct payment){ 0 };
+}
+
+static void end_shortage(struct registry *registry)
+{
+    forget_payments(registry);
+    registry->shortage.is_on = false;
+    struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
+        sandbox->shortage = (struct shortage_part){ 0 };
+        if (sandbox->instance)
+            instance_set_braked(sandbox->instance, false);
+    }
+}
+
+static void look(struct registry *registry, uint64_t available_bytes)
+{
+    struct shortage *shortage = &registry->shortage;
+    bool is_easing = available_bytes > shortage->available_bytes + NOISE_BYTES;
+    shortage->available_bytes = available_bytes;
+    if (available_bytes >= shortage->margin_bytes) {
+        if (shortage->is_on)
+            end_shortage(registry);
+        return;
+    }
+
+    bool has_begun = !shortage->is_on;
+    shortage->is_on = true;
+    uint64_t change_bytes = MAX(available_bytes, shortage->surveyed_bytes) -
+                            MIN(available_bytes, shortage->surveyed_bytes);
+    if (has_begun || change_bytes > NOISE_BYTES)
+        survey_and_brake(registry);
+    if (has_begun || awaits_payment(registry) || is_easing)
+        return;
+    if (count_braked(registry) == 0 && !is_critical(registry)) {
+        forget_payments(registry);
+        return;
+    }
+    survey_and_brake(registry);
+    struct sandbox *payer = memory_use_find_largest(registry, may_pay);
+    if (payer)
+        make_pay(payer);
+}
+
+static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct registry *registry = timer->data;
+    struct shortage *shortage = &registry->shortage;
+    double began_at = monotonic_seconds();
+    struct memory_level memory;
+    if (host_memory_read(&registry->supply.host->cgroups, &memory)) {
+        shortage->margin_bytes =
+            MIN(MAX(MARGIN_MIN_BYTES, shortage->processor_count * MARGIN_BYTES_PER_PROCESSOR),
+                memory.total_bytes / 4);
+        look(registry, memory.available_bytes);
+    }
+    double room_bytes = (double)shortage->available_bytes - (double)shortage->margin_bytes;
+    double seconds = room_bytes / (FASTEST_BYTES_PER_PROCESSOR_SECOND * shortage->processor_count);
+    double shortest = MAX(LOOK_MIN_SECONDS, (monotonic_seconds() - began_at) / LOOK_MAX_DUTY);
+    timer->repeat = MIN(MAX(seconds, MIN(shortest, 10 * LOOK_MIN_SECONDS)), LOOK_MAX_SECONDS);
+    ev_timer_again(loop, timer);
+}
+
+void shortage_start(struct registry *registry)
+{
+    struct shortage *shortage = &registry->shortage;
+    cpu_set_t processors;
+    bool is_known = sched_getaffinity(0, sizeof processors, &processors) == 0;
+    shortage->processor_count = is_known ? (unsigned)CPU_COUNT(&processors) : CPU_SETSIZE;
+    ev_init(&shortage->timer, on_timer);
+    shortage->timer.data = registry;
+    on_timer(registry->supply.loop, &shortage->timer, 0);
+}
+
+void shortage_stop(struct registry *registry)
+{
+    ev_timer_stop(registry->supply.loop, &registry->shortage.timer);
+}

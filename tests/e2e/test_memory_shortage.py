@@ -1,0 +1,155 @@
+"""When the server's memory runs short, its largest user pays and is told why."""
+
+import contextlib
+import signal
+
+import pytest
+from e2b import CommandExitException
+
+from harness.accounts import IS_CGROUP_V2, cgroups_of, limited_memory, needs_root
+from harness.cells import run
+from harness.keys import Tenant
+from harness.restarts import log_of, processes_in
+from harness.server import running_server
+from harness.waiting import wait_until
+
+pytestmark = [needs_root, pytest.mark.boundary]
+
+SERVER_MB = 800
+# One sandbox may hold this much, and two may not.
+LARGE_MB = 350
+CAUSE = "server ran short of memory"
+
+
+def writing(megabytes):
+    return f"with open('filling', 'wb') as file:\n  for _ in range({megabytes}): file.write(b'x' * 2**20)"
+
+
+def allocating(megabytes):
+    return f"held = [b'x' * 2**20 for _ in range({megabytes})]"
+
+
+@pytest.fixture
+def start_crowded(tmp_path):
+    """Starts a small server, on which another key has idle sandboxes that must come to no harm."""
+    with contextlib.ExitStack() as cleanup:
+
+        def start(*options):
+            launcher = cleanup.enter_context(limited_memory(SERVER_MB))
+            settings = {"launcher": launcher, "preload": False}
+            server = cleanup.enter_context(running_server(tmp_path, ["--pool-size", 1, *options], **settings))
+            server.other = Tenant(server, "other")
+            for sandbox in (server.other.create_sandbox() for _ in range(2)):
+                run(sandbox, "import subprocess; data = b'x' * 2**24; child = subprocess.Popen(['sleep', '600'])")
+                cleanup.callback(assert_unharmed, sandbox)
+            return server
+
+        yield start
+
+
+def assert_unharmed(sandbox):
+    execution = run(sandbox, "len(data), child.poll()")
+    assert (execution.text, execution.logs.stderr) == (f"({2**24}, None)", [])
+    sandbox.kill()
+
+
+def holding(owner, code):
+    sandbox = owner.create_sandbox()
+    run(sandbox, "kept = 7")
+    run(sandbox, code)
+    return sandbox
+
+
+def test_an_idle_sandbox_full_of_files_moves_to_disk_and_comes_back_whole(start_crowded):
+    server = start_crowded()
+    first = holding(server, writing(LARGE_MB))
+
+    second = holding(server, writing(LARGE_MB))
+
+    assert "moved to disk" in log_of(server, first)
+    execution = run(first, "import os; kept, os.path.getsize('filling') >> 20")
+    assert execution.text == f"(7, {LARGE_MB})"
+    assert CAUSE in "".join(execution.logs.stderr)
+    assert "moved to disk" in log_of(server, second)
+    first.kill()
+
+
+def test_a_sandbox_that_outgrows_the_server_is_stopped_and_keeps_its_variables(start_crowded):
+    sandbox = holding(start_crowded(), "pass")
+
+    for code in (allocating(2 * SERVER_MB), writing(2 * SERVER_MB)):
+        error = sandbox.run_code(code).error
+        assert (error.name, CAUSE in error.value, "--memory-mb" in error.value) == ("MemoryError", True, False)
+        assert run(sandbox, "kept").text == "7"
+    run(sandbox, "import os; os.remove('filling')")
+    with pytest.raises(CommandExitException) as raised:
+        sandbox.commands.run(f"head -c {2 * SERVER_MB}M /dev/zero > filling")
+    assert CAUSE in raised.value.error
+    sandbox.kill()
+
+
+def test_the_key_that_holds_the_most_pays_though_its_sandboxes_are_the_smaller(start_crowded):
+    server = start_crowded()
+    many = [holding(server, allocating(70)) for _ in range(5)]
+
+    grower = holding(server.other, allocating(180))
+
+    assert any("moved to disk" in log_of(server, sandbox) for sandbox in many)
+    grower.kill()
+    assert [run(sandbox, "len(held)").text for sandbox in many] == ["70"] * 5
+    for sandbox in many:
+        sandbox.kill()
+
+
+def test_a_key_at_its_share_of_the_memory_is_refused_and_the_others_are_served(start_crowded):
+    server = start_crowded("--min-free-mb", 350)
+    large = holding(server, "held = []")
+    while (reply := server.control.post("/sandboxes", json={})).status == 201:
+        server.control.request("DELETE", f"/sandboxes/{reply.json()['sandboxID']}")
+        run(large, "held.append(b'x' * (20 << 20))")
+    reply.assert_error(429, "share of the server's memory")
+    assert server.other.create_sandbox().kill()
+
+    run(large, "held.append(b'x' * (100 << 20))")
+
+    server.control.post("/sandboxes", json={}).assert_error(429, "short of memory")
+    assert Tenant(server, "newcomer").create_sandbox().run_code("1 + 1").text == "2"
+    assert "moved to disk" in log_of(server, large)
+
+
+def test_a_sandbox_that_cannot_be_moved_to_disk_is_ended_and_its_owner_told_why(start_crowded):
+    server = start_crowded("--store-mb", 10)
+    server.expect_error(f"sandbox was lost: the {CAUSE}")
+    first = holding(server, writing(LARGE_MB))
+
+    second = holding(server, writing(LARGE_MB))
+
+    server.control.get(f"/sandboxes/{first.sandbox_id}").assert_error(404, CAUSE)
+    server.interpreter(first).post("/execute", json={"code": "1"}).assert_error(502, CAUSE)
+    second.kill()
+
+
+def test_a_kill_that_linux_makes_is_not_blamed_on_the_sandboxs_limit(tmp_path):
+    (signals := tmp_path / "signals").mkdir()
+    options = ["--mount", f"{signals}:/signals"]
+    with (
+        limited_memory(SERVER_MB) as launcher,
+        running_server(tmp_path, options, launcher=launcher, preload=False) as server,
+    ):
+        sandbox = holding(server, "import os, time")
+        init = processes_in(server, sandbox)[0]
+        [cgroup] = cgroups_of(init, ["memory"])
+        counts = cgroup / ("memory.events" if IS_CGROUP_V2 else "memory.oom_control")
+
+        def hold_the_server_up(_):
+            server.process.send_signal(signal.SIGSTOP)
+            try:
+                (signals / "go").touch()
+                wait_until(lambda: "oom_kill 0" not in counts.read_text(), "Linux has killed it")
+            finally:
+                server.process.send_signal(signal.SIGCONT)
+
+        wait = "print('waiting', flush=True)\nwhile not os.path.exists('/signals/go'): time.sleep(0.01)\n"
+        error = sandbox.run_code(wait + allocating(2 * SERVER_MB), on_stdout=hold_the_server_up).error
+
+        assert (error.name, "Linux chose" in error.value, "--memory-mb" in error.value) == ("MemoryError", True, False)
