@@ -197,14 +197,15 @@ int cgroup_open_freezer(const struct cgroup_tree *tree, uint64_t serial,
                         int handles[FREEZER_FD_COUNT], struct error *err)
 {
     struct group own = name_group(tree, serial), frozen = name_frozen_group(tree, serial);
-    const char *state = tree->version == CGROUP_V2 ? "cgroup.events" : "freezer.state";
+    bool v2 = tree->version == CGROUP_V2;
     if (mkdirat(freezer_tree_fd(tree), frozen.name, 0755) < 0 && errno != EEXIST)
         return error_errno(err, "create the cgroup %s", frozen.name);
     if (set_frozen(&frozen, true, err) < 0 ||
         open_handle(&own, "cgroup.procs", 0646, &handles[FREEZER_FD_OWN_PROCS], err) < 0 ||
         open_handle(&frozen, "cgroup.procs", 0646, &handles[FREEZER_FD_FROZEN_PROCS], err) < 0)
         return error_result(err);
-    return open_handle(&frozen, state, 0644, &handles[FREEZER_FD_STATE], err);
+    return open_handle(&frozen, v2 ? "cgroup.events" : "freezer.state", v2 ? 0444 : 0646,
+                       &handles[FREEZER_FD_STATE], err);
 }
 
 int cgroup_release_freezer(const struct cgroup_tree *tree, uint64_t serial, struct error *err)

@@ -162,6 +162,15 @@ class TestFiles:
                 assert size_of(copy, "/a") - size_of(copy, "/z") in (0, 1)
             wait_for_growth(confined, "/a")
 
+    @pytest.mark.boundary
+    @ways("own", "weak")
+    def test_programs_that_start_others_all_the_time_come_to_rest(self, confined):
+        starter = "import os, subprocess\nos.fork(); open('begun', 'w')\nwhile True: subprocess.run('true', check=True)"
+        start_program(confined, starter)
+        for _ in range(10):
+            confined.fork()[0].kill()
+        assert len(confined.commands.list()) == 1
+
     @pytest.mark.one_server
     def test_an_upload_that_is_under_way_waits(self, server, sandbox):
         sandbox.commands.run("mkdir /a; head -c 50M /dev/zero > /m; mkdir /z")
@@ -405,6 +414,23 @@ class TestTheSource:
             assert not forking.done()
         confined.kill()
         ticks.unlink()
+
+    @ways("own")
+    def test_a_crowd_of_busy_processes_waits_for_the_variables_too(self, confined):
+        confined.commands.run(
+            "for i in $(seq 8); do while :; do echo > /dev/null; done & done; : > up", background=True
+        )
+        wait_until(lambda: confined.files.exists("up"), "they are busy")
+        code = """
+        import glob
+        class Running:
+            def __reduce__(self):
+                return int, (sum('(bash) R' in open(path).read() for path in glob.glob('/proc/[0-9]*/stat')),)
+        running = Running()
+        """
+        run(confined, code)
+        with forked(confined) as copy:
+            assert value_of(copy, "running") == 0
 
     @ways("own", "weak")
     def test_it_goes_on_after_a_pause_that_fails(self, bounded, confined):

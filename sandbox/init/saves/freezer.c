@@ -9,9 +9,10 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define INIT_PID 1
-#define FREEZE_MAX_SECONDS 20.0
+#define STALL_SECONDS 20.0
 #define POLL_US 500
 /* One scan can miss a child that is born as pids wrap around. */
 #define QUIET_SCANS 2
@@ -25,11 +26,13 @@ struct member {
 
 struct freezer {
     const struct init *init;
+    const struct kernel_copies *copies;
     /* Opened first, so that thawing needs nothing that could be lacking. */
     DIR *proc;
     int fds[FREEZER_FD_COUNT]; /* -1 without a cgroup freezer */
     struct buffer members;     /* in the order found; --max-pids bounds them */
-    double began_at;
+    size_t busy_thread_count;
+    double progressed_at; /* when the last member was found; busy ones leave init little time */
 };
 
 static const struct member *members_of(const struct freezer *freezer, size_t *count)
@@ -48,10 +51,21 @@ static bool is_member(const struct freezer *freezer, pid_t pid)
     return false;
 }
 
+static bool has_one_thread(const struct freezer *freezer, pid_t pid)
+{
+    char path[32];
+    struct stat tasks;
+    snprintf(path, sizeof path, "%d/task", pid);
+    /* That folder has two links, and one for each thread. */
+    return fstatat(dirfd(freezer->proc), path, &tasks, 0) == 0 && tasks.st_nlink == 3;
+}
+
+/* Most sandboxes have no others, and so are spared a move, which takes a lock of the whole host. */
 static bool is_exempt(const struct freezer *freezer, pid_t pid)
 {
     return pid <= INIT_PID || standbys_include(freezer->init, pid) ||
-           archivers_include(freezer->init, pid);
+           archivers_include(freezer->init, pid) ||
+           (kernel_copies_hold(freezer->copies, pid) && has_one_thread(freezer, pid));
 }
 
 static bool uses_cgroup(const struct freezer *freezer)
@@ -93,21 +107,29 @@ static struct task read_task(const struct freezer *freezer, pid_t pid, pid_t thr
     return (struct task){ name_end[2], (pid_t)strtol(name_end + 3, NULL, 10) };
 }
 
-static bool all_threads_are(const struct freezer *freezer, pid_t pid, const char *states)
+/* Those in any other state than these. A list that cannot be read counts for one. */
+static size_t count_other_threads(const struct freezer *freezer, pid_t pid, const char *states)
 {
     char path[32];
     snprintf(path, sizeof path, "%d/task", pid);
     AUTO_CLOSEDIR DIR *threads = open_directory_at(dirfd(freezer->proc), path);
+    size_t count = 0;
     for (pid_t thread; (thread = next_id(threads));)
-        if (!strchr(states, read_task(freezer, pid, thread).state))
-            return false;
-    return errno == 0 || errno == ENOENT || errno == ESRCH;
+        count += !strchr(states, read_task(freezer, pid, thread).state);
+    return count + (errno != 0 && errno != ENOENT && errno != ESRCH);
+}
+
+static int add_member(struct freezer *freezer, struct member member)
+{
+    freezer->progressed_at = monotonic_seconds();
+    freezer->busy_thread_count += count_other_threads(freezer, member.pid, "SDTZX");
+    return buffer_append(&freezer->members, &member, sizeof member) < 0 ? -ENOMEM : 0;
 }
 
 static bool is_at_rest(const struct freezer *freezer, pid_t pid)
 {
-    bool has_waited = monotonic_seconds() - freezer->began_at > DEEP_SLEEP_SECONDS;
-    return all_threads_are(freezer, pid, has_waited ? "TZXD" : "TZX");
+    bool has_waited = monotonic_seconds() - freezer->progressed_at > DEEP_SLEEP_SECONDS;
+    return count_other_threads(freezer, pid, has_waited ? "TZXD" : "TZX") == 0;
 }
 
 /* These two return whether the process was at rest already, or a negative errno. */
@@ -122,8 +144,8 @@ static int stop_by_signal(struct freezer *freezer, pid_t pid)
     pid_t parent = read_task(freezer, pid, pid).parent;
     if (!is_exempt(freezer, parent) && !(is_member(freezer, parent) && is_at_rest(freezer, parent)))
         return false;
-    struct member member = { pid, .was_stopped = all_threads_are(freezer, pid, "TZX") };
-    if (buffer_append(&freezer->members, &member, sizeof member) < 0)
+    struct member member = { pid, .was_stopped = count_other_threads(freezer, pid, "TZX") == 0 };
+    if (add_member(freezer, member) < 0)
         return -ENOMEM;
     if (!member.was_stopped)
         kill(pid, SIGSTOP);
@@ -134,7 +156,7 @@ static int stop_by_cgroup(struct freezer *freezer, pid_t pid)
 {
     if (is_member(freezer, pid))
         return true;
-    if (buffer_append(&freezer->members, &(struct member){ .pid = pid }, sizeof(struct member)) < 0)
+    if (add_member(freezer, (struct member){ .pid = pid }) < 0)
         return -ENOMEM;
     return move_to(freezer->fds[FREEZER_FD_FROZEN_PROCS], pid);
 }
@@ -149,6 +171,10 @@ static int scan(struct freezer *freezer)
         if (pread(freezer->fds[FREEZER_FD_STATE], state, sizeof state - 1, 0) < 0)
             return -errno;
         is_quiet = streq(state, "FROZEN\n") || strstr(state, "frozen 1");
+        /* Cgroup v1 misses a process that went on to sleep in vfork, until it is asked again. */
+        if (streq(state, "FREEZING\n") &&
+            write_all(freezer->fds[FREEZER_FD_STATE], "FROZEN", strlen("FROZEN")) < 0)
+            return -errno;
     }
     rewinddir(freezer->proc);
     for (pid_t pid; (pid = next_id(freezer->proc));) {
@@ -171,7 +197,8 @@ static int open_files(struct freezer *freezer)
     for (size_t i = 0; freezer->init->has_freezer && i < FREEZER_FD_COUNT; i++) {
         char path[32];
         snprintf(path, sizeof path, "/proc/self/fd/%d", freezer->init->freezer_handles[i]);
-        freezer->fds[i] = open(path, (i == FREEZER_FD_STATE ? O_RDONLY : O_WRONLY) | O_CLOEXEC);
+        bool is_events = i == FREEZER_FD_STATE && freezer->init->spec->cgroup_version == CGROUP_V2;
+        freezer->fds[i] = open(path, (is_events ? O_RDONLY : O_RDWR) | O_CLOEXEC);
         if (freezer->fds[i] < 0)
             return -errno;
     }
@@ -182,9 +209,8 @@ static int freeze(struct freezer *freezer, struct error *err)
 {
     int result = open_files(freezer);
     for (int quiet_scans = 0; result >= 0 && quiet_scans < QUIET_SCANS;) {
-        if (monotonic_seconds() - freezer->began_at > FREEZE_MAX_SECONDS)
-            return error_set(err, EIO, "its processes did not come to rest in %g s",
-                             FREEZE_MAX_SECONDS);
+        if (quiet_scans == 0 && monotonic_seconds() - freezer->progressed_at > STALL_SECONDS)
+            return error_set(err, EIO, "its processes did not come to rest in %g s", STALL_SECONDS);
         result = scan(freezer);
         quiet_scans = result > 0 ? quiet_scans + 1 : 0;
         if (result == 0)
@@ -193,19 +219,26 @@ static int freeze(struct freezer *freezer, struct error *err)
     return result < 0 ? error_set(err, EIO, "freeze its processes: %s", strerror(-result)) : 0;
 }
 
-int freezer_freeze(const struct init *init, struct freezer **out, struct error *err)
+int freezer_freeze(const struct init *init, const struct kernel_copies *copies,
+                   struct freezer **out, struct error *err)
 {
     struct freezer *freezer = malloc(sizeof *freezer);
     if (!freezer)
         return error_errno(err, "freeze its processes");
-    *freezer =
-        (struct freezer){ .init = init, .fds = { -1, -1, -1 }, .began_at = monotonic_seconds() };
+    *freezer = (struct freezer){
+        .init = init, .copies = copies, .fds = { -1, -1, -1 }, .progressed_at = monotonic_seconds()
+    };
     if (freeze(freezer, err) < 0) {
         freezer_thaw(freezer);
         return error_result(err);
     }
     *out = freezer;
     return 0;
+}
+
+size_t freezer_busy_thread_count(const struct freezer *freezer)
+{
+    return freezer->busy_thread_count;
 }
 
 /* Not only the members: after a failure, one may have been born in the frozen group unseen. */
@@ -230,7 +263,7 @@ void freezer_thaw(struct freezer *freezer)
 {
     if (!freezer)
         return;
-    if (uses_cgroup(freezer))
+    if (uses_cgroup(freezer) && buffer_size(&freezer->members) > 0)
         thaw_by_cgroup(freezer);
     else
         thaw_by_signal(freezer);

@@ -7,11 +7,17 @@
  */
 #pragma once
 
-#include "sandbox/init/init.h"
+#include "sandbox/init/saves/kernel_copies.h"
 
 struct freezer;
 
-/* Blocks until none runs or is in the middle of a write. After a failure they all go on. */
-int freezer_freeze(const struct init *init, struct freezer **out, struct error *err);
+/*
+ * Blocks until none runs or is in the middle of a write. After a failure they all go on. Kernels
+ * must be held by the copies until the thaw.
+ */
+int freezer_freeze(const struct init *init, const struct kernel_copies *copies,
+                   struct freezer **out, struct error *err);
+/* How many threads wanted a processor when they were frozen. */
+size_t freezer_busy_thread_count(const struct freezer *freezer);
 /* Frees it. Accepts NULL. */
 void freezer_thaw(struct freezer *freezer);

@@ -256,6 +256,14 @@ bool kernel_copies_note_lag(const struct kernel_copies *copies, const struct con
     return !copy->standby || copy->is_of_checkpoint;
 }
 
+bool kernel_copies_hold(const struct kernel_copies *copies, pid_t pid)
+{
+    for (size_t i = 0; i < CONTEXTS_MAX; i++)
+        if (copies->items[i].source == pid && copies->items[i].hold_fd >= 0)
+            return true;
+    return false;
+}
+
 /* Even a mapping that it can only read. The system's own files never change. */
 static bool has_shared_mapping(pid_t pid)
 {

@@ -31,6 +31,8 @@ void kernel_copies_free(struct kernel_copies *copies);
 /* True unless the context has a copy of the instant. If it has variables, a note says why. */
 bool kernel_copies_note_lag(const struct kernel_copies *copies, const struct context *context,
                             json_t *notes);
+/* Whether it is a kernel that waits to be released. */
+bool kernel_copies_hold(const struct kernel_copies *copies, pid_t pid);
 /* Whether the user's processes could still change what a copy holds. */
 bool kernel_copies_share_memory(const struct kernel_copies *copies);
 void kernel_copies_release_kernels(struct kernel_copies *copies);

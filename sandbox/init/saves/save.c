@@ -44,8 +44,8 @@ static void let_sandbox_go_on(struct save *save)
     if (!save->standstill)
         return;
     move_to_loop(save, save->init->loop);
-    kernel_copies_release_kernels(save->copies);
     standstill_end(take_pointer(&save->standstill));
+    kernel_copies_release_kernels(save->copies);
 }
 
 static void end_helpers(struct save *save)
@@ -147,6 +147,7 @@ static bool on_archiver_frame(void *owner, const struct frame *frame)
     if (frame->type != MESSAGE_END || !save->archiver->has_accepted || !save->has_report)
         return archiver_pass_on(save->archiver, frame, save->stream);
     notes_send_report(save->notes, save->stream, MESSAGE_END);
+    channel_flush(save->stream->channel); /* before the thaw, after which init may wait its turn */
     if (!save->holds) {
         end(save);
         return true;
@@ -196,13 +197,14 @@ static void on_instant(void *owner)
 {
     struct save *save = owner;
     struct error err;
-    if (standstill_begin(save->init, &save->standstill, &err) < 0) {
+    if (standstill_begin(save->init, save->copies, &save->standstill, &err) < 0) {
         on_failed(save, &err);
         return;
     }
     struct standstill *standstill = save->standstill;
     save->seconds -= monotonic_seconds() - save->began_at;
-    save->thaws_after_files = !save->holds && !kernel_copies_share_memory(save->copies);
+    save->thaws_after_files = !save->holds && !standstill_is_crowded(standstill) &&
+                              !kernel_copies_share_memory(save->copies);
     if (start_archiver(save, &err) < 0)
         on_failed(save, &err);
     else

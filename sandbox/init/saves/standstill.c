@@ -8,6 +8,7 @@
 
 #define LOOK_INTERVAL_SECONDS 0.025
 #define LOOK_MAX_DUTY 0.05
+#define CROWD_THREADS_PER_CPU 3
 
 struct standstill {
     struct init *init;
@@ -34,7 +35,8 @@ static void standstill_free(struct standstill *standstill)
     free(standstill);
 }
 
-int standstill_begin(struct init *init, struct standstill **out, struct error *err)
+int standstill_begin(struct init *init, const struct kernel_copies *copies, struct standstill **out,
+                     struct error *err)
 {
     struct standstill *standstill = malloc(sizeof *standstill);
     if (!standstill)
@@ -46,7 +48,7 @@ int standstill_begin(struct init *init, struct standstill **out, struct error *e
     ev_suspend(init->loop);
     /* An old standby that was frozen before it died would count as the user's memory. */
     memory_survey_wait_for_the_dying();
-    int result = standstill->loop ? freezer_freeze(init, &standstill->freezer, err)
+    int result = standstill->loop ? freezer_freeze(init, copies, &standstill->freezer, err)
                                   : error_set(err, ENOMEM, "no memory for an event loop");
     if (result < 0)
         standstill_free(standstill);
@@ -58,6 +60,12 @@ int standstill_begin(struct init *init, struct standstill **out, struct error *e
 struct ev_loop *standstill_loop(const struct standstill *standstill)
 {
     return standstill->loop;
+}
+
+bool standstill_is_crowded(const struct standstill *standstill)
+{
+    size_t cpus = (standstill->init->spec->limits.millicpus + 999) / 1000;
+    return freezer_busy_thread_count(standstill->freezer) > CROWD_THREADS_PER_CPU * cpus;
 }
 
 void standstill_serve(struct standstill *standstill)

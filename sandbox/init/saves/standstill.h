@@ -5,13 +5,16 @@
  */
 #pragma once
 
-#include "sandbox/init/init.h"
+#include "sandbox/init/saves/kernel_copies.h"
 
 struct standstill;
 
 /* Call standstill_serve next, from the same callback of init's loop. */
-int standstill_begin(struct init *init, struct standstill **out, struct error *err);
+int standstill_begin(struct init *init, const struct kernel_copies *copies, struct standstill **out,
+                     struct error *err);
 struct ev_loop *standstill_loop(const struct standstill *standstill);
+/* Whether the processes, once thawed, would leave the save little of the sandbox's CPU time. */
+bool standstill_is_crowded(const struct standstill *standstill);
 /* Runs that loop until standstill_end, and frees the standstill. */
 void standstill_serve(struct standstill *standstill);
 /* Thaws the processes. Nothing may be left in its loop. */
