@@ -75,11 +75,21 @@ def names_of(pids):
 def test_a_folder_that_is_filled_and_renamed_before_init_can_look_is_not_missed(server, sandbox, files):
     watch = files.watch_dir("w", recursive=True)
     init = processes_in(server, sandbox)[0]
-    until_stopped = "until grep -q stopped /proc/1/status; do sleep 0.01; done"
-    work = "mkdir -p w/draft/deep; echo >w/draft/deep/a; mv w/draft w/final; exec tail -f /dev/null"
-    sandbox.commands.run(f"{until_stopped}; {work}", background=True)
+    # In a process that already runs, since a program may need init in order to start.
+    work = """
+import os, pathlib, time
+if os.fork() == 0:
+    while "stopped" not in pathlib.Path("/proc/1/status").read_text():
+        time.sleep(0.01)
+    os.makedirs("w/draft/deep")
+    pathlib.Path("w/draft/deep/a").write_text("a")
+    os.rename("w/draft", "w/final")
+    pathlib.Path("/proc/self/comm").write_text("done")
+    time.sleep(1000)
+"""
+    run(sandbox, work)
     os.kill(init, signal.SIGSTOP)
-    wait_until(lambda: "tail" in names_of(descendants(init)), "the work is done")
+    wait_until(lambda: "done" in names_of(descendants(init)), "the work is done")
     os.kill(init, signal.SIGCONT)
 
     renamed = ["create draft", "rename draft", "create final"]
