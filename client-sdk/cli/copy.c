@@ -71,19 +71,20 @@ void copy_leave_out(struct copy *copy, const char *path)
     print_note("%s was left out: it is a link or a special file", path);
 }
 
-int copy_inputs(hutch_sandbox *sandbox, const struct invocation *invocation, hutch_error *err)
+int copy_inputs(struct copy *copy, hutch_sandbox *sandbox, const struct invocation *invocation,
+                hutch_error *err)
 {
     const char *const *inputs = invocation->values[OPTION_INPUT];
-    AUTO_COPY struct copy copy = { .sandbox = sandbox };
-    progress_init(&copy.progress, invocation);
+    copy->sandbox = sandbox;
+    progress_init(&copy->progress, invocation);
     int result = 0;
     for (; result == 0 && inputs && *inputs; inputs++) {
         char to[PATH_MAX];
         result = streq(*inputs, "-")
                      ? fail(err, EUSAGE, "--input needs a file or a folder")
-                     : copy_name_input(*inputs, to, err) ?: copy_upload(&copy, *inputs, to, err);
+                     : copy_name_input(*inputs, to, err) ?: copy_upload(copy, *inputs, to, err);
     }
-    progress_clear(&copy.progress);
-    return result == 0 && copy.failure_count ? fail(err, EIO, "not every input could be uploaded")
-                                             : result;
+    progress_clear(&copy->progress);
+    return result == 0 && copy->failure_count ? fail(err, EIO, "not every input could be uploaded")
+                                              : result;
 }

@@ -5,6 +5,7 @@
 #include "progress.h"
 
 #include <jansson.h>
+#include <sys/stat.h>
 
 #define AUTO_COPY AUTO(copy_done)
 
@@ -24,8 +25,12 @@ void copy_done(struct copy *copy);
 int copy_upload(struct copy *copy, const char *from, const char *to, hutch_error *err);
 int copy_download(struct copy *copy, const char *from, const char *to, hutch_error *err);
 
-/* Uploads each --input into the sandbox's home. */
-int copy_inputs(hutch_sandbox *sandbox, const struct invocation *invocation, hutch_error *err);
+/* Uploads each --input into the sandbox's home. Zero the copy first. */
+int copy_inputs(struct copy *copy, hutch_sandbox *sandbox, const struct invocation *invocation,
+                hutch_error *err);
+
+/* Fails if another file was uploaded under this name, as one from another folder may be. */
+int copy_claim_name(struct copy *copy, const char *to, const struct stat *source, hutch_error *err);
 
 /* Where an input goes: code that opens "data/a.csv" here finds it there too. */
 int copy_name_input(const char *path, char out[PATH_MAX], hutch_error *err);

@@ -18,10 +18,7 @@ static int make_executable(hutch_sandbox *sandbox, const char *path, hutch_error
     return result > 0 ? fail(err, EPERM, "it could not be made executable") : result;
 }
 
-/* Sources from different folders can end in the same name, and the second would replace the first.
- */
-static int claim_name(struct copy *copy, const char *to, const struct stat *source,
-                      hutch_error *err)
+int copy_claim_name(struct copy *copy, const char *to, const struct stat *source, hutch_error *err)
 {
     while (skip_prefix(to, "./"))
         to += 1 + strspn(to + 1, "/");
@@ -42,7 +39,7 @@ static int upload_file(struct copy *copy, const char *from, const char *to, hutc
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail(err, errno, "read %s: %m", from);
     const hutch_transfer_options options = copy_transfer_options(copy);
-    int result = claim_name(copy, to, &status, err)
+    int result = copy_claim_name(copy, to, &status, err)
                      ?: hutch_file_upload(copy->sandbox, to, fd, &options, err);
     if (result == 0 && S_ISREG(status.st_mode) && status.st_mode & S_IXUSR)
         result = make_executable(copy->sandbox, to, err);

@@ -176,9 +176,10 @@ int command_exec(const struct invocation *invocation, hutch_error *err)
         .has_terminal = option_value(invocation, OPTION_TERMINAL),
         .stop_fd = stop_fd,
     };
+    AUTO_COPY struct copy inputs = { 0 };
     bool has_input = execution.has_terminal || !isatty(STDIN_FILENO);
     int status = session_open(&session, invocation, err)
-                     ?: copy_inputs(session.sandbox, invocation, err)
+                     ?: copy_inputs(&inputs, session.sandbox, invocation, err)
                      ?: start(&execution, &session, has_input, err)
                      ?: attend(&execution, has_input, err);
     return conclude(&execution, status, err);

@@ -17,7 +17,7 @@ int runner_open(struct runner *runner, const struct invocation *invocation, cons
     if (result < 0)
         return result;
     return session_open(&runner->session, invocation, err)
-               ?: copy_inputs(runner->session.sandbox, invocation, err);
+               ?: copy_inputs(&runner->inputs, runner->session.sandbox, invocation, err);
 }
 
 static void settle(struct runner *runner)
@@ -149,5 +149,6 @@ int runner_finish(struct runner *runner, hutch_error *err)
 void runner_close(struct runner *runner)
 {
     session_close(&runner->session);
+    copy_done(&runner->inputs);
     harvest_done(&runner->harvest);
 }

@@ -1,6 +1,7 @@
 /* What run and repl share: a sandbox with the inputs in it, whose cells are shown and saved. */
 #pragma once
 
+#include "copy.h"
 #include "harvest.h"
 #include "print.h"
 #include "session.h"
@@ -9,6 +10,7 @@
 
 struct runner {
     struct session session;
+    struct copy inputs;
     struct harvest harvest;
     struct passage out, errors;
     const char *language;

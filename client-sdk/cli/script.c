@@ -90,8 +90,12 @@ int script_prepare(struct program *program, struct runner *runner, hutch_error *
         runner->tool = &script_input_tool;
     char name[PATH_MAX], path[sizeof SANDBOX_HOME + PATH_MAX];
     if (file && !streq(file, "-")) {
+        struct stat status;
+        if (stat(file, &status) < 0)
+            return fail(err, errno, "read %s: %m", file);
         int result =
             copy_name_input(file, name, err)
+                ?: copy_claim_name(&runner->inputs, name, &status, err)
                 ?: hutch_file_write(session->sandbox, name, script.code, strlen(script.code), err);
         if (result < 0)
             return result;

@@ -155,6 +155,10 @@ def test_two_files_never_get_the_same_name(sandbox):
         Path(folder, "data.csv").write_text(folder)
     first, second = Path("a/data.csv").absolute(), Path("b/data.csv").absolute()
     assert "another file" in hutch("run", "-i", first, "-i", second, "-c", "1", status=125).err
+    Path("s.py").write_text("1")
+    Path("a/s.py").write_text("2")
+    assert "another file" in hutch("run", Path("a/s.py").absolute(), "-i", ".", status=125).err
+    assert hutch("run", "s.py", "-i", ".").out == "1\n"
     assert hutch("exec", "-i", first, "-i", first, "cat data.csv").out == "a"
     assert "b/data.csv was not copied" in hutch("cp", first, second, f"{sandbox.sandbox_id}:", status=125).err
     assert sandbox.files.read("data.csv") == "a"
