@@ -2,6 +2,7 @@
 
 #include "common/format.h"
 #include "common/io.h"
+#include "sandbox/cpu_mask.h"
 #include "sandbox/image.h"
 #include "sandbox/mounts.h"
 #include "sandbox/size_files.h"
@@ -94,29 +95,6 @@ static int share_fact(uint32_t cpu, const char *name, struct error *err)
     return access(first + 1, F_OK) < 0 ? 0 : put_link(err, first, CPUS_DIR "/cpu%u/%s", cpu, name);
 }
 
-struct cpu_range {
-    char list[24];
-    char map[SIZE_MAX_CPUS / 32 * sizeof "ffffffff"];
-};
-
-/* In both of the forms that Linux has for a set of processors. */
-static struct cpu_range describe_range(const struct size *size, uint32_t first, uint32_t last)
-{
-    struct cpu_range range;
-    snprintf(range.list, sizeof range.list, first == last ? "%u" : "%u-%u", first, last);
-    char *at = range.map;
-    for (uint32_t digit = (size->cpu_count + 3) / 4; digit-- > 0;) {
-        unsigned bits = 0;
-        for (uint32_t cpu = 4 * digit; cpu < 4 * digit + 4; cpu++)
-            bits |= (unsigned)(cpu >= first && cpu <= last) << cpu % 4;
-        *at++ = "0123456789abcdef"[bits];
-        if (digit > 0 && digit % 8 == 0)
-            *at++ = ',';
-    }
-    *at = '\0';
-    return range;
-}
-
 static int add_cache(uint32_t cpu, unsigned index, struct error *err)
 {
     char name[PATH_BYTES], level[8];
@@ -139,7 +117,7 @@ static int add_cache(uint32_t cpu, unsigned index, struct error *err)
 static int add_cpu(const struct size *size, uint32_t cpu, const struct cpu_range *all,
                    struct error *err)
 {
-    struct cpu_range own = describe_range(size, cpu, cpu);
+    struct cpu_range own = cpu_range_describe(cpu, cpu, size->cpu_count);
     if (put(err, "1", CPUS_DIR "/cpu%u/online", cpu) < 0 ||
         put(err, own.list, CPUS_DIR "/cpu%u/topology/core_id", cpu) < 0 ||
         put(err, own.map, CPUS_DIR "/cpu%u/topology/core_cpus", cpu) < 0 ||
@@ -245,7 +223,7 @@ static int add_cpuinfo(const struct size *size, struct error *err)
 
 int image_size_create(const struct size *size, struct error *err)
 {
-    struct cpu_range all = describe_range(size, 0, size->cpu_count - 1);
+    struct cpu_range all = cpu_range_describe(0, size->cpu_count - 1, size->cpu_count);
     struct size_files files = { .size = *size };
     if (add_cpus(size, &all, err) < 0 || add_cgroup(size, &all, err) < 0 ||
         size_files_create(&files, "." OWN_DIR, err) < 0 || size_files_mount(&files, err) < 0 ||

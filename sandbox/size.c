@@ -1,6 +1,7 @@
 #include "sandbox/size.h"
 
 #include "common/clock.h"
+#include "sandbox/cpu_mask.h"
 
 #include <sys/sysinfo.h>
 

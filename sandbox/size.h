@@ -10,14 +10,7 @@
 #include "common/error.h"
 #include "sandbox/spec.h"
 
-#include <sched.h>
-
-/* Linux's own limit, which is more than one cpu_set_t holds. */
-#define SIZE_MAX_CPUS 8192
-
-struct cpu_mask {
-    cpu_set_t sets[SIZE_MAX_CPUS / CPU_SETSIZE];
-};
+#include <time.h>
 
 struct size {
     uint64_t memory_bytes; /* no more than the host has */

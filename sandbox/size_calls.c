@@ -2,6 +2,7 @@
 
 #include "common/packet.h"
 #include "common/protocol.h"
+#include "sandbox/cpu_mask.h"
 
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -17,7 +18,10 @@
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5) /* Linux 5.19 */
 #endif
 
-/* As a fourth argument, which none of the calls has, this reaches Linux. Init's own need it. */
+/*
+ * As a fourth argument, which none of the calls has, this reaches Linux. Init needs it, since it
+ * inherits the template's diversion. It is no secret, and gives code only what /proc tells too.
+ */
 #define UNDIVERTED 0x68757463682d6f6bUL
 
 #define LOAD(field, skip)                                                                          \
@@ -33,6 +37,7 @@ struct call {
 
 int size_calls_divert(int socket, struct error *err)
 {
+    /* By hand, since libseccomp would take longer to compile it than a command takes to start. */
     struct sock_filter steps[] = {
         LOAD(arch, 0),
         IF_EQUAL(seccomp_arch_native(), 0, 8),
@@ -91,48 +96,33 @@ static long get_real_mask(pid_t pid, struct cpu_mask *out)
     return syscall(SYS_sched_getaffinity, pid, sizeof *out, out, UNDIVERTED) < 0 ? -errno : 0;
 }
 
-/* Turns a mask of the host's cores into one of the sandbox's processors, or the other way. */
-static long translate(const struct size *size, const struct cpu_mask *from, bool to_host,
-                      struct cpu_mask *out)
-{
-    struct cpu_mask allowed;
-    if (get_real_mask(0, &allowed) < 0)
-        return -errno;
-    *out = (struct cpu_mask){ 0 };
-    size_t count = (size_t)CPU_COUNT_S(sizeof allowed, allowed.sets);
-    for (size_t core = 0, rank = 0; rank < count; core++) {
-        if (!CPU_ISSET_S(core, sizeof allowed, allowed.sets))
-            continue;
-        size_t processor = rank++ % size->cpu_count;
-        if (CPU_ISSET_S(to_host ? processor : core, sizeof *from, from->sets))
-            CPU_SET_S(to_host ? core : processor, sizeof *out, out->sets);
-    }
-    return 0;
-}
-
 static long answer_get_affinity(const struct call *call)
 {
     size_t length = CPU_ALLOC_SIZE(call->size->cpu_count);
     uint32_t capacity = (uint32_t)call->request.data.args[1];
     if (capacity < length || capacity % sizeof(long) != 0)
         return -EINVAL;
-    struct cpu_mask real, shown;
-    if (get_real_mask(target_of(call), &real) < 0 ||
-        translate(call->size, &real, false, &shown) < 0)
+    struct cpu_mask real, allowed;
+    if (get_real_mask(target_of(call), &real) < 0 || get_real_mask(0, &allowed) < 0)
         return -errno;
+    struct cpu_mask shown =
+        cpu_mask_translate(&real, CPUS_FROM_HOST, &allowed, call->size->cpu_count);
     long result = put_answer(call, call->request.data.args[2], &shown, length);
     return result < 0 ? result : (long)length;
 }
 
 static long answer_set_affinity(const struct call *call)
 {
-    struct cpu_mask wanted = { 0 }, real;
+    struct cpu_mask wanted = { 0 }, allowed;
     size_t length = MIN((uint32_t)call->request.data.args[1], sizeof wanted);
     if (pread(call->memory_fd, &wanted, length, (off_t)call->request.data.args[2]) !=
         (ssize_t)length)
         return -EFAULT;
-    if (translate(call->size, &wanted, true, &real) < 0 ||
-        syscall(SYS_sched_setaffinity, target_of(call), sizeof real, &real, UNDIVERTED) < 0)
+    if (get_real_mask(0, &allowed) < 0)
+        return -errno;
+    struct cpu_mask real =
+        cpu_mask_translate(&wanted, CPUS_TO_HOST, &allowed, call->size->cpu_count);
+    if (syscall(SYS_sched_setaffinity, target_of(call), sizeof real, &real, UNDIVERTED) < 0)
         return -errno;
     return 0;
 }

@@ -2,8 +2,8 @@
  * sysinfo, sched_getaffinity and sched_setaffinity, answered by another process through seccomp's
  * notifications. That reaches programs which bypass libc, and pins no sandbox to particular cores.
  *
- * Of n processors, number i stands for every nth core that the answering process may use, from its
- * ith. A thread's real mask is thus all the state there is, and Linux passes it on as usual.
+ * Each processor stands for a share of the cores that the answering process may use (cpu_mask.h).
+ * A thread's real mask is thus all the state there is, and Linux passes it on as usual.
  *
  * The answering process acts only with rights that the caller has over itself and its peers, and
  * the other filters' refusals outrank this one. It must not divert its own calls.

@@ -249,7 +249,7 @@ static void look_and_reschedule(struct memory_watch *watch)
                   watch->expendable > 0 || watch->is_loading || watch->victim_fd >= 0 ||
                   watch->last_used_bytes > before + GROWTH_BYTES;
     look_again_in(watch, active ? shortest : 2 * watch->timer.repeat);
-    size_service_refresh(watch->init->size_service);
+    size_service_follow(watch->init->size_service, watch->last_used_bytes);
 }
 
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)

@@ -2,7 +2,6 @@
 
 #include "common/io.h"
 #include "common/text.h"
-#include "sandbox/init/cells/context.h"
 
 #include <stdio.h>
 
@@ -30,16 +29,23 @@ static void add_ticks(int proc_fd, uint64_t pid, struct process_totals *totals)
             *(field % 2 ? &totals->system_ticks : &totals->user_ticks) += strtoull(at, NULL, 10);
 }
 
-static uint64_t read_mapped_bytes(int proc_fd, uint64_t pid)
+/* A standby has its name before init knows its pid. Only a report relies on that name. */
+static void add_memory(int proc_fd, uint64_t pid, struct process_totals *totals)
 {
     char text[TEXT_BYTES];
     uint64_t anonymous_kb = 0, shared_kb = 0;
-    if (read_file(proc_fd, pid, "status", text) && find_counter(text, "RssAnon:", &anonymous_kb))
-        find_counter(text, "RssShmem:", &shared_kb);
-    return (anonymous_kb + shared_kb) * KIB;
+    if (!read_file(proc_fd, pid, "status", text) || skip_prefix(text, "Name:\thutch-standby\n"))
+        return;
+    find_counter(text, "RssAnon:", &anonymous_kb);
+    find_counter(text, "RssShmem:", &shared_kb);
+    totals->largest_bytes = MAX(totals->largest_bytes, anonymous_kb * KIB);
+    if (pid == 1)
+        totals->template_bytes = anonymous_kb * KIB;
+    else
+        totals->mapped_bytes += (anonymous_kb + shared_kb) * KIB;
 }
 
-int process_totals_take(const struct init *init, struct process_totals *out, struct error *err)
+int process_totals_take(struct process_totals *out, struct error *err)
 {
     struct process_totals totals = { 0 };
     uint64_t pid;
@@ -47,9 +53,9 @@ int process_totals_take(const struct init *init, struct process_totals *out, str
     for (const struct dirent *entry; (entry = next_in_directory(proc));) {
         if (!parse_unsigned(entry->d_name, INT32_MAX, &pid))
             continue;
+        totals.count++;
         add_ticks(dirfd(proc), pid, &totals);
-        if (pid != 1 && !standbys_include(init, (pid_t)pid))
-            totals.mapped_bytes += read_mapped_bytes(dirfd(proc), pid);
+        add_memory(dirfd(proc), pid, &totals);
     }
     if (errno)
         return error_errno(err, "list the sandbox's processes");

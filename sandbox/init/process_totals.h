@@ -1,11 +1,14 @@
 /* Sums over a sandbox's processes, from counters in /proc that are quick to read at any size. */
 #pragma once
 
-#include "sandbox/init/init.h"
+#include "common/error.h"
 
 struct process_totals {
+    uint32_t count;
     uint64_t user_ticks, system_ticks; /* with those of the children that were waited for */
-    uint64_t mapped_bytes; /* by all but init and the standbys, each counted by itself */
+    uint64_t mapped_bytes;   /* by all but init and the standbys, each counted by itself */
+    uint64_t largest_bytes;  /* the most anonymous memory that any one has, init included */
+    uint64_t template_bytes; /* init's, nearly all of which it shares with the template */
 };
 
-int process_totals_take(const struct init *init, struct process_totals *out, struct error *err);
+int process_totals_take(struct process_totals *out, struct error *err);

@@ -8,9 +8,12 @@
 
 #include <sys/socket.h>
 
-/* A refresh takes a step for each process. A slow one may take this share of the time at most. */
-#define SLOW_SECONDS 0.002
-#define MAX_DUTY 0.02
+/* A refresh takes a step for each process. With many, this rest holds it to 2% of the time. */
+#define MANY_PROCESSES 64
+#define REST_SECONDS_PER_PROCESS 0.001
+/* While the memory is steady, only the processors' times move. */
+#define STEADY_BYTES MIB
+#define STEADY_SECONDS 0.08
 
 struct listener {
     ev_io watcher; /* first */
@@ -26,7 +29,8 @@ struct size_service {
     int joining_fd;
     struct size_use use;
     struct process_totals last_totals;
-    double rests_until;
+    uint64_t last_charged_bytes;
+    double refreshed_at;
 };
 
 /* The totals fall when a process ends that nobody waits for, and readers expect no counter to. */
@@ -41,28 +45,51 @@ static void advance_ticks(struct size_service *service, const struct process_tot
     service->last_totals = *totals;
 }
 
-void size_service_refresh(struct size_service *service)
+/*
+ * The exact figure takes a walk of the page tables. The charge is too high by the old pages that
+ * standbys hold, and the sum by pages that processes share. Without a cgroup, the charge is too
+ * low while a standby is being made.
+ */
+static uint64_t estimate_used_bytes(uint64_t charged_bytes, const struct process_totals *totals)
 {
-    if (monotonic_seconds() < service->rests_until)
-        return;
-    double began = clock_seconds(CLOCK_THREAD_CPUTIME_ID);
+    return MAX(MIN(charged_bytes, totals->mapped_bytes),
+               totals->largest_bytes - totals->template_bytes);
+}
+
+static bool is_resting(const struct size_service *service)
+{
+    uint32_t count = service->last_totals.count;
+    return count > MANY_PROCESSES &&
+           monotonic_seconds() < service->refreshed_at + count * REST_SECONDS_PER_PROCESS;
+}
+
+static void refresh(struct size_service *service, uint64_t charged_bytes)
+{
     struct process_totals totals;
     struct error ignored; /* the files then keep their last figures */
-    if (process_totals_take(service->init, &totals, &ignored) < 0)
+    if (process_totals_take(&totals, &ignored) < 0)
         return;
     advance_ticks(service, &totals);
-    /*
-     * Each is too high in its own way: one counts the old pages that standbys hold, and the other
-     * counts a shared page for each process. The exact figure takes a walk of the page tables.
-     */
-    uint64_t charged_bytes = memory_watch_charged_bytes(service->init->memory_watch);
     service->use.memory_bytes =
-        MIN(MIN(charged_bytes, totals.mapped_bytes), service->files->size.memory_bytes);
+        MIN(estimate_used_bytes(charged_bytes, &totals), service->files->size.memory_bytes);
     size_files_write(service->files, &service->use, &ignored);
+    service->last_charged_bytes = charged_bytes;
+    service->refreshed_at = monotonic_seconds();
+}
 
-    double cost = clock_seconds(CLOCK_THREAD_CPUTIME_ID) - began;
-    if (cost > SLOW_SECONDS)
-        service->rests_until = monotonic_seconds() + MIN(cost / MAX_DUTY, 1.0);
+void size_service_refresh(struct size_service *service)
+{
+    if (!is_resting(service))
+        refresh(service, memory_watch_charged_bytes(service->init->memory_watch));
+}
+
+void size_service_follow(struct size_service *service, uint64_t charged_bytes)
+{
+    uint64_t last = service->last_charged_bytes;
+    bool is_due = MAX(charged_bytes, last) - MIN(charged_bytes, last) > STEADY_BYTES ||
+                  monotonic_seconds() > service->refreshed_at + STEADY_SECONDS;
+    if (is_due && !is_resting(service))
+        refresh(service, charged_bytes);
 }
 
 static uint64_t measure_used_bytes(void *owner)

@@ -13,5 +13,8 @@ int size_service_new(struct init *init, struct size_files *files, struct size_se
 void size_service_set_loop(struct size_service *service, struct ev_loop *loop);
 /* In a fork of init, while it still has init's descriptors. */
 int size_service_join(const struct size_service *service, struct error *err);
-/* Rewrites the files, unless doing so has lately been slow. Each call of sysinfo does this too. */
+/* Rewrites the files, though seldom if there are many processes. Each call of sysinfo does this
+ * too. */
 void size_service_refresh(struct size_service *service);
+/* At each look of the memory watch: refreshes if its figure has moved, or some time has passed. */
+void size_service_follow(struct size_service *service, uint64_t charged_bytes);

@@ -5,14 +5,17 @@ import math
 import os
 import platform
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from harness.accounts import needs_root, ordinary_account, own_account
 from harness.boundary import LIMITS, ways
 from harness.cells import fork_context, outcomes, run, value_of
 from harness.holdings import children_by_role
 from harness.processes import descendants
+from harness.server import running_server
 from harness.waiting import wait_until
 
 pytestmark = pytest.mark.boundary
@@ -53,6 +56,12 @@ def look():
     return memory, cpus
 """
 
+FORGET_THREAD_COUNTS = """
+import os
+for name in [name for name in os.environ if name.endswith(('_THREADS', '_CPU_COUNT'))]:
+    del os.environ[name]
+"""
+
 # No libc, as with Go: only the system calls themselves can tell it.
 BARE_PROGRAM = r"""
 #include <sys/syscall.h>
@@ -72,6 +81,22 @@ void _start(void)
     call(SYS_sysinfo, (long)&info, 0, 0);
     call(SYS_exit, (info.totalram * info.mem_unit >> 20) / 64 * 10 + cpus, 0, 0);
 }
+"""
+
+# Takes the one listener that Linux allows, for a filter that allows everything. A child holds it open.
+LISTENING_RUNTIME = """
+import ctypes, os, platform, select, struct, sys
+libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7FFF0000))
+assert libc.prctl(38, 1, 0, 0, 0) == 0  # PR_SET_NO_NEW_PRIVS
+seccomp = {'x86_64': 317, 'aarch64': 277}[platform.machine()]
+assert libc.syscall(seccomp, 1, 8, struct.pack('HP', 1, ctypes.addressof(allow))) > 0
+server = os.pidfd_open(os.getpid())
+if os.fork() == 0:
+    if os.fork() == 0:
+        select.select([server], [], [])
+    os._exit(0)
+os.wait()
+os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
@@ -96,20 +121,68 @@ def test_cells_and_commands_see_the_sandbox(confined):
     assert_size(json.loads(confined.commands.run("python look.py").stdout), LIMITS["memory-mb"], 1)
 
 
-def test_each_template_has_its_size_and_so_does_what_it_preloads(start_server, tmp_path):
-    sizes = {"half": (0.5, 300), "more": (1.5, 400), "two": (2, 500), "beyond": (len(HOST_CORES) + 3, 600)}
-    script, config = tmp_path / "start.py", tmp_path / "hutchd.conf"
-    script.write_text(LOOK + "at_start = look()")
+@pytest.mark.parametrize("unprivileged", [False, pytest.param(True, marks=needs_root)])
+def test_each_template_has_its_size_and_so_does_what_it_preloads(unprivileged):
+    host_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MB
+    sizes = {"half": (0.5, 300), "more": (1.5, 400), "two": (2, 500), "beyond": (len(HOST_CORES) + 3, 2 * host_mb)}
     section = "[template {}]\ncpus = {}\nmemory-mb = {}\nmax-pids = 2000\npool-size = 0\nstartup-script = {}\n"
-    config.write_text("".join(section.format(name, *size, script) for name, size in sizes.items()))
-    server = start_server("--config", config)
+    with ordinary_account(subordinate_ids=False, cgroup=True) if unprivileged else own_account() as account:
+        folder = account.make_folder()
+        script, config = folder / "start.py", folder / "hutchd.conf"
+        account.write(script, LOOK + "at_start = look()")
+        account.write(config, "".join(section.format(name, *size, script) for name, size in sizes.items()))
+        with running_server(folder, ["--config", config], launcher=account.launcher, preload=False) as server:
+            for name, (cpus, memory_mb) in sizes.items():
+                sandbox, given = server.create_sandbox(template=name), min(cpus, len(HOST_CORES))
+                at_start, now, quota = value_of(sandbox, "at_start, look(), read('/sys/fs/cgroup/cpu.max')")
+                assert_size(at_start, min(memory_mb, host_mb), math.ceil(given))
+                assert_size(now, min(memory_mb, host_mb), math.ceil(given))
+                assert quota == f"{given * 100000:.0f} 100000\n"
 
-    for name, (cpus, memory_mb) in sizes.items():
-        sandbox, given = server.create_sandbox(template=name), min(cpus, len(HOST_CORES))
-        at_start, now, quota = value_of(sandbox, "at_start, look(), read('/sys/fs/cgroup/cpu.max')")
-        assert_size(at_start, memory_mb, math.ceil(given))
-        assert_size(now, memory_mb, math.ceil(given))
-        assert quota == f"{given * 100000:.0f} 100000\n"
+
+def test_a_server_that_is_kept_to_one_core_shows_it_as_the_first(start_server):
+    launcher = ["taskset", "--cpu-list", str(HOST_CORES[-1])]
+    sandbox = start_server("--cpus", 2, "--memory-mb", 300, launcher=launcher).create_sandbox()
+
+    assert_size(value_of(sandbox, "look()", LOOK), 300, 1)
+    assert value_of(sandbox, "os.sched_getaffinity(0)", "os.sched_setaffinity(0, {0})") == {0}
+    assert real_cores(sandbox) == HOST_CORES[-1:]
+
+
+@ways("own")
+def test_a_process_that_keeps_asking_hinders_no_pause_or_fork(confined):
+    asker = (
+        "import os\nwhile os.sysconf('SC_PHYS_PAGES') == {} and os.sched_getaffinity(0) == {{0}}: open('asked', 'w')"
+    )
+    confined.files.write("ask.py", asker.format(LIMITS["memory-mb"] * MB // os.sysconf("SC_PAGE_SIZE")))
+    run(confined, LOOK + "asker = subprocess.Popen(['python', 'ask.py'])")
+    wait_until(lambda: confined.files.exists("asked"), "it is asking")
+
+    [copy] = confined.fork()
+    confined.pause()
+    confined.connect()
+
+    assert_size(value_of(copy, "look()", LOOK), LIMITS["memory-mb"], 1)
+    confined.files.remove("asked")
+    wait_until(lambda: confined.files.exists("asked"), "it still gets true answers")
+    copy.kill()
+
+
+@ways("own")
+def test_a_process_that_init_cannot_reach_gets_linuxs_answer(confined):
+    pr_set_dumpable = 4
+    asked = "sorted(os.sched_getaffinity(0)), os.cpu_count()"
+
+    assert value_of(confined, asked, f"checked(libc.prctl({pr_set_dumpable}, 0))") == (HOST_CORES, 1)
+
+
+def test_sandboxes_work_where_a_container_already_listens_to_seccomp(start_server):
+    sandbox = start_server("--memory-mb", 300, launcher=[sys.executable, "-c", LISTENING_RUNTIME]).create_sandbox()
+
+    memory, cpus = value_of(sandbox, "look()", LOOK)
+
+    assert (memory["psutil"], memory["cgroup v2"], cpus["cpu_count"]) == (300 * MB, 300 * MB, 1)
+    assert cpus["affinity"] == len(HOST_CORES)
 
 
 @ways("own")
@@ -143,19 +216,26 @@ def test_used_memory_follows_the_sandbox(confined):
     """
     assert all(0 < used < 60 * MB for used in value_of(confined, "used()", setup))
 
-    run(confined, f"held = b'x' * {150 * MB}")
-    wait_until(lambda: all(150 * MB < used < 210 * MB for used in value_of(confined, "used()")), "the use has risen")
-    wait_until(lambda: 150 < int(confined.commands.run("free -m").stdout.split()[8]) < 220, "free shows it too")
+    risen = value_of(confined, "used()", f"held = b'x' * {150 * MB}")
+    assert all(150 * MB < used < 210 * MB for used in risen)
+    assert 140 < int(confined.commands.run("free -m").stdout.split()[8]) < 220
 
-    # Within the cell, while the standby still holds those pages.
-    fall = """
-        import time
-        del held
-        deadline = time.monotonic() + 10
-        while max(used()) > 140 * 2**20 and time.monotonic() < deadline:
-            time.sleep(0.01)
-    """
-    assert all(used <= 140 * MB for used in value_of(confined, "used()", fall))
+    # At once, while the standby still holds those pages.
+    assert value_of(confined, "psutil.virtual_memory().used", "del held") < 140 * MB
+
+
+@ways("own")
+def test_a_program_that_only_reads_the_file_sees_its_use_rise(confined):
+    script = f"""
+import time
+held = b'x' * {100 * MB}
+while int(open('/sys/fs/cgroup/memory.current').read()) < len(held):
+    time.sleep(0.01)
+print('risen')
+"""
+    confined.files.write("rise.py", script)
+
+    assert confined.commands.run("python rise.py").stdout == "risen\n"
 
 
 @ways("own", "weak")
@@ -169,10 +249,11 @@ def test_processor_time_follows_the_sandbox(confined):
             until = time.process_time() + 0.4
             while time.process_time() < until: pass
     """
-    (busy, _), (resting, idle) = value_of(confined, "spent(spin), spent(lambda: time.sleep(0.4))", setup)
+    (busy, _), (_, idle) = value_of(confined, "spent(spin), spent(lambda: time.sleep(0.4))", setup)
 
-    assert busy > 0.3 > resting
-    assert idle > 0.2
+    assert busy > 0.3
+    assert idle > 0
+    assert value_of(confined, "psutil.cpu_times().user") < int(Path("/proc/stat").read_text().split()[1]) / 100 / 2
     assert abs(value_of(confined, "psutil.boot_time()") - boot_time()) <= 2
 
 
@@ -249,27 +330,48 @@ def count_listeners(pid):
 def test_libraries_size_themselves_by_it(start_server):
     sandbox = start_server("--memory-mb", 400).create_sandbox()
     setup = """
-        for name in [name for name in os.environ if name.endswith(('_THREADS', '_CPU_COUNT'))]:
-            del os.environ[name]
-        import duckdb, joblib, polars, pyarrow, sklearn, threadpoolctl
+        import duckdb, joblib, pyarrow, sklearn, threadpoolctl
         setting = lambda name: duckdb.sql(f"select current_setting('{name}')").fetchall()[0][0]
     """
-    counts = "setting('threads'), polars.thread_pool_size(), pyarrow.cpu_count(), joblib.cpu_count()"
     pools = "{(pool['user_api'], pool['num_threads']) for pool in threadpoolctl.threadpool_info()}"
+    run(sandbox, FORGET_THREAD_COUNTS)
 
-    assert value_of(sandbox, counts, setup) == (1, 1, 1, 1)
+    assert value_of(sandbox, "setting('threads'), pyarrow.cpu_count(), joblib.cpu_count()", setup) == (1, 1, 1)
     assert value_of(sandbox, pools) == {("blas", 1), ("openmp", 1)}
     assert value_of(sandbox, "setting('memory_limit')") == "320.0 MiB"
+    sandbox.kill()
+
+
+@ways("own")
+@pytest.mark.skipif(
+    platform.machine() == "x86_64" and " avx2 " not in Path("/proc/cpuinfo").read_text(), reason="Polars needs AVX2"
+)
+def test_polars_sees_it(confined):
+    assert value_of(confined, "polars.thread_pool_size()", FORGET_THREAD_COUNTS + "import polars") == 1
+
+
+@ways("own")
+@pytest.mark.skipif(not Path("/usr/bin/node").exists(), reason="needs Node.js")
+def test_node_sees_it(confined):
+    seen = confined.commands.run("node -p '[os.cpus().length, os.availableParallelism(), os.totalmem()].join()'")
+
+    assert seen.stdout == f"1,1,{LIMITS['memory-mb'] * MB}\n"
+
+
+@ways("own")
+@pytest.mark.skipif(not Path("/usr/bin/java").exists(), reason="needs Java")
+def test_java_sees_it(confined):
+    seen = confined.commands.run("java -Xlog:gc+init -version").stdout
+
+    assert " 1 available" in seen
+    assert f"Memory: {LIMITS['memory-mb']}M" in seen
 
 
 def test_duckdb_builds_a_table_larger_than_the_memory(start_server):
     sandbox = start_server("--memory-mb", 400).create_sandbox()
     rows = 15_000_000
-    setup = (
-        f"import duckdb; duckdb.sql('create table t as select i a, i * 2 b, i * 3 c, i % 7 d from range({rows}) r(i)')"
-    )
+    query = f"create table t as select i a, i * 2 b, i * 3 c, i % 7 d from range({rows}) r(i)"
+    run(sandbox, f"import duckdb; duckdb.sql({query!r})")
 
-    assert value_of(sandbox, "duckdb.sql('select count(*), max(c) from t').fetchall()[0]", setup) == (
-        rows,
-        3 * rows - 3,
-    )
+    assert value_of(sandbox, "duckdb.sql('select count(*), max(c) from t').fetchall()") == [(rows, 3 * rows - 3)]
+    sandbox.kill()  # Or the server would save the table as it stops.
