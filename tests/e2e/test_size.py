@@ -339,7 +339,6 @@ def test_libraries_size_themselves_by_it(start_server):
     assert value_of(sandbox, "setting('threads'), pyarrow.cpu_count(), joblib.cpu_count()", setup) == (1, 1, 1)
     assert value_of(sandbox, pools) == {("blas", 1), ("openmp", 1)}
     assert value_of(sandbox, "setting('memory_limit')") == "320.0 MiB"
-    sandbox.kill()
 
 
 @ways("own")
