@@ -75,6 +75,7 @@ enum message_type {
     /*
      * To a copy, which then exits, and to a new kernel: a struct variables_request, with a
      * socket for the variables and one for READY with a line on each thing not carried, or FAILED.
+     * Saving first sends USAGE: a uint64_t, the memory that they will take at least once loaded.
      * Loading may answer USAGE instead, to be asked again, or CHECKPOINT, to be asked after one.
      */
     MESSAGE_SAVE_VARIABLES,
@@ -138,8 +139,8 @@ struct cell_usage {
 
 struct variables_request {
     double seconds;
-    int64_t spare_bytes;  /* that it may allocate; negative if loading has passed the limit */
-    uint64_t limit_bytes; /* --memory-mb */
+    int64_t spare_bytes; /* that it may allocate; negative if loading has passed the limit */
+    uint64_t room_bytes; /* --memory-mb, less what the contexts saved so far will take */
 };
 
 struct sandbox_usage {

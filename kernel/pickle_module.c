@@ -11,6 +11,8 @@ static PyObject *new_pickler(PyTypeObject *type, UNUSED PyObject *arguments,
     AUTO_PYTHON PyObject *copyreg = self ? PyImport_ImportModule("copyreg") : NULL;
     struct pickler *pickler = (struct pickler *)self;
     if (!copyreg || !(pickler->choices = PyDict_New()) ||
+        !(pickler->reduce_name = PyUnicode_InternFromString("__reduce_ex__")) ||
+        !(pickler->protocol = PyLong_FromLong(PICKLER_PROTOCOL)) ||
         !(pickler->new_object = PyObject_GetAttrString(copyreg, "__newobj__")))
         return NULL;
     return take_pointer(&self);
@@ -23,6 +25,8 @@ static void free_pickler(PyObject *self)
     buffer_done(&pickler->frame);
     Py_XDECREF(pickler->choices);
     Py_XDECREF(pickler->new_object);
+    Py_XDECREF(pickler->reduce_name);
+    Py_XDECREF(pickler->protocol);
     Py_TYPE(self)->tp_free(self);
 }
 

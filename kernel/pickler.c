@@ -8,7 +8,6 @@
 
 #include <endian.h>
 
-#define PROTOCOL 5
 #define FRAME_BYTES (60 * KIB)
 /* Longer text and bytes go out of band, where they are loaded without a second copy. */
 #define INLINE_MAX_LENGTH 8192
@@ -470,7 +469,8 @@ static int save_object(struct pickler *pickler, PyObject *value)
     AUTO_PYTHON PyObject *reduction =
         choice == Py_None ? Py_NewRef(Py_None) : PyObject_CallOneArg(choice, value);
     if (reduction == Py_None)
-        Py_SETREF(reduction, PyObject_CallMethod(value, "__reduce_ex__", "i", PROTOCOL));
+        Py_SETREF(reduction,
+                  PyObject_CallMethodOneArg(value, pickler->reduce_name, pickler->protocol));
     return reduction ? save_reduction(pickler, value, reduction) : -1;
 }
 
@@ -572,7 +572,7 @@ static int save(struct pickler *pickler, PyObject *value, enum holder holder)
 
 int pickler_dump(struct pickler *pickler, PyObject *value)
 {
-    if (begin_frame(pickler) < 0 || put_with(pickler, OP_PROTO, PROTOCOL, 1) < 0 ||
+    if (begin_frame(pickler) < 0 || put_with(pickler, OP_PROTO, PICKLER_PROTOCOL, 1) < 0 ||
         save(pickler, value, HELD_BY_NAME) < 0 || put_op(pickler, OP_STOP) < 0)
         return -1;
     return end_frame(pickler);

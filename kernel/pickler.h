@@ -11,6 +11,8 @@
 
 #include "common/buffer.h"
 
+#define PICKLER_PROTOCOL 5
+
 struct pickler {
     PyObject ob_base; /* its subclass has the methods that are called back */
     struct pickle_memo memo;
@@ -18,6 +20,7 @@ struct pickler {
     PyObject *choices; /* by a type's address: the type, and what choose() said of it */
     PyObject *last_choice;
     PyObject *new_object; /* copyreg.__newobj__ */
+    PyObject *reduce_name, *protocol;
     Py_ssize_t first_index;
     unsigned depth;
     char memoizes_all, has_reduced;

@@ -35,12 +35,24 @@ static void limit_growth(uint64_t spare_bytes)
                               data_kb * KIB + MAX(spare_bytes / 4 * 3, GROWTH_MIN_BYTES), &ignored);
 }
 
+/* The first line is a number of bytes. */
+static void answer_save(int fd, const char *text)
+{
+    char *lines;
+    uint64_t bytes = strtoull(text, &lines, 10);
+    frame_write(fd, MESSAGE_USAGE, &bytes, sizeof bytes);
+    frame_write(fd, MESSAGE_READY, lines, strlen(lines));
+}
+
 /* The words are those of Pause, in variables_loading.py. */
-static uint32_t answer_type(const char *text)
+static void answer_load(int fd, const char *text)
 {
     if (streq(text, "checkpoint"))
-        return MESSAGE_CHECKPOINT;
-    return streq(text, "measure") ? MESSAGE_USAGE : MESSAGE_READY;
+        frame_write(fd, MESSAGE_CHECKPOINT, NULL, 0);
+    else if (streq(text, "measure"))
+        frame_write(fd, MESSAGE_USAGE, NULL, 0);
+    else
+        frame_write(fd, MESSAGE_READY, text, strlen(text));
 }
 
 void variables_serve(const struct frame *request, const struct frame_fds *sockets)
@@ -58,7 +70,7 @@ void variables_serve(const struct frame *request, const struct frame_fds *socket
     if (request->type == MESSAGE_SAVE_VARIABLES) {
         limit_growth((uint64_t)limits.spare_bytes);
         result = interpreter_ask("save_variables", &lines, &err, "(idK)", fd, limits.seconds,
-                                 (unsigned long long)limits.limit_bytes);
+                                 (unsigned long long)limits.room_bytes);
     } else {
         result = interpreter_ask("load_variables", &lines, &err, "(idL)", fd, limits.seconds,
                                  (long long)limits.spare_bytes);
@@ -67,6 +79,8 @@ void variables_serve(const struct frame *request, const struct frame_fds *socket
         _exit(EXIT_SUCCESS); /* a child that the user's code forked and let run on */
     if (result < 0)
         variables_refuse(sockets, &err);
+    else if (request->type == MESSAGE_SAVE_VARIABLES)
+        answer_save(sockets->fds[ANSWER_SOCKET], lines);
     else
-        frame_write(sockets->fds[ANSWER_SOCKET], answer_type(lines), lines, strlen(lines));
+        answer_load(sockets->fds[ANSWER_SOCKET], lines);
 }

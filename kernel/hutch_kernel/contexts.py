@@ -26,15 +26,17 @@ def note_checkpoint() -> None:
     recovery.note_checkpoint()
 
 
-def save_variables(fd: int, seconds: float, limit_bytes: int) -> str:
-    """In a disposable copy of the kernel. Returns a line on each thing that was not carried."""
+def save_variables(fd: int, seconds: float, room_bytes: int) -> str:
+    """In a disposable copy of the kernel. Returns the memory that they need, then a line on each thing not carried."""
     if bash is not None:
-        return "\n".join(bash_state.save(bash, fd))
-    return "\n".join(recovery.name_running_work() + variables.save(fd, seconds, limit_bytes))
+        return "\n".join(["0", *bash_state.save(bash, fd)])
+    running = recovery.name_running_work()
+    needed_bytes, losses = variables.save(fd, seconds, room_bytes)
+    return "\n".join([str(needed_bytes), *running, *losses])
 
 
 def load_variables(fd: int, seconds: float, spare_bytes: int) -> str:
-    """In a new kernel, whose sandbox has been given its files. Returns the same, or a pause before the next call."""
+    """In a new kernel, whose sandbox has been given its files. Returns such lines, or a pause before the next call."""
     if bash is not None:
         return "\n".join(bash_state.load(bash, fd))
     imports.forget_working_directory()

@@ -27,7 +27,10 @@ from .variables_stream import Kind, WriteError, Writer
 _RECURSION_LIMIT = 10_000
 # These go last, so that running out of time costs few variables.
 _LARGE_BYTES = 8 << 20
+# The rest is for naming what is left out, before init gives up.
+_USABLE_TIME = 0.95
 _DEFINITIONS = (types.ModuleType, types.FunctionType, type)
+_PARTED = "it has its own copy of each of their parts that it held"
 _SENTENCES_MAX = 100
 # Init cuts a longer sentence short, and with it the cause.
 _NAMES_MAX_BYTES = 1300
@@ -43,14 +46,18 @@ def prepare() -> None:
     anchors.note_script_values(context.prepare() | _variables())
 
 
-def save(fd: int, seconds: float, limit_bytes: int) -> list[str]:
-    """Call in a fork that is then thrown away. Raises OSError if fd cannot be written to."""
+def save(fd: int, seconds: float, room_bytes: int) -> tuple[int, list[str]]:
+    """Call in a fork that is then thrown away. Raises OSError if fd cannot be written to.
+
+    It also returns how much of room_bytes the variables will take, at least, once they are loaded.
+    """
     gc.disable()  # A collection would copy every page that holds an object, and run finalizers.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with alarm.installed():
-        saving = _Saving(Writer(fd), seconds, limit_bytes)
+        saving = _Saving(Writer(fd), seconds, room_bytes)
         sys.setrecursionlimit(_RECURSION_LIMIT)  # Only now that the cells' own has been read.
-        return _sentences(saving.run())
+        sentences = _sentences(saving.run())
+        return room_bytes - saving.room_bytes, sentences
 
 
 def load(fd: int, seconds: float, spare_bytes: int) -> Pause | list[str]:
@@ -77,10 +84,10 @@ def _variables() -> dict[str, Any]:
 
 
 class _Saving:
-    def __init__(self, writer: Writer, seconds: float, limit_bytes: int) -> None:
+    def __init__(self, writer: Writer, seconds: float, room_bytes: int) -> None:
         self._writer = writer
-        self._limit_bytes = limit_bytes
-        self._deadline = time.monotonic() + seconds
+        self.room_bytes = room_bytes
+        self._deadline = time.monotonic() + seconds * _USABLE_TIME
         self._context = context.capture(self._after_share(1 / 4))
         self._variables = self._context.entries | _variables()
         self._failures: dict[str, str] = {}
@@ -99,13 +106,15 @@ class _Saving:
         self._write_all(scalars, dict.fromkeys(anchors.interpreter_keys()), census)
 
         keys = anchors.choose(self._variables, self._after_share(1 / 3))
-        rehearsal = Rehearsal(self._variables, anchors.resolve(keys), self._after_share(1 / 5))
+        rehearsal = Rehearsal(self._variables, keys, self._after_share(1 / 5))
         outcomes = trial.run(rehearsal.attempt, others, self._after_share(1 / 2))
         self._note({alias: why for name, (_, why) in outcomes.items() if why for alias in self._aliases[name]})
         findings = {name: Findings(*result) for name, (result, why) in outcomes.items() if not why}
         census = Census()
-        for each in findings.values():
+        for name, each in findings.items():
             census.add(each.census)
+            if each.has_script_parts:
+                self._note({f"The link from {name} to the start-up script's variables": _PARTED})
         census.complete()
 
         def place(name: str) -> tuple[int, int, bool]:
@@ -124,14 +133,14 @@ class _Saving:
     def _write_all(self, names: list[str], keys: Mapping[str, str | None], census: Census) -> None:
         self._writer.json(Kind.MEMO, keys)
         values = list(self._variables.values())
-        sink = StreamSink(self._writer, census, self._limit_bytes)
+        sink = StreamSink(self._writer, census, self.room_bytes)
         pickler = Pickler(sink, anchors.resolve(keys), values, census)
         _picklers.append(pickler)
         for name in names:
             if time.monotonic() > self._deadline:
                 self._note(dict.fromkeys(self._aliases[name], "time ran out"))
                 continue
-            pickler.has_reduced, memo_size, room_bytes = False, pickler.memo_size(), sink.room_bytes
+            pickler.has_reduced, memo_size = False, pickler.memo_size()
             try:
                 with alarm.after((self._deadline - time.monotonic()) * (1 if name is names[-1] else 3 / 4)):
                     pickler.dump(self._aliases[name])
@@ -139,10 +148,12 @@ class _Saving:
             except WriteError:
                 raise
             except BaseException as error:
-                pickler.forget_from(memo_size)
-                sink.room_bytes = room_bytes
+                if time.monotonic() < self._deadline:
+                    pickler.forget_from(memo_size)
+                sink.drop_variable()
                 self._note(dict.fromkeys(self._aliases[name], explain(error)))
             else:
+                self.room_bytes = sink.keep_variable()
                 self._writer.json(Kind.VARIABLE_END, {"plain": not pickler.has_reduced, "memo": pickler.memo_size()})
 
     def _note(self, failures: dict[str, str]) -> None:

@@ -4,6 +4,8 @@ They are the interpreter's own, and the larger things that the template's start-
 """
 
 import builtins
+import enum
+import functools
 import hashlib
 import os
 import sys
@@ -12,7 +14,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from . import alarm, seeding, shell
+from . import alarm, own_modules, seeding, shell
 from . import variables_trial as trial
 from .variables_buffers import pieces_of
 from .variables_pickler import Pickler
@@ -24,6 +26,18 @@ from .variables_unpickler import Lost
 _LARGE_BYTES = 1 << 20
 _FINGERPRINT_SECONDS = 20.0
 _SCRIPT = "script:"
+_CONTAINERS = {
+    "list",
+    "dict",
+    "set",
+    "bytearray",
+    "deque",
+    "defaultdict",
+    "Counter",
+    "OrderedDict",
+    "DataFrame",
+    "Series",
+}
 
 # Stored streams name these keys.
 _INTERPRETER: dict[str, Callable[[], object]] = {
@@ -139,11 +153,49 @@ class _Hasher:
             self.write_memory(piece)
 
 
+class _Discarder(_Hasher):
+    def write_memory(self, _memory: memoryview) -> None:
+        trial.show_progress()
+
+
+class Parts:
+    """What lies within the script's anchors. A variable that holds one of these is saved with a copy of it."""
+
+    def __init__(self, keys: Mapping[str, str | None]) -> None:
+        self._values = resolve(key for key, digest in keys.items() if digest)
+
+    def include_any(self, objects: Iterable[object]) -> bool:
+        """Only what a cell might change counts. Call in a trial."""
+        if not self._values:
+            return False
+        pickler, of_libraries = self._survey
+        return any(_is_changeable(each) and id(each) not in of_libraries for each in filter(pickler.index_of, objects))
+
+    @functools.cached_property
+    def _survey(self) -> tuple[Pickler, set[int]]:
+        """A pickler that has met them all, and the ids of those that belong to a library's class instead."""
+        pickler = _new_pickler(_Discarder())
+        pickler.dump(self._values)
+        kinds = (base for kind, _ in pickler.take_choices() for base in kind.__mro__)
+        libraries = (kind for kind in kinds if not own_modules.is_users(kind.__module__))
+        return pickler, {id(value) for kind in libraries for value in vars(kind).values()}
+
+
+def _is_changeable(value: object) -> bool:
+    kind = type(value)
+    if own_modules.is_users(kind.__module__):
+        return not issubclass(kind, tuple | enum.Enum)
+    return kind.__name__ in _CONTAINERS
+
+
+def _new_pickler(sink: _Hasher) -> Pickler:
+    (census := Census()).complete()
+    return Pickler(sink, resolve(interpreter_keys()), (), census)
+
+
 def _take_fingerprints(names: list[str], watched: Iterable[object], deadline: float) -> dict[str, trial.Outcome]:
     def fingerprint(name: str) -> dict[str, object]:
-        hasher = _Hasher()
-        (census := Census()).complete()
-        pickler = Pickler(hasher, resolve(interpreter_keys()), (), census)
+        pickler = _new_pickler(hasher := _Hasher())
         pickler.memoizes_all = True
         pickler.dump(script_values[name])
         parts = [id(value) for value in watched if pickler.index_of(value) is not None]

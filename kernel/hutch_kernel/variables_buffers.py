@@ -32,12 +32,22 @@ class StreamSink:
     """What the pickler writes to. It stops a variable that would certainly pass the memory limit once it is loaded."""
 
     def __init__(self, writer: Writer, census: Census, room_bytes: int) -> None:
-        self.room_bytes = room_bytes
+        self._room_bytes = self._room_before = room_bytes
         self._writer = writer
         self._census = census
         self._written = Coverage()
         # Were a temporary buffer freed, another could take its address, and pass for written.
         self._kept: list[memoryview] = []
+
+    def keep_variable(self) -> int:
+        """Returns the room that is left."""
+        self._room_before = self._room_bytes
+        self._written.commit()
+        return self._room_bytes
+
+    def drop_variable(self) -> None:
+        self._room_bytes = self._room_before
+        self._written.roll_back()
 
     def write(self, frame: bytes) -> None:
         self._charge(len(frame) // 2)  # Text may be twice as long in UTF-8.
@@ -82,8 +92,8 @@ class StreamSink:
                 self._writer.frame(Kind.DATA, piece)
 
     def _charge(self, size: int) -> None:
-        self.room_bytes -= size
-        if self.room_bytes < 0:
+        self._room_bytes -= size
+        if self._room_bytes < 0:
             raise Unavailable(TOO_LARGE)
 
 
@@ -113,13 +123,20 @@ class BufferReader:
         self._growing: _Text | io.BytesIO | None = None
         self._buffers: list[Any] = []
         self._filled: set[int] = set()
+        self._kept_regions = 0
 
     def take(self) -> tuple[list[Any], set[int]]:
         """The buffers since the last call, with None for any that is gone, and the regions that were written to."""
         self._end_buffer()
         taken = self._buffers, self._filled
-        self._buffers, self._filled = [], set()
+        self._buffers, self._filled, self._kept_regions = [], set(), len(self._regions)
         return taken
+
+    def drop(self) -> None:
+        """For an unfinished variable. What others need of its regions will be written again."""
+        while len(self._regions) > self._kept_regions:
+            self._regions.popitem()
+        self.take()
 
     def abandon(self, regions: Iterable[int]) -> None:
         """Give up their memory, and so whatever would share it."""

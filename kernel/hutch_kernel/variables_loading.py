@@ -32,6 +32,9 @@ _BATCH_MAX_VARIABLES = 500
 _STEP_MAX_GROWTH_BYTES = 16 << 20
 # The unpickler's memo, which is gone in the end, has room for up to twice its entries.
 _MEMO_ENTRY_BYTES = 16
+# What has been read and not yet built, and what malloc has not given back.
+_WORKING_BYTES = 2 * _BATCH_MAX_BYTES
+_WORTH_DELETING_BYTES = 1 << 16
 _DEATHS_MAX = 8
 
 _CRASHED = "loading it crashed the interpreter, or took all of its memory"
@@ -63,6 +66,7 @@ class _Variable:
     number: int
     loader: Loader
     stored: Stored
+    size: int
     regions: set[int] = field(default_factory=set)
     deaths: int = 0
     has_hung: bool = False
@@ -83,6 +87,8 @@ class Loading:
         self._batch: deque[_Variable] = deque()
         self._loader: Loader | None = None
         self._buffers = BufferReader(self._reader)
+        self._unfinished = Stored()
+        self._deletable: list[list[str]] = []
         self._has_ended = False
         self._stream_failure: str | None = None
         self._steps = self._run()
@@ -117,7 +123,7 @@ class Loading:
 
     def _drop_working_memory(self) -> None:
         self._batch.clear()
-        self._loader, self._buffers = None, BufferReader(self._reader)
+        self._loader, self._buffers, self._unfinished = None, BufferReader(self._reader), Stored()
         _malloc_trim(0)
 
     def _run(self) -> Iterator[Pause]:
@@ -137,23 +143,26 @@ class Loading:
                 if self._build_some():
                     yield from self._check_memory()
         self._drop_working_memory()
-        yield from self._check_memory()
+        yield Pause.MEASURE
+        while self._spare_bytes < 0 and self._deletable:
+            self._delete_latest(-self._spare_bytes)
+            yield Pause.MEASURE
 
     def _read_batch(self) -> None:
         """What was read before a failure is still built."""
         self._batches_begun += 1
         self._shared[_Shared.BATCHES_BEGUN] = self._batches_begun
-        size, stored = 0, Stored()
+        size = 0
         try:
-            while not self._has_ended:
+            # It may end within a variable, so that a large one does not share the fate of those before it.
+            while not self._has_ended and len(self._batch) < _BATCH_MAX_VARIABLES:
                 if time.monotonic() > self._deadline:
                     raise alarm.Expired
                 kind, length = self._reader.head()
                 size += length
-                if not self._read_frame(kind, length, stored):
-                    continue
-                stored = Stored()
-                if size > _BATCH_MAX_BYTES or len(self._batch) == _BATCH_MAX_VARIABLES:
+                if self._read_frame(kind, length, self._unfinished):
+                    self._unfinished = Stored()
+                if self._batch and size > _BATCH_MAX_BYTES:
                     return
         except BaseException as error:
             self._has_ended, self._stream_failure = True, _explain(error)
@@ -171,7 +180,8 @@ class Loading:
                 stored.is_plain, stored.memo_size = facts["plain"], facts.get("memo")
                 stored.buffers, regions = self._buffers.take()
                 self._variables_read += 1
-                self._batch.append(_Variable(self._variables_read, self._loader, stored, regions))
+                size = stored.pickles.size + sum(len(buffer or "") for buffer in stored.buffers)
+                self._batch.append(_Variable(self._variables_read, self._loader, stored, size, regions))
                 return True
             case Kind.MEMO:
                 keys = json.loads(self._reader.read(length))
@@ -185,7 +195,7 @@ class Loading:
             case _:
                 self._buffers.read(kind, length)
                 return False
-        self._buffers.take()
+        self._buffers.drop()
         return True
 
     def _take_checkpoint(self) -> Iterator[Pause]:
@@ -239,21 +249,37 @@ class Loading:
                 self._bind(variable.loader.skip(variable.stored, variable.lost), variable.lost)
                 continue
             self._shared[_Shared.VARIABLE], has_built = variable.number, True
-            self._watchdog.start(variable.has_hung)
-            try:
-                self._bind(*variable.loader.load(variable.stored))
-            finally:
-                self._watchdog.stop()
+            self._build(variable)
         return has_built
+
+    def _build(self, variable: _Variable) -> None:
+        before = _anonymous_bytes()
+        self._watchdog.start(variable.has_hung)
+        try:
+            names, value = variable.loader.load(variable.stored)
+        finally:
+            self._watchdog.stop()
+        self._bind(names, value)
+        if variable.size + _anonymous_bytes() - before > _WORTH_DELETING_BYTES and names[0] in self._namespace:
+            self._deletable.append(names)
 
     def _check_memory(self) -> Iterator[Pause]:
         """Only dying gives all the memory of a variable back."""
         yield Pause.MEASURE
         memo_bytes = self._loader.memo_size * _MEMO_ENTRY_BYTES if self._loader else 0
-        waiting_bytes = sum(variable.stored.pickles.size for variable in self._batch)
-        if self._spare_bytes + memo_bytes + waiting_bytes < 0 and self._shared[_Shared.VARIABLE]:
+        if self._spare_bytes + memo_bytes + _WORKING_BYTES < 0:
             self._shared[_Shared.IS_TOO_LARGE] = True
             os._exit(1)
+
+    def _delete_latest(self, excess_bytes: int) -> None:
+        """For an excess that was too small to tell from working memory. Init would kill a whole context for it."""
+        goal = _anonymous_bytes() - excess_bytes
+        while self._deletable and _anonymous_bytes() > goal:
+            for name in self._deletable.pop():
+                self._namespace.pop(name, None)
+                self.failures[name] = TOO_LARGE
+            gc.collect()
+            _malloc_trim(0)
 
     def _bind(self, names: list[str], value: object) -> None:
         assert self._awaited is not None

@@ -1,12 +1,15 @@
 """Reducing Polars' frames to the Arrow arrays that they are made of. Its own pickles copy every column."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from . import variables_rebuild as rebuild
 from .variables_definitions import Reducer, Reduction
 
 _SMALL_BYTES = 8192
+_EXPLAIN_SECONDS = 2.0
 # Arrow has these as they are. Others, such as categories, would be converted on the way.
 _ARROW_TYPES = {
     *("Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64", "Float32", "Float64", "Decimal"),
@@ -52,10 +55,9 @@ def _reduce_frame(frame: Any) -> Reduction | None:
 def _reduce_lazy_frame(lazy: Any) -> Reduction | None:
     """Only the plan of frame.lazy() gives its frame back. Polars puts a copy of the frames in any other's pickle."""
     polars = sys.modules["polars"]
-    try:
-        plan = lazy.explain(optimized=False)
-    except (polars.exceptions.PolarsError, OSError):  # It will fail in the same way in the copy.
-        return None
+    plan = ""
+    with suppress(Exception):  # Explaining a scan opens its source, which may fail or be far away.
+        plan = ThreadPoolExecutor(1).submit(lazy.explain, optimized=False).result(_EXPLAIN_SECONDS)
     is_just_frame = type(lazy) is polars.LazyFrame and plan.startswith("DF [") and "\n" not in plan.strip()
     return (polars.DataFrame.lazy, (lazy.collect(engine="in-memory"),)) if is_just_frame else None
 

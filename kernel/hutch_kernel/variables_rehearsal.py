@@ -12,11 +12,12 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from . import variables_anchors as anchors
 from . import variables_rebuild as rebuild
 from . import variables_trial as trial
 from .variables_buffers import TOO_LARGE
@@ -49,6 +50,7 @@ class Findings(NamedTuple):
     size: int
     has_hooks: bool
     census: Any
+    has_script_parts: bool = False
 
 
 class _Refused(BaseException):
@@ -102,8 +104,9 @@ class _Take:
 
 
 class Rehearsal:
-    def __init__(self, variables: Mapping[str, Any], anchors: Sequence[object], deadline: float) -> None:
-        self._variables, self._anchors, self._deadline = variables, anchors, deadline
+    def __init__(self, variables: Mapping[str, Any], keys: Mapping[str, str | None], deadline: float) -> None:
+        self._variables, self._anchors, self._deadline = variables, anchors.resolve(keys), deadline
+        self._script_parts = anchors.Parts(keys)
         self._census = Census()
         self._take = _Take(self._census)
         self._pickler = self._new_pickler()
@@ -121,7 +124,9 @@ class Rehearsal:
             except _Enough:
                 return Findings(sys.maxsize, True, self._census.take_news())
             choices = pickler.take_choices()
-            findings = Findings(take.size, not all(map(_is_dependable, choices)), self._census.take_news())
+            has_hooks = not all(map(_is_dependable, choices))
+            has_parts = self._script_parts.include_any(map(pickler.recall, range(start, pickler.memo_size())))
+            findings = Findings(take.size, has_hooks, self._census.take_news(), has_parts)
             if choices:
                 self._try_loading(self._variables[name], findings)
         except BaseException:

@@ -73,6 +73,7 @@ class Coverage:
 
     def __init__(self) -> None:
         self._edges: list[int] = []  # Starts and ends in turn.
+        self._undo: list[tuple[slice, list[int]]] = []
 
     def gaps(self, span: Span) -> list[Span]:
         first, last = bisect.bisect_right(self._edges, span[0]), bisect.bisect_left(self._edges, span[1])
@@ -81,4 +82,14 @@ class Coverage:
 
     def add(self, span: Span) -> None:
         first, last = bisect.bisect_left(self._edges, span[0]), bisect.bisect_right(self._edges, span[1])
-        self._edges[first:last] = [edge for edge, index in zip(span, (first, last), strict=True) if index % 2 == 0]
+        edges = [edge for edge, index in zip(span, (first, last), strict=True) if index % 2 == 0]
+        self._undo.append((slice(first, first + len(edges)), self._edges[first:last]))
+        self._edges[first:last] = edges
+
+    def commit(self) -> None:
+        self._undo.clear()
+
+    def roll_back(self) -> None:
+        while self._undo:
+            place, edges = self._undo.pop()
+            self._edges[place] = edges

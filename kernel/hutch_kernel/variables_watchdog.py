@@ -7,7 +7,7 @@ import _hutch
 
 from . import alarm
 
-_PATIENCE_SECONDS = 15.0
+_PATIENCE_SECONDS = 10.0
 _AGAIN_SECONDS = 1.0
 _GRACE_SECONDS = 1.5
 

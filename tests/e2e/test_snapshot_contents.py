@@ -264,7 +264,7 @@ class TestContexts:
         run(sandbox, "import os\nclass Bomb:\n    def __reduce__(self): return os.abort, ()\nbomb = Bomb()")
         sandbox.files.write("kept", "yes")
         copy = fork(sandbox)
-        assert "The variables could not be loaded: the interpreter crashed" in note_of(copy)
+        assert "bomb was not carried: loading it crashed the interpreter" in note_of(copy)
         assert value_of(copy, "read('kept')") == "yes"
 
     def test_a_context_that_dies_while_another_is_saved_still_has_its_variables_carried(self, create_sandbox, fork):
@@ -390,11 +390,11 @@ class TestAtTheLimits:
         assert set(bounded.outbox.iterdir()) == from_other_tests
 
     @ways("own")
-    def test_a_variable_that_takes_all_memory_to_load_costs_only_itself(self, confined):
+    def test_text_and_bytes_that_take_most_of_the_memory_come_back(self, confined):
         run(confined, f"small = [1]; text = 'x' * ({LIMITS['memory-mb'] * 3 // 5} << 20); later = [2]")
         [copy] = confined.fork()
-        assert "text was not carried: loading would pass the memory limit" in note_of(copy)
-        assert value_of(copy, "small + later") == [1, 2]
+        assert note_of(copy) == ""
+        assert value_of(copy, "small + later, len(text) >> 20") == ([1, 2], LIMITS["memory-mb"] * 3 // 5)
 
         run(confined, "del text")
         run(confined, f"pieces = [bytes([i]) * (1 << 20) for i in range({LIMITS['memory-mb'] - 56})]")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox
 
-from harness.cells import run, value_of
+from harness.cells import fork_context, run, value_of
 from harness.server import running_server
 from harness.variables import fork, not_carried, snapshot
 
@@ -167,6 +167,33 @@ class TestWithinTheLimit:
             assert named == {"copying": "loading would pass the memory limit."}
             with fork(source) as copy:
                 assert value_of(copy, "len(data), small") == (100 << 20, [1])
+
+    def test_so_is_what_fitted_only_because_a_forked_context_shared_it(self, tight):
+        with tight.create_sandbox() as source:
+            run(source, "import numpy as np; small, large = [1], np.ones(100 << 17); view = large[1:]")
+            branch = fork_context(tight, source)
+            assert snapshot(tight, source)[1].keys() == {"large", "view"}
+            with fork(source) as copy:
+                assert value_of(copy, "small, int(view.sum())") == ([1], (100 << 17) - 1)
+                assert copy.run_code("small, 'large' in globals()", context=branch).text == "([1], False)"
+
+    def test_a_slight_excess_costs_only_the_last_variable(self, tight):
+        with tight.create_sandbox() as source:
+            run(source, FILL)
+            run(
+                source,
+                f"""
+                def grow(home):
+                    if home != os.environ['E2B_SANDBOX_ID']:
+                        return b'x' * int(({LIMIT_MB} + 5 - used_mb() + start) * 2**20)
+                class Growing:
+                    def __reduce__(self): return grow, (os.environ['E2B_SANDBOX_ID'],)
+                start, earlier, growing = used_mb(), b'x' * (1 << 22), Growing()
+                """,
+            )
+            with fork(source) as copy:
+                assert not_carried(copy).keys() == {"growing"}
+                assert value_of(copy, "len(earlier)") == 1 << 22
 
 
 def test_a_write_reaches_the_same_arrays_and_frames_as_before(sandbox):

@@ -1,6 +1,7 @@
 """What docs/variables.md promises. One fork carries many cases, each a cell and an expression that must then hold."""
 
 import gzip
+import re
 from pathlib import Path
 
 import pytest
@@ -311,7 +312,9 @@ CAUSES = {
 SCRIPT = """
 import os, threading, numpy as np, pandas as pd
 class Table:
-    def __init__(self): self.frame, self.options = pd.DataFrame({'x': np.ones(20_000_000)}, copy=False), options
+    def __init__(self):
+        self.frame, self.options = pd.DataFrame({'x': np.ones(20_000_000)}, copy=False), options
+        self.notes = []
 def total(): return float(table.frame.x.sum())
 options, doomed, rebound, spoiled, guard = {}, 1, 2, [], threading.Lock()
 table, edited = Table(), np.zeros(500_000)
@@ -576,9 +579,12 @@ class TestMemory:
         """A copy of `table` would not fit in this template's memory."""
         with templated.create_sandbox(template="scripted") as source:
             run(source, "del doomed; rebound = 3; edited[7] = 1; spoiled.append(n for n in ()); mine = [table]")
+            run(source, "inner, head = [table.notes], table.frame.head().copy()")
             with fork(source) as copy:
-                named = not_carried(copy)
-                assert named.keys() == {"spoiled", "guard"}
+                told = "".join(run(copy, "pass").logs.stderr)
+                assert re.findall(r"The link from (\w+)", told) == ["inner"]
+                named = causes(told)
+                assert named.keys() == {"spoiled", "guard", "variables"}
                 assert "as the template's start-up script made it" in named["guard"]
                 assert value_of(copy, "total(), rebound, int(edited.sum()), guard.locked()") == (2e7, 3, 1, False)
                 assert value_of(copy, "mine[0] is table, type(table) is Table, table.options is options") == (True,) * 3

@@ -26,6 +26,7 @@ struct save {
     struct transfer *transfer;
     json_t *contexts, *notes;
     uint32_t next_context;
+    uint64_t saved_bytes;
     bool has_report;
     TAILQ_ENTRY(save) link;
 };
@@ -117,6 +118,7 @@ static bool save_next_context(struct save *save)
         .archiver = save->archiver,
         .context_id = id,
         .seconds = MAX(seconds, 1.0),
+        .saved_bytes = &save->saved_bytes,
         .notes = save->notes,
     };
     struct error err;

@@ -74,6 +74,12 @@ static void on_answer_close(void *owner, UNUSED int code)
 static void on_answer(void *owner, const struct frame *frame)
 {
     struct transfer *transfer = owner;
+    uint64_t bytes;
+    if (frame->type == MESSAGE_USAGE && frame->size == sizeof bytes && transfer->plan.saved_bytes) {
+        memcpy(&bytes, frame->payload, sizeof bytes);
+        *transfer->plan.saved_bytes += bytes;
+        return;
+    }
     if (goes_on(transfer, frame))
         return;
     if (frame->type != MESSAGE_READY) {
@@ -107,10 +113,12 @@ void transfer_ask(struct transfer *transfer, struct channel *interpreter, uint32
         transfer_give_up(transfer, strerror(errno));
         return;
     }
+    uint64_t limit_bytes = transfer->init->spec->limits.memory_mb * (uint64_t)MIB;
+    uint64_t saved_bytes = transfer->plan.saved_bytes ? *transfer->plan.saved_bytes : 0;
     const struct variables_request request = {
         .seconds = MAX(transfer->plan.seconds - transfer_elapsed_seconds(transfer), 1.0),
         .spare_bytes = spare_bytes,
-        .limit_bytes = transfer->init->spec->limits.memory_mb * (uint64_t)MIB,
+        .room_bytes = limit_bytes - MIN(limit_bytes, saved_bytes),
     };
     if (channel_send_with_fds(interpreter, type, &request, sizeof request,
                               (int[]){ transfer->socket, theirs }, 2) < 0) {

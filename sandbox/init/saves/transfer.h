@@ -20,6 +20,7 @@ struct transfer_plan {
     struct archiver *archiver; /* has asked for the socket, and is sent it */
     const char *context_id;
     double seconds;
+    uint64_t *saved_bytes; /* in a save: the memory that its contexts' variables will take */
     json_t *notes;
     void (*on_done)(void *owner); /* optional; from the loop, and may free the transfer */
     void *owner;
