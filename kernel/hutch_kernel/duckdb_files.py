@@ -41,7 +41,6 @@ def abandon_spilled(disabled: set[str], is_branch: bool) -> set[str]:
     doomed = [each for each in _connections() if _has_spilled(each)] if spilled and is_branch else []
     is_default_doomed = doomed and sys.modules["duckdb"].default_connection() in doomed
     taken_from_default[:] = ["default database"] if is_default_doomed else []
-    # A cursor is closed with its parent, unless that is gone.
     _never_closed.extend([connection.cursor().cursor() for connection in doomed])
     for connection in doomed:
         connection.close()
@@ -58,7 +57,7 @@ def _cursors() -> Iterator[Any]:
     """One for each open connection, outside whatever transaction or result that has."""
     for connection in _connections():
         with suppress(sys.modules["duckdb"].Error):  # It is closed.
-            yield connection.cursor()
+            yield connection.cursor().cursor()  # A cursor is closed with its parent, unless that is gone.
 
 
 def _has_spilled(connection: Any) -> bool:
@@ -80,8 +79,37 @@ def _reattach(cursor: Any, name: str, path: str, is_read_only: bool, is_branch: 
     name, literal = '"' + name.replace('"', '""') + '"', "'" + path.replace("'", "''") + "'"
     cursor.execute("PRAGMA disable_checkpoint_on_shutdown")
     cursor.execute("ATTACH IF NOT EXISTS ':memory:' AS hutch_aside; USE hutch_aside")
+    users = [connection for connection in _connections() if _has_attached(connection, path)]
     with log_kept(path + ".wal"):
         cursor.execute(f"DETACH {name}")
+        for connection in users if _is_open(path) else ():
+            _end_work(connection)
     if not is_branch:
         cursor.execute(f"ATTACH {literal} AS {name} (READ_ONLY {is_read_only}); USE {name}; DETACH hutch_aside")
         cursor.execute("PRAGMA enable_checkpoint_on_shutdown")
+
+
+def _has_attached(connection: Any, path: str) -> bool:
+    try:
+        return any(each and os.path.realpath(each) == path for _, each, _ in _databases(connection.cursor()))
+    except sys.modules["duckdb"].Error:  # It is closed.
+        return False
+
+
+def _is_open(path: str) -> bool:
+    return any(os.path.realpath(f"/proc/self/fd/{fd}") == path for fd in os.listdir("/proc/self/fd"))
+
+
+def _end_work(connection: Any) -> None:
+    """A transaction or a query keeps a detached database alive, and a commit would add to its log by name."""
+    duckdb = sys.modules["duckdb"]
+    try:
+        connection.execute("BEGIN; ROLLBACK")
+    except duckdb.TransactionException:  # Merely rolled back, the rest of it would be committed without the start.
+        if connection is duckdb.default_connection():
+            taken_from_default.append("default database")
+        connection.close()
+    except duckdb.Error:  # It was closed with its parent.
+        pass
+    with suppress(duckdb.Error):  # Leaves no result, so that fetching raises rather than finds no more rows.
+        connection.execute("SELECT error('ended')")

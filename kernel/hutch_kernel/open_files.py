@@ -27,6 +27,7 @@ _COMPANION = re.compile(r"(-wal|-shm|-journal|\.wal)$")
 _CREATION_FLAGS = os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_TMPFILE | os.O_NOFOLLOW
 _LOCK_WAIT_SECONDS = 1.0  # For the dead kernel's children, which may share a lock, to die too.
 _LINE_MAX_BYTES = 1 << 16
+_BUFFER_MIN_BYTES = 4096
 
 
 @dataclass
@@ -202,7 +203,9 @@ def _can_continue(descriptor: Descriptor) -> bool:
         return False
     with open(descriptor.link, "rb", buffering=0) as file:
         tail = os.pread(file.fileno(), _LINE_MAX_BYTES, max(size - _LINE_MAX_BYTES, 0))
-    return b"\n" not in tail or tail.rstrip(b"\0").endswith(b"\n")
+    # Text without lines, such as JSON or a worksheet's XML, broke off just anywhere if a buffer ran over.
+    is_flushed_on_purpose = b"\n" not in tail and size - descriptor.size < _BUFFER_MIN_BYTES
+    return is_flushed_on_purpose or tail.rstrip(b"\0").endswith(b"\n")
 
 
 def _is_stale(path: str, family: list[Descriptor]) -> bool:

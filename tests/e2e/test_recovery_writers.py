@@ -27,6 +27,11 @@ WRITERS = {
         writer = zipfile.ZipFile('out', 'w')
         def add(batch): writer.writestr(str(batch[0]), str(batch))
     """,
+    "json": """
+        import json
+        writer = open('out', 'w')
+        def add(batch): json.dump(batch, writer)
+    """,
     "pickle": """
         import pickle
         writer = open('out', 'ab')
@@ -97,6 +102,15 @@ def test_text_that_cannot_go_on_is_named_and_fails(session, lost_cell):
     assert "restored from a checkpoint" in session.failure("writer.write('3,3')")
 
 
+def test_a_workbook_that_streams_its_rows_is_not_saved_broken(session):
+    session.run("import openpyxl; book = openpyxl.Workbook(write_only=True); sheet = book.create_sheet()")
+    session.run("sheet.append([1])")
+
+    assert "must be opened again: /tmp/openpyxl" in session.crash("for n in range(2000): sheet.append([n])")
+
+    assert session.failure("sheet.append([3]); book.save('out.xlsx')").startswith("OSError")
+
+
 def test_a_nameless_file_that_the_lost_cell_added_to_can_still_be_read(session):
     session.run("import tempfile; file = tempfile.TemporaryFile(); file.write(b'kept')")
 
@@ -148,6 +162,28 @@ def test_a_duckdb_file_keeps_every_commit(server, session, opening):
 
     session.run("con.execute('insert into d.t values (4)'); con.close()")
     assert session.value("duckdb.connect('d.db').sql('from t order by x').fetchall()") == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_duckdb_transaction_cannot_be_committed_a_second_time(server, session):
+    session.run("import duckdb; con = duckdb.connect('d.db'); con.execute('create table t (x int); checkpoint')")
+    session.run("con.begin(); con.execute('insert into t values (1)')")
+    branch = Session(session.sandbox, fork_context(server, session.sandbox))
+    assert "closed" in branch.failure("con.commit()")
+
+    assert "read again" in session.crash("con.commit()")
+
+    assert "closed" in session.failure("con.commit()")
+    assert session.value("duckdb.connect('d.db').sql('from t').fetchall()") == [(1,)]
+
+
+def test_a_duckdb_query_that_was_being_read_fails_and_its_connection_works(session):
+    session.run("import duckdb; con = duckdb.connect('d.db'); con.execute('create table t as from range(3000000)')")
+    session.run("con.execute('from t').fetchone()")
+
+    assert "read again" in session.crash("con.execute('insert into t values (-1)')")
+
+    assert "Exception" in session.failure("con.fetchall()")
+    assert session.value("con.sql('select min(range), count(*) from t').fetchall()") == [(-1, 3_000_001)]
 
 
 def test_duckdbs_spilled_table_is_right_or_named(server, session):
