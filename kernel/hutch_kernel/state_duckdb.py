@@ -24,6 +24,10 @@ _CONTENTS = """
     UNION ALL SELECT 'attachment', database_name FROM system.main.duckdb_databases() WHERE path IS NOT NULL
 """
 _SETTINGS = "SELECT name, value FROM system.main.duckdb_settings()"
+# Those from Python pass for DuckDB's own, save that a new database lacks them.
+_FUNCTIONS = """
+    SELECT function_name FROM system.main.duckdb_functions() WHERE function_type = 'scalar' AND description IS NULL
+"""
 
 
 def name_contents(deadline: float) -> dict[str, str]:
@@ -38,7 +42,10 @@ def _list_contents(_name: str) -> list[str]:
     duckdb = sys.modules["duckdb"]
     connection = duckdb.default_connection()
     found = connection.execute(_CONTENTS).fetchall()
-    usual = dict(duckdb.connect().execute(_SETTINGS).fetchall())
+    new = duckdb.connect()
+    functions = set(connection.execute(_FUNCTIONS).fetchall()) - set(new.execute(_FUNCTIONS).fetchall())
+    found += [("function", name) for (name,) in sorted(functions)]
+    usual = dict(new.execute(_SETTINGS).fetchall())
     settings = connection.execute(_SETTINGS).fetchall()
     found += [("setting", name) for name, value in settings if usual.get(name, value) != value]
     return [f"DuckDB's {thing}" for thing in (*map(" ".join, found), *duckdb_files.taken_from_default)]

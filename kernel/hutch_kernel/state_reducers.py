@@ -7,6 +7,7 @@ import contextvars
 import functools
 import io
 import logging
+import operator
 import sys
 import threading
 import types
@@ -22,6 +23,8 @@ _STREAMS = {1: "__stdout__", 2: "__stderr__"}
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _NEVER_BORROWED = (dict, list, tuple, set, frozenset, str, bytes, int, float, bool, type(None), types.FunctionType)
 _SEARCH_MAX_OBJECTS = 200_000
+_layout = operator.attrgetter("__basicsize__", "__itemsize__", "__weakrefoffset__")
+_EMPTY_LAYOUTS = (_layout(object), _layout(type("Empty", (), {})))
 
 # By id: the module and name of each instance that stays a library's own, and so is not copied.
 _library_objects: dict[int, tuple[str, str]] = {}
@@ -40,7 +43,27 @@ def _choose_copier(kind: Any) -> Callable[[Any], Reduction | None] | None:
         has_own_way = kind.__reduce__ is not object.__reduce__ or kind.__getstate__ is not object.__getstate__
         return None if has_own_way else _reduce_handler
     is_thread_tool = any(kind is each for each in (*_LOCKS, threading.local, contextvars.ContextVar))
-    return _reduce_thread_tool if is_thread_tool else None
+    return _reduce_thread_tool if is_thread_tool else _choose_for_markers(kind)
+
+
+def _choose_for_markers(kind: Any) -> Callable[[Any], Reduction | None] | None:
+    """A library's `_missing = object()`, or another instance with nothing in it. A copy of one would mean nothing."""
+    if _layout(kind) not in _EMPTY_LAYOUTS or kind.__reduce__ is not object.__reduce__:
+        return None
+    markers: dict[int, Reduction] = {}
+    # The module that made one comes before those that imported it.
+    for module in list(sys.modules) if kind is object else [kind.__module__]:
+        attributes = attributes_of(sys.modules.get(module))
+        for name, value in [] if is_users(attributes.get("__name__")) else list(attributes.items()):
+            if type(value) is kind and not getattr(value, "__dict__", None):
+                markers.setdefault(id(value), (new_marker, (kind, module, name)))
+    return (lambda value: markers.get(id(value))) if markers else None
+
+
+def new_marker(kind: Any, module: str, name: str) -> Any:
+    """A fresh import lacks it if a cell put it there, or if the library makes it on first use."""
+    found = vars(rebuild.module(module)).get(name)
+    return found if type(found) is kind else object.__new__(kind)
 
 
 def note_library_objects(patches: set[int]) -> None:

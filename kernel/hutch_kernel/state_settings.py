@@ -77,6 +77,10 @@ def apply(name: str, value: Any) -> None:
     setting.write(module, _changes(setting.read(module), value) if type(value) is dict else value)
 
 
+def covers(package: str) -> bool:
+    return package == "builtins" or any(each.module.partition(".")[0] == package for each in _SETTINGS.values())
+
+
 def _changes(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
     return {key: value for key, value in new.items() if key not in old or not _is_same(old[key], value)}
 
@@ -203,6 +207,7 @@ _SETTINGS = {
     "The list of resource limits": _itemwise(
         "resource", _read_limits, lambda it, name, limits: it.setrlimit(getattr(it, name), limits)
     )._replace(setter="setrlimit"),
+    "The niceness": _Setting("os", lambda it: it.nice(0), lambda it, level: it.nice(level - it.nice(0)), "nice"),
     "sys.argv": _Setting("sys", lambda it: list(it.argv), lambda it, words: it.argv.__setitem__(slice(None), words)),
     "The threads' stack size": _Setting("threading", _read_stack_size, lambda it, size: it.stack_size(size)),
     "The recursion limit": _pair("sys", "getrecursionlimit", "setrecursionlimit"),
@@ -287,6 +292,10 @@ _SETTINGS = {
         "matplotlib",
         _quietly(lambda it: {name: it.rcParams[name] for name in it.rcParams if name != "backend"}),
         _quietly(lambda it, values: it.rcParams.update(values)),
+    ),
+    "pyarrow's CPU count": _pair("pyarrow", "cpu_count", "set_cpu_count")._replace(setter="set_cpu_count"),
+    "pyarrow's I/O thread count": _pair("pyarrow", "io_thread_count", "set_io_thread_count")._replace(
+        setter="set_io_thread_count"
     ),
     "scikit-learn's configuration": _keywords("sklearn", "get_config", "set_config"),
     "Polars' configuration": _Setting("polars", lambda it: it.Config.save(), _write_polars_config),

@@ -16,7 +16,8 @@ from typing import Any
 from . import own_modules, shell
 
 _OF_INTEREST = re.compile(
-    r"\b(?:import|del|setattr|delattr|vars|__dict__|patch|set_state|setrlimit)\b|\.\w+\s*[-+*/|&,]?[\w\s.,]{0,80}="
+    r"\b(?:import|del|setattr|delattr|vars|__dict__|patch|set_state|setrlimit|nice|set_\w+_count)\b"
+    r"|\.\w+\s*[-+*/|&,]?[\w\s.,]{0,80}="
 )
 _COMPUTED_ATTRIBUTE = re.compile(r"\b(?:setattr|vars|__dict__)\b")
 _GENERATOR_NAME = re.compile(r"(?:random|random_state|generator|rng)$")

@@ -3,6 +3,7 @@
 They are the interpreter's own, and the larger things that the template's start-up script made and no cell has changed.
 """
 
+import argparse
 import builtins
 import enum
 import functools
@@ -51,6 +52,7 @@ _INTERPRETER: dict[str, Callable[[], object]] = {
     "stdout": lambda: sys.__stdout__,
     "stderr": lambda: sys.__stderr__,
     "random": lambda: seeding.shared_generator,
+    "suppress": lambda: argparse.SUPPRESS,  # A string that every parser holds, and compares with `is`.
 }
 
 script_values: dict[str, Any] = {}

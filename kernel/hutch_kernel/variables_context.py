@@ -18,6 +18,8 @@ from . import (
     own_modules,
     seeding,
     shell,
+    state_caches,
+    state_calls,
     state_duckdb,
     state_history,
     state_logging,
@@ -47,6 +49,7 @@ _APPLY: dict[str, Callable[[Any, Any], None]] = {
     "inputs": state_history.apply_inputs,
     "result": state_history.apply_result,
     "patch": state_patches.apply,
+    "cache": state_caches.apply,
 }
 
 _template_path: list[str] = []
@@ -54,6 +57,8 @@ _template_path: list[str] = []
 _addresses: dict[str, tuple[str, Any]] = {}
 _loaded: dict[str, object] = {}
 _renewable: dict[str, list[str]] = {}
+# The user's modules, less those that the start-up script has imported here too.
+_created: list[str] = []
 _cautions: list[str] = []
 _has_libraries = False
 
@@ -73,6 +78,7 @@ def prepare() -> dict[str, Any]:
     state_settings.prepare()
     state_logging.prepare()
     state_patches.prepare()
+    state_caches.prepare()
     return {name: value for name, _, value in own_modules.capture()}
 
 
@@ -108,6 +114,8 @@ def capture(deadline: float) -> Captured:
         )
     with attempt("The setup of logging"):
         add("logging", state_logging.capture())
+    with attempt("The caches of your functions"):
+        add("cache", state_caches.capture())
     with attempt("The history of cells"):
         add("inputs", state_history.capture_inputs())
         add("result", state_history.capture_results())
@@ -126,6 +134,7 @@ def restore(settings: dict[str, Any]) -> dict[str, str]:
     global _has_libraries
     imports.note_installs()
     sys.path_importer_cache.clear()  # The sandbox's files came after this kernel started.
+    _created[:] = [name for name in settings.get("modules", ()) if name not in own_modules.names]
     failures = {}
     for key, (label, _, write) in _SETTINGS.items():
         try:
@@ -156,18 +165,24 @@ def finish() -> dict[str, str]:
     failures: dict[str, str] = {}
     deadline = monotonic() + _APPLY_SECONDS
     with alarm.installed():
-        for part, apply in _APPLY.items():
-            for name in [name for name in _addresses if name in _loaded and _addresses[name][0] == part]:
-                with _attempt(name, (deadline - monotonic()) / 2, failures):
-                    apply(_addresses[name][1], _loaded.pop(name))
+        # First, as at the import, so that what cells set later wins.
         renewed = []
         for module, keys in _renewable.items():
             with _attempt(module, (deadline - monotonic()) / 2, {}):  # What it lacks has been named.
                 renewed += state_renewal.renew(module, keys)
+        calls: dict[str, bool] = {}
+        for module in _created:
+            with _attempt(module, (deadline - monotonic()) / 2, {}):  # Its file may have changed or gone.
+                calls.update(state_calls.repeat(module, renewed))
+        for part, apply in _APPLY.items():
+            for name in [name for name in _addresses if name in _loaded and _addresses[name][0] == part]:
+                with _attempt(name, (deadline - monotonic()) / 2, failures):
+                    apply(_addresses[name][1], _loaded.pop(name))
     _addresses.clear()
     _renewable.clear()
     _cautions[:] = [_AFRESH] if _has_libraries else []
     _caution("Made again by the statements that first made them", renewed)
+    _caution("Calls in your modules that were not repeated", [call for call, is_done in calls.items() if not is_done])
     _caution("Earlier results that are gone", state_history.missing_results())
     return failures
 

@@ -270,6 +270,14 @@ def _reduce_weak_reference(reference: weakref.ref[Any]) -> Reduction:
     return weakref.ref, (set() if target is None else target,)  # The set is gone once loading ends.
 
 
+def _reduce_weak_proxy(proxy: Any) -> Reduction:
+    """It would pass the question on to its target, and so be saved as a second one."""
+    target = getattr(proxy.__reduce_ex__, "__self__", None)
+    if not any(each is proxy for each in weakref.getweakrefs(target)):
+        raise rebuild.Unavailable("it is or holds a weak proxy whose target was not found")
+    return weakref.proxy, (target,)
+
+
 def _reduce_plotly_figure(figure: Any) -> Reduction:
     """Its own reducer would turn its arrays into base64 for good."""
     frames = [frame._props for frame in figure._frame_objs]
@@ -301,6 +309,8 @@ _REDUCERS: list[tuple[object, Reducer]] = [
     (random.Random, _reduce_generator),
     (random.SystemRandom, lambda _: (random.SystemRandom, ())),
     (weakref.ref, _reduce_weak_reference),
+    (weakref.ProxyType, _reduce_weak_proxy),
+    (weakref.CallableProxyType, _reduce_weak_proxy),
     (weakref.WeakKeyDictionary, lambda weak: (type(weak), (), None, None, iter(list(weak.items())))),
     (weakref.WeakValueDictionary, lambda weak: (type(weak), (), None, None, iter(list(weak.items())))),
 ]

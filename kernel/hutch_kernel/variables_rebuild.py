@@ -111,7 +111,8 @@ def set_fields(target: object, fields: dict[str, Any]) -> None:
 
 
 def cached_function(wrapped: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:
-    return functools.lru_cache(maxsize, typed)(wrapped)
+    """The partial lets state_caches.py fill the cache. The function's attributes are set afterwards."""
+    return functools.lru_cache(maxsize, typed)(functools.partial(wrapped))
 
 
 def exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:

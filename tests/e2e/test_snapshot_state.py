@@ -44,6 +44,18 @@ FILES = {
     "edited.py": "def version(): return 1",
     "removed.py": "class Thing:\n    def name(self): return NAME\nNAME = 'old'",
     "loose.py": "n = 1\ndef get(): return n",
+    "plugin.py": """
+        import argparse, codecs, csv, numbers, weakref
+        from xml.etree.ElementTree import register_namespace
+        def find(name): return codecs.lookup('rot13') if name == 'secret' else None
+        @numbers.Number.register
+        class Money: pass
+        codecs.register(find); register_namespace('my', 'urn:my'); csv.register_dialect('my', delimiter='!')
+        parser = argparse.ArgumentParser()
+        class App:
+            def __init__(self): self.parent = weakref.proxy(self); self.debug = False
+        app = App()
+        """,
     "patcher.py": "import statistics\nstatistics.answer = 42",
 }
 
@@ -86,6 +98,32 @@ CARRIED = {
         """,
         "(setattr(loose, 'n', 2), loose.get())[1] == 2 and __import__('made') is made and made.n == 5",
     ),
+    "what a module registered": (
+        "import csv, plugin, xml.etree.ElementTree as tree; csv.register_dialect('my', delimiter='?')",
+        "plugin.codecs.encode('a', 'secret') == 'n' and issubclass(plugin.Money, plugin.numbers.Number)"
+        " and tree.tostring(tree.Element('{urn:my}a')).startswith(b'<my:a') and csv.get_dialect('my').delimiter == '?'",
+    ),
+    "markers and proxies": (
+        """
+        import configparser, traceback
+        markers = [configparser._UNSET, traceback._sentinel]; plugin.app.debug = True
+        """,
+        "markers == [configparser._UNSET, traceback._sentinel] and vars(plugin.parser.parse_args([])) == {}"
+        " and plugin.app.parent.debug and vars(plugin.app.parent) is vars(plugin.app)",
+    ),
+    "cached results": (
+        """
+        import functools
+        @functools.lru_cache(typed=True)
+        def typed(*arguments, **keywords): return []
+        @functools.cache
+        def plain(*arguments, **keywords): return {}
+        calls = [((), {}), ((1,), {}), (((1,),), {}), ((1, 'a'), {'b': 2}), ((), {'b': 2, 'c': 3})]
+        results = [(each, a, k, each(*a, **k)) for each in (typed, plain) for a, k in calls]
+        """,
+        "all(each(*a, **k) is result for each, a, k, result in results) and (typed(1.0), plain(2)) == ([], {})"
+        " and (typed.cache_info().currsize, plain.__name__) == (6, 'plain')",
+    ),
     "decimal": (
         "import decimal; context = decimal.getcontext(); context.rounding = decimal.ROUND_HALF_UP",
         "str(round(decimal.Decimal('2.665'), 2)) == '2.67' and context is decimal.getcontext()",
@@ -108,10 +146,12 @@ CARRIED = {
         """
         import resource, threading
         resource.setrlimit(resource.RLIMIT_NOFILE, (200, 300)); threading.stack_size(1 << 20)
+        import pyarrow; pyarrow.set_cpu_count(5); pyarrow.set_io_thread_count(3); niceness = os.nice(2)
         sys.argv.append('--fast'); signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         """,
         "(resource.getrlimit(resource.RLIMIT_NOFILE), threading.stack_size(), sys.argv[-1],"
-        " signal.getsignal(signal.SIGUSR2)) == ((200, 300), 1 << 20, '--fast', signal.SIG_IGN)",
+        " signal.getsignal(signal.SIGUSR2)) == ((200, 300), 1 << 20, '--fast', signal.SIG_IGN)"
+        " and (pyarrow.cpu_count(), pyarrow.io_thread_count(), os.nice(0)) == (5, 3, niceness)",
     ),
     "magics": (
         "%load_ext autoreload\nget_ipython().register_magic_function(lambda line: line * 2, 'line', 'twice')",
@@ -342,6 +382,7 @@ def test_a_modules_connection_is_made_again_without_running_the_rest_of_its_file
         connection, calls = sqlite3.connect('app.db'), []
         connection.row_factory = lambda _, row: row[0]
         connection.executescript('drop table if exists t; create table t (x)')
+        connection.execute('PRAGMA foreign_keys = ON'); connection.create_function('twice', 1, lambda x: 2 * x)
         pool = concurrent.futures.ThreadPoolExecutor(1)
         """
     queries = "from db import connection\ndef all(): return connection.execute('select x from t').fetchall()"
@@ -350,8 +391,38 @@ def test_a_modules_connection_is_made_again_without_running_the_rest_of_its_file
     copy, lost = fork(sandbox)
     named = {name for sentence in lost for name in sentence.partition(" w")[0].split(", ")}
     assert named == {"db.connection", "queries.connection", "db.pool"}
-    assert "first made them: db.connection, db.pool, queries.connection." in stderr_of(copy)
+    told = stderr_of(copy)
+    assert "first made them: db.connection, db.pool, queries.connection." in told
+    assert "not repeated: connection.executescript (db, line 6)." in told
+    assert (
+        value_of(copy, "db.connection.execute('select twice(foreign_keys) from pragma_foreign_keys').fetchone()") == 2
+    )
     assert value_of(copy, "queries.all(), db.calls, db.pool.submit(abs, -1).result()") == ([7], [1], 1)
+
+
+def test_a_modules_call_that_may_do_harm_or_may_not_have_run_is_named_rather_than_repeated(sandbox, fork):
+    module = """
+        import atexit, codecs, os, shutil
+        def setup(): shutil.copy('tools.py', 'made')
+        setup(); shutil.copy('tools.py', 'made'); os.makedirs('out', exist_ok=True)
+        atexit.register(open('log', 'w').close)
+        if os.environ.get('NEVER'): codecs.register_error('mine', print)
+        if __name__ == '__main__': setup()
+        """
+    write_files(sandbox, {"tools.py": module})
+    run(sandbox, "import codecs, os, tools; os.remove('made'); os.remove('log')")
+    copy, _ = fork(sandbox)
+    calls = "setup (tools, line 4), shutil.copy (tools, line 4), atexit.register (tools, line 5), codecs.register_error"
+    assert f"not repeated: {calls} (tools, line 6)." in stderr_of(copy)
+    assert value_of(copy, "os.path.exists('made'), os.path.exists('log')") == (False, False)
+    assert copy.run_code("codecs.lookup_error('mine')").error.name == "LookupError"
+
+
+def test_a_cached_result_that_cannot_be_saved_does_not_cost_its_function(sandbox, fork):
+    run(sandbox, "import functools, sqlite3\n@functools.cache\ndef db(): return sqlite3.connect(':memory:')\ndb();")
+    copy, [sentence] = fork(sandbox)
+    assert sentence.startswith("The cache of db was not carried")
+    assert value_of(copy, "db().execute('select 1').fetchone()") == (1,)
 
 
 def test_what_duckdbs_default_connection_holds_is_named(sandbox, fork):
@@ -361,10 +432,11 @@ def test_what_duckdbs_default_connection_holds_is_named(sandbox, fork):
         "create table sales as select 1 as x; create view recent as from sales; create macro twice(x) as 2 * x;"
         "set default_order = 'desc'; attach 'kept.db'; create table kept.stored (x int)"
     )
-    run(sandbox, f"duckdb.execute({statements!r})")
+    run(sandbox, f"duckdb.execute({statements!r}).create_function('plus', lambda x: x + 1, ['INT'], 'INT');")
     [sentence] = fork(sandbox)[1]
     named = sentence.partition(" were not carried: ")[0].replace("DuckDB's ", "").split(", ")
-    assert named == ["table sales", "view recent", "macro twice", "setting default_order", "attachment kept"]
+    things = "table sales, view recent, macro twice, function plus, setting default_order, attachment kept"
+    assert named == things.split(", ")
     assert value_of(sandbox, "duckdb.sql('select twice(x) from recent').fetchall()") == [(2,)]
 
     run(sandbox, "duckdb.execute(\"set memory_limit = '40MB'; create table big as from range(9000000)\")")
