@@ -364,7 +364,8 @@ static int save_call(struct pickler *pickler, PyObject *callable, PyObject *argu
     return put_op(pickler, OP_TUPLE);
 }
 
-static int save_reduction(struct pickler *pickler, PyObject *value, PyObject *reduction)
+static int save_reduction(struct pickler *pickler, PyObject *value, PyObject *reduction,
+                          struct visit visit)
 {
     if (PyUnicode_Check(reduction))
         return save_global(pickler, value, reduction);
@@ -383,9 +384,9 @@ static int save_reduction(struct pickler *pickler, PyObject *value, PyObject *re
     }
     enum holder holder = Py_REFCNT(reduction) == 1 ? HELD_BY_TEMPORARY : HELD_BY_DATA;
     bool is_new_object = callable == pickler->new_object && PyTuple_GET_SIZE(arguments) > 0;
+    visit.is_memoized |= state != Py_None || items != Py_None || pairs != Py_None;
     if (save_call(pickler, callable, arguments, holder) < 0 ||
-        close_immutable(pickler, value, (struct visit){ .is_memoized = true },
-                        is_new_object ? OP_NEWOBJ : OP_REDUCE) < 0 ||
+        close_immutable(pickler, value, visit, is_new_object ? OP_NEWOBJ : OP_REDUCE) < 0 ||
         (items != Py_None && save_items(pickler, items, OP_APPENDS) < 0) ||
         (pairs != Py_None && save_items(pickler, pairs, OP_SETITEMS) < 0))
         return -1;
@@ -452,7 +453,7 @@ static PyObject *choose(struct pickler *pickler, PyObject *type)
     return choice ? PyTuple_GET_ITEM(choice, 1) : NULL;
 }
 
-static int save_object(struct pickler *pickler, PyObject *value)
+static int save_object(struct pickler *pickler, PyObject *value, struct visit visit)
 {
     pickler->has_reduced = true;
     PyObject *choice = choose(pickler, (PyObject *)Py_TYPE(value));
@@ -471,7 +472,7 @@ static int save_object(struct pickler *pickler, PyObject *value)
     if (reduction == Py_None)
         Py_SETREF(reduction,
                   PyObject_CallMethodOneArg(value, pickler->reduce_name, pickler->protocol));
-    return reduction ? save_reduction(pickler, value, reduction) : -1;
+    return reduction ? save_reduction(pickler, value, reduction, visit) : -1;
 }
 
 static int save_buffer(struct pickler *pickler, PyObject *value, struct visit visit)
@@ -501,7 +502,7 @@ static int save_compound(struct pickler *pickler, PyObject *value, struct visit 
                    : close_immutable(pickler, value, visit, OP_FROZENSET);
     if (PyByteArray_CheckExact(value) || PyPickleBuffer_Check(value))
         return save_buffer(pickler, value, visit);
-    return save_object(pickler, value);
+    return save_object(pickler, value, visit);
 }
 
 /* Python has one object for each of these. Returns 1 if the value is none of them. */
@@ -520,6 +521,14 @@ static int save_constant(struct pickler *pickler, PyObject *value)
                : 1;
 }
 
+/* Such as a date or a decimal: it is hashed by its value, and no weak reference can lead to it. */
+static bool is_compiled_value(const PyTypeObject *type)
+{
+    return !(type->tp_flags & Py_TPFLAGS_HEAPTYPE) && type->tp_weaklistoffset == 0 &&
+           type->tp_hash != PyBaseObject_Type.tp_hash &&
+           type->tp_hash != PyObject_HashNotImplemented;
+}
+
 /*
  * A reducer may yet hand out what has a single owner. If that is immutable and small, a second copy
  * does no harm, and to do without the memo saves much.
@@ -533,9 +542,9 @@ static bool needs_memo(const struct pickler *pickler, PyObject *value, enum hold
         return owners > 0;
     if (PyUnicode_CheckExact(value))
         return PyUnicode_GET_LENGTH(value) > BATCH_ITEMS;
-    if (PyBytes_CheckExact(value) || PyTuple_CheckExact(value))
+    if (PyBytes_CheckExact(value) || PyTuple_Check(value))
         return Py_SIZE(value) > BATCH_ITEMS;
-    return !is_scalar(value);
+    return !is_scalar(value) && !is_compiled_value(Py_TYPE(value));
 }
 
 static int save_anew(struct pickler *pickler, PyObject *value, enum holder holder)

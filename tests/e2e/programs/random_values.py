@@ -135,7 +135,11 @@ def graph(rng):
     pool = nodes + keys
 
     def item():
-        return rng.choice(pool) if rng.random() < 0.5 else rng.choice([scalar(rng), [scalar(rng)], (scalar(rng),)])
+        return (
+            rng.choice(pool)
+            if rng.random() < 0.5
+            else rng.choice([scalar(rng), [scalar(rng)], Pair(rng.choice(pool), (1,))])
+        )
 
     for _ in range(rng.randrange(5)):
         pool += [rng.choice([tuple(item() for _ in range(rng.randint(1, 5))), Pair(item(), item()), Frozen(item())])]
