@@ -117,14 +117,32 @@ static bool claim_reserve(const struct sandbox *newcomer, uint64_t available_byt
     return true;
 }
 
-static void evict_longest_paused(struct registry *registry)
+/* The longest paused that can give way, of this key or with NULL of any. Counts them too. */
+static struct sandbox *find_longest_paused(const struct registry *registry, const char *owner,
+                                           size_t *count)
 {
     struct sandbox *sandbox, *longest = NULL;
-    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        if (sandbox_can_give_way(sandbox) && (!longest || sandbox->ends_at < longest->ends_at))
+    *count = 0;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
+        if (!sandbox_can_give_way(sandbox) || (owner && !streq(sandbox->owner, owner)))
+            continue;
+        ++*count;
+        if (!longest || sandbox->ends_at < longest->ends_at)
             longest = sandbox;
-    if (longest)
-        sandbox_give_memory_back(longest);
+    }
+    return longest;
+}
+
+/* Another key's sandbox loses its processes only if that key has more of them paused in memory. */
+static void evict_longest_paused(const struct sandbox *newcomer)
+{
+    size_t their_count, own_count;
+    struct sandbox *theirs = find_longest_paused(newcomer->registry, NULL, &their_count);
+    if (!theirs)
+        return;
+    find_longest_paused(newcomer->registry, theirs->owner, &their_count);
+    struct sandbox *own = find_longest_paused(newcomer->registry, newcomer->owner, &own_count);
+    sandbox_give_memory_back(own && own_count >= their_count ? own : theirs);
 }
 
 int room_make(const struct sandbox *sandbox, struct error *err)
@@ -136,7 +154,7 @@ int room_make(const struct sandbox *sandbox, struct error *err)
     uint64_t available_bytes = host_memory_available_bytes(&registry->supply.host->cgroups);
     uint64_t floor_bytes = shortage_floor_bytes(registry);
     if (registry->places_held >= options->max_sandboxes || available_bytes < floor_bytes)
-        evict_longest_paused(registry);
+        evict_longest_paused(sandbox);
     if (registry->places_held >= options->max_sandboxes) {
         tally_refusal(REFUSAL_MAX_SANDBOXES);
         return error_set(err, EAGAIN,

@@ -210,6 +210,13 @@ static void look(struct registry *registry, uint64_t available_bytes)
         make_pay(payer);
 }
 
+/* More processors can take more memory between two looks. */
+static uint64_t choose_margin(const struct shortage *shortage, uint64_t total_bytes)
+{
+    return MAX(MIN(MARGIN_MIN_BYTES, total_bytes / 4),
+               MIN(shortage->processor_count * MARGIN_BYTES_PER_PROCESSOR, total_bytes / 16));
+}
+
 static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct registry *registry = timer->data;
@@ -217,9 +224,7 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     double began_at = monotonic_seconds();
     struct memory_level memory;
     if (host_memory_read(&registry->supply.host->cgroups, &memory)) {
-        shortage->margin_bytes =
-            MIN(MAX(MARGIN_MIN_BYTES, shortage->processor_count * MARGIN_BYTES_PER_PROCESSOR),
-                memory.total_bytes / 4);
+        shortage->margin_bytes = choose_margin(shortage, memory.total_bytes);
         look(registry, memory.available_bytes);
     }
     double room_bytes = (double)shortage->available_bytes - (double)shortage->margin_bytes;

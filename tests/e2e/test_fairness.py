@@ -60,6 +60,18 @@ def test_a_key_that_creates_until_refused_leaves_places_for_the_others(start_ser
     assert frozen.connect().is_running()
 
 
+def test_a_key_that_keeps_pausing_does_not_push_anothers_paused_sandbox_out_of_memory(start_server):
+    server = start_server("--max-sandboxes", 3, "--pool-size", 1)
+    theirs = Tenant(server, "other").create_sandbox()
+    run(theirs, "import subprocess; child = subprocess.Popen(['sleep', '600'])")
+    theirs.pause()
+
+    for _ in range(4):
+        server.create_sandbox().pause()
+
+    assert theirs.connect().run_code("child.poll() is None").text == "True"
+
+
 def test_a_key_that_is_alone_but_for_the_metrics_key_gets_every_place(start_server):
     server = start_server("--max-sandboxes", 5, "--pool-size", 1, "--metrics-key", "scraper")
     Tenant(server, "scraper")
