@@ -161,5 +161,6 @@ struct sandbox_usage {
 #define STREAMS_PER_SANDBOX_MAX 256
 #define MANIFEST_MAX_BYTES (8 * MIB)
 #define DECISION_MAX_BYTES 768
-/* A report is JSON: "notCarried", an array of sentences. */
+/* A report is JSON: "notCarried", an array of sentences, and "isPartial" if one tells of a failure.
+ */
 #define REPORT_MAX_BYTES (16 * KIB)

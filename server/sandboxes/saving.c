@@ -89,17 +89,14 @@ static bool pauses(enum purpose purpose)
     return purpose == FOR_PAUSE || purpose == FOR_TIMEOUT;
 }
 
-/* What can never be saved, such as a generator, is named to its owner but is no fault of the stop.
- */
-static void report_any_loss(struct sandbox *sandbox)
+/* What no archive can hold, such as a generator, is told to its owner and is not counted here. */
+static const char *describe_loss(const struct sandbox *sandbox)
 {
-    const struct stop_attempt *stop = &sandbox->stop;
-    if (!stop->is_files_only && !(stop->is_hurried && json_array_size(sandbox->not_carried) > 0))
-        return;
-    log_sandbox(LOG_LEVEL_ERROR, sandbox->id, "sandbox was not saved whole: %s",
-                stop->is_files_only ? "there was no memory to save its variables"
-                                    : "its variables took too long");
-    sandbox->registry->stop_loss_count++;
+    if (!sandbox->archive->has_variables)
+        return "there was no memory to save its variables";
+    if (sandbox->stop.is_hurried && json_array_size(sandbox->not_carried) > 0)
+        return "its variables took too long";
+    return sandbox->archive->is_partial ? "an interpreter failed to save its variables" : NULL;
 }
 
 static void on_recorded(void *owner, const struct error *failure)
@@ -119,8 +116,11 @@ static void on_recorded(void *owner, const struct error *failure)
     sandbox->pause_retry_at = 0;
     sandbox->was_paused |= pauses(purpose);
     sandbox->wake_note = sandbox->saving->note;
-    if (purpose == FOR_STOP)
-        report_any_loss(sandbox);
+    const char *loss = purpose == FOR_STOP ? describe_loss(sandbox) : NULL;
+    if (loss) {
+        log_sandbox(LOG_LEVEL_ERROR, sandbox->id, "sandbox was not saved whole: %s", loss);
+        sandbox->registry->stop_loss_count++;
+    }
 
     struct error no_freezer;
     if (pauses(purpose))

@@ -108,7 +108,10 @@ static bool awaits_save(const struct sandbox *sandbox)
            (sandbox->change == CHANGE_NONE || sandbox_is_being_copied(sandbox));
 }
 
-/* Those that fit in memory go first, and so make room for the rest, which then go one by one. */
+/*
+ * Those that fit in memory go first, and so make room for the rest, which then go one by one.
+ * So does a second try, since the first may have failed for what the others took of the disk.
+ */
 static void begin_saves(const struct stopping *stopping)
 {
     struct registry *registry = stopping->registry;
@@ -122,7 +125,7 @@ static void begin_saves(const struct stopping *stopping)
         next = TAILQ_NEXT(sandbox, link);
         if (!awaits_save(sandbox))
             continue;
-        if (has_room(&load, sandbox, available_bytes)) {
+        if (!sandbox->stop.has_failed && has_room(&load, sandbox, available_bytes)) {
             add_to_load(&load, sandbox);
             begin_save(stopping, sandbox);
         } else if (!smallest || memory_to_save_bytes(sandbox) < memory_to_save_bytes(smallest)) {

@@ -14,6 +14,7 @@ struct archive {
     char sha256[SECRET_HASH_BYTES]; /* empty for one that is only passing through */
     uint64_t bytes;
     bool has_variables;
+    bool is_partial; /* an interpreter failed to save its own. Known only until a restart */
     struct quota_terms terms; /* while it is written */
     unsigned references;
     struct job removal;

@@ -86,7 +86,7 @@ static int read_frame(struct transfer *transfer, struct frame *out, struct error
 }
 
 static int read_report(const struct frame *frame, uint32_t expected_type, json_t **out,
-                       struct error *err)
+                       bool *is_partial, struct error *err)
 {
     AUTO_JSON json_t *report = NULL;
     if (frame->type != expected_type || frame->size > REPORT_MAX_BYTES)
@@ -101,6 +101,7 @@ static int read_report(const struct frame *frame, uint32_t expected_type, json_t
     if (!json_is_array(sentences))
         return broke_protocol(err);
     *out = json_incref(sentences);
+    *is_partial = json_is_true(json_object_get(report, "isPartial"));
     return 0;
 }
 
@@ -142,7 +143,8 @@ static int save(struct transfer *transfer, struct error *err)
     if (frame.type != MESSAGE_ACCEPTED)
         return broke_protocol(err);
     if (receive_data(transfer, fd, &frame, err) < 0 ||
-        read_report(&frame, MESSAGE_END, &not_carried, err) < 0)
+        read_report(&frame, MESSAGE_END, &not_carried, &transfer->request.archive->is_partial,
+                    err) < 0)
         return error_result(err);
     if (transfer->request.is_lasting && (fsync(fd) < 0 || fsync(data_fd) < 0))
         return disk_failed(err);
@@ -204,7 +206,7 @@ static int restore(struct transfer *transfer, struct error *err)
         read_through(transfer, fd, NULL, err) < 0 ||
         send_frame(transfer, MESSAGE_END, "", 0, err) < 0 || read_frame(transfer, &frame, err) < 0)
         return error_result(err);
-    return read_report(&frame, MESSAGE_ACCEPTED, &transfer->not_carried, err);
+    return read_report(&frame, MESSAGE_ACCEPTED, &transfer->not_carried, &(bool){ false }, err);
 }
 
 static void run_save(void *owner)

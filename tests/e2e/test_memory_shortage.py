@@ -9,7 +9,7 @@ from e2b import CommandExitException
 from harness.accounts import IS_CGROUP_V2, cgroups_of, limited_memory, needs_root
 from harness.cells import run
 from harness.keys import Tenant
-from harness.restarts import log_of, processes_in
+from harness.restarts import connect, log_of, processes_in
 from harness.server import running_server
 from harness.waiting import wait_until
 
@@ -53,18 +53,23 @@ def assert_unharmed(sandbox):
     sandbox.kill()
 
 
+def each_holding(owner, code, count):
+    """All are made before any grows, as a key near its share could make no more."""
+    sandboxes = [owner.create_sandbox() for _ in range(count)]
+    for sandbox in sandboxes:
+        run(sandbox, "kept = 7")
+        run(sandbox, code)
+    return sandboxes
+
+
 def holding(owner, code):
-    sandbox = owner.create_sandbox()
-    run(sandbox, "kept = 7")
-    run(sandbox, code)
-    return sandbox
+    return each_holding(owner, code, 1)[0]
 
 
 def test_an_idle_sandbox_full_of_files_moves_to_disk_and_comes_back_whole(start_crowded):
     server = start_crowded()
-    first = holding(server, writing(LARGE_MB))
 
-    second = holding(server, writing(LARGE_MB))
+    first, second = each_holding(server, writing(LARGE_MB), 2)
 
     assert "moved to disk" in log_of(server, first)
     execution = run(first, "import os; kept, os.path.getsize('filling') >> 20")
@@ -72,6 +77,7 @@ def test_an_idle_sandbox_full_of_files_moves_to_disk_and_comes_back_whole(start_
     assert CAUSE in "".join(execution.logs.stderr)
     assert "moved to disk" in log_of(server, second)
     first.kill()
+    second.kill()
 
 
 def test_a_sandbox_that_outgrows_the_server_is_stopped_and_keeps_its_variables(start_crowded):
@@ -90,7 +96,7 @@ def test_a_sandbox_that_outgrows_the_server_is_stopped_and_keeps_its_variables(s
 
 def test_the_key_that_holds_the_most_pays_though_its_sandboxes_are_the_smaller(start_crowded):
     server = start_crowded()
-    many = [holding(server, allocating(70)) for _ in range(5)]
+    many = each_holding(server, allocating(70), 5)
 
     grower = holding(server.other, allocating(180))
 
@@ -117,12 +123,33 @@ def test_a_key_at_its_share_of_the_memory_is_refused_and_the_others_are_served(s
     assert "moved to disk" in log_of(server, large)
 
 
+GROWS_AS_IT_IS_SAVED = f"""
+class Greedy:
+    def __reduce__(self): return len, ([b'x' * 2**20 for _ in range({2 * SERVER_MB})],)
+greedy = Greedy()
+open('note', 'w').write('kept')
+"""
+
+
+def test_a_save_that_takes_the_last_memory_fails_and_a_stop_then_keeps_the_files(site):
+    with limited_memory(SERVER_MB) as launcher:
+        server = site.start(launcher=launcher)
+        small, greedy = holding(server, "pass"), holding(server, GROWS_AS_IT_IS_SAVED)
+        server.control.post(f"/sandboxes/{greedy.sandbox_id}/pause").assert_error(429, "short of memory")
+        assert run(greedy, "kept").text == "7"
+
+        server.stop(losing=f"no memory to save its variables.*{greedy.sandbox_id}")
+
+    server = site.start()
+    assert run(connect(server, small), "kept").text == "7"
+    assert connect(server, greedy).files.read("note") == "kept"
+
+
 def test_a_sandbox_that_cannot_be_moved_to_disk_is_ended_and_its_owner_told_why(start_crowded):
     server = start_crowded("--store-mb", 10)
     server.expect_error(f"sandbox was lost: the {CAUSE}")
-    first = holding(server, writing(LARGE_MB))
 
-    second = holding(server, writing(LARGE_MB))
+    first, second = each_holding(server, writing(LARGE_MB), 2)
 
     server.control.get(f"/sandboxes/{first.sandbox_id}").assert_error(404, CAUSE)
     server.interpreter(first).post("/execute", json={"code": "1"}).assert_error(502, CAUSE)
@@ -140,12 +167,14 @@ def test_a_kill_that_linux_makes_is_not_blamed_on_the_sandboxs_limit(tmp_path):
         init = processes_in(server, sandbox)[0]
         [cgroup] = cgroups_of(init, ["memory"])
         counts = cgroup / ("memory.events" if IS_CGROUP_V2 else "memory.oom_control")
+        usage = cgroup / ("memory.current" if IS_CGROUP_V2 else "memory.usage_in_bytes")
 
         def hold_the_server_up(_):
             server.process.send_signal(signal.SIGSTOP)
             try:
                 (signals / "go").touch()
                 wait_until(lambda: "oom_kill 0" not in counts.read_text(), "Linux has killed it")
+                wait_until(lambda: int(usage.read_text()) < 100 << 20, "its memory is free")
             finally:
                 server.process.send_signal(signal.SIGCONT)
 

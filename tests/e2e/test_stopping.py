@@ -44,6 +44,14 @@ def test_variables_that_outlast_a_time_limit_are_an_error_and_the_rest_is_kept(s
     assert connect(site.start(), slow).files.read("note") == "kept"
 
 
+def test_an_interpreter_that_dies_as_it_saves_is_an_error(site):
+    server = site.start()
+    sandbox = server.create_sandbox()
+    run(sandbox, "import os\nclass Fatal:\n  def __reduce__(self): os.killpg(os.getsid(0), 9)\nfatal = Fatal()")
+
+    server.stop(losing=f"not saved whole: an interpreter failed.*{sandbox.sandbox_id}")
+
+
 @needs_root
 @pytest.mark.boundary
 def test_a_sandbox_that_the_disk_cannot_hold_is_named_and_the_others_are_saved(site):

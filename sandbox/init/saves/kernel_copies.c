@@ -253,6 +253,8 @@ bool kernel_copies_note_lag(const struct kernel_copies *copies, const struct con
     else if (copy->is_of_checkpoint)
         notes_add(notes, context_id, "The variables are as they were after cell %u, as %s.",
                   copy->standby->last_cell, why);
+    if (!copy->standby && *copy->refusal)
+        notes_mark_failure(notes);
     return !copy->standby || copy->is_of_checkpoint;
 }
 

@@ -30,6 +30,12 @@ void notes_add(json_t *notes, const char *context_id, const char *format, ...)
     json_array_append(notes, note);
 }
 
+void notes_mark_failure(json_t *notes)
+{
+    json_object_set_new(json_array_get(notes, json_array_size(notes) - 1), "isFailure",
+                        json_true());
+}
+
 bool notes_add_frame(json_t *notes, const struct frame *frame)
 {
     AUTO_JSON json_t *message = NULL;
@@ -57,9 +63,12 @@ static json_t *make_sentence(const json_t *note)
 
 void notes_send_report(const json_t *notes, struct stream *stream, uint32_t type)
 {
-    AUTO_JSON json_t *report = json_pack("{s[]}", "notCarried");
+    bool is_partial = false;
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        is_partial |= json_is_true(json_object_get(json_array_get(notes, i), "isFailure"));
+    AUTO_JSON json_t *report = json_pack("{s[] sb}", "notCarried", "isPartial", is_partial);
     json_t *sentences = json_object_get(report, "notCarried");
-    size_t size = sizeof "{'notCarried':['" MORE "']}";
+    size_t size = sizeof "{'notCarried':['" MORE "'],'isPartial':false}";
     for (size_t i = 0; i < json_array_size(notes) && size <= REPORT_MAX_BYTES; i++) {
         AUTO_JSON json_t *sentence = make_sentence(json_array_get(notes, i));
         size += json_dumpb(sentence, NULL, 0, JSON_ENCODE_ANY | JSON_ENSURE_ASCII) + strlen(",");

@@ -9,6 +9,8 @@
 
 /* context_id may be NULL. */
 PRINTF_LIKE(3) void notes_add(json_t *notes, const char *context_id, const char *format, ...);
+/* The last one tells of something that went wrong, rather than of what can never be carried. */
+void notes_mark_failure(json_t *notes);
 /* Adds those of a MESSAGE_NOTES. Returns false if it is malformed. */
 bool notes_add_frame(json_t *notes, const struct frame *frame);
 

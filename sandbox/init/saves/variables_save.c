@@ -37,6 +37,7 @@ static void on_failed(struct transfer *transfer, const char *why)
 {
     notes_add(transfer->plan.notes, transfer->context_id, "The variables %s: %s.",
               transfer->answer ? "were not all saved" : "were not saved", why);
+    notes_mark_failure(transfer->plan.notes);
 }
 
 int variables_save(const struct transfer_plan *plan, struct standby *copy, struct transfer **out,
