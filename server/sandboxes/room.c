@@ -58,12 +58,18 @@ static struct fairness divide_memory(const struct sandbox *newcomer, uint64_t un
     return memory;
 }
 
+/* It was admitted once and is said to be running, so its return counts as growth does. */
+static bool was_moved_to_disk(const struct sandbox *sandbox)
+{
+    return sandbox->state == SANDBOX_RUNNING && sandbox->wake_note;
+}
+
 static int check_share_of_memory(const struct sandbox *newcomer, struct error *err)
 {
     const struct registry *registry = newcomer->registry;
     uint64_t floor_bytes = shortage_floor_bytes(registry);
     struct memory_level host;
-    if (!host_memory_read(&registry->supply.host->cgroups, &host) ||
+    if (was_moved_to_disk(newcomer) || !host_memory_read(&registry->supply.host->cgroups, &host) ||
         host.available_bytes < floor_bytes)
         return 0;
     /* A survey is slow, and needless if the key would have room even if it held all that is used.
@@ -161,7 +167,8 @@ int room_make(const struct sandbox *sandbox, struct error *err)
                          "the server is at its limit of %u sandboxes (--max-sandboxes)",
                          options->max_sandboxes);
     }
-    if (available_bytes < floor_bytes && !claim_reserve(sandbox, available_bytes)) {
+    if (available_bytes < floor_bytes && !was_moved_to_disk(sandbox) &&
+        !claim_reserve(sandbox, available_bytes)) {
         tally_refusal(REFUSAL_HOST_MEMORY);
         return error_set(err, EAGAIN,
                          "the host is short of memory: %ju MB are available, and %ju MB are kept "
