@@ -35,6 +35,13 @@ def is_text(fd: int) -> bool:
     return any(map(_text_files_on, _writers_on(fd)))
 
 
+def is_log(fd: int) -> bool:
+    """Whether each line or record goes to fd as it is written."""
+    logged = {id(getattr(handler, "stream", None)) for handler in heap.instances("logging", "StreamHandler")}
+    texts = (text for writer in _writers_on(fd) for text in _text_files_on(writer))
+    return any(text.line_buffering or id(text) in logged for text in texts)
+
+
 def refuse_writes(fd: int, path: str) -> None:
     """Fail the next write, which a buffer would otherwise hide until it is flushed."""
 

@@ -2,7 +2,7 @@
 
 A writer, like the holder of a lock, keeps part of a file's state in memory: offsets, an index, a compressor. If the
 lost cell changed the file, that memory is stale, and writing from it would destroy data. Such a file is disabled: its
-descriptor gives EBADF. Only plain text, which has no such state, goes on.
+descriptor gives EBADF. Only logs and the like, which have no such state, go on.
 """
 
 import fcntl
@@ -196,16 +196,17 @@ def _is_outdated_writer(path: str, descriptor: Descriptor, family: list[Descript
 
 
 def _can_continue(descriptor: Descriptor) -> bool:
-    """Text that was being added at the end, unless the lost cell broke off in the middle of a line."""
+    """Text that was being added at the end, unless the lost cell may have broken off in a line or a batch."""
     size = os.fstat(descriptor.fd).st_size
     is_at_end = descriptor.appends or descriptor.offset == descriptor.size <= size
     if not is_at_end or descriptor.was_removed() or not file_buffers.is_text(descriptor.fd):
         return False
+    # A buffer that ran over leaves just any part of what was written.
+    if size - descriptor.size >= _BUFFER_MIN_BYTES and not file_buffers.is_log(descriptor.fd):
+        return False
     with open(descriptor.link, "rb", buffering=0) as file:
         tail = os.pread(file.fileno(), _LINE_MAX_BYTES, max(size - _LINE_MAX_BYTES, 0))
-    # Text without lines, such as JSON or a worksheet's XML, broke off just anywhere if a buffer ran over.
-    is_flushed_on_purpose = b"\n" not in tail and size - descriptor.size < _BUFFER_MIN_BYTES
-    return is_flushed_on_purpose or tail.rstrip(b"\0").endswith(b"\n")
+    return b"\n" not in tail or tail.rstrip(b"\0").endswith(b"\n")
 
 
 def _is_stale(path: str, family: list[Descriptor]) -> bool:

@@ -32,6 +32,11 @@ WRITERS = {
         writer = open('out', 'w')
         def add(batch): json.dump(batch, writer)
     """,
+    "csv": """
+        import csv
+        writer = open('out', 'w', newline='')
+        def add(batch): csv.writer(writer).writerows(zip(batch))
+    """,
     "pickle": """
         import pickle
         writer = open('out', 'ab')
@@ -87,6 +92,23 @@ def test_text_goes_on_after_the_lost_cells_lines_and_is_named(session, mode):
 
     session.run("print(3, file=writer); writer.close()")
     assert read(session) == b"1\n2\n3\n"
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "import logging; logging.basicConfig(filename='out', format='%(message)s'); log = logging.error",
+        "file = open('out', 'a', buffering=1); log = lambda line: print(line, file=file)",
+    ],
+    ids=["logging", "line-buffered"],
+)
+def test_a_log_goes_on_however_much_the_lost_cell_added(session, opening):
+    session.run(opening)
+
+    assert session.crash("for n in range(3000): log(n)").endswith("go on after it: /home/user/out.")
+
+    session.run("log(3000)")
+    assert read(session).split() == [b"%d" % n for n in range(3001)]
 
 
 @pytest.mark.parametrize(
