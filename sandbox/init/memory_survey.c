@@ -138,6 +138,7 @@ struct memory_survey memory_survey_take(const struct init *init, pid_t excused_s
             survey.largest = (pid_t)pid;
         }
     }
+    survey.is_partial = errno != 0;
     return survey;
 }
 

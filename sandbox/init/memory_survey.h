@@ -10,7 +10,8 @@ struct memory_survey {
     uint64_t mapped_bytes;  /* by the user's processes, each counted by itself */
     size_t standby_count;
     uint64_t largest_bytes;
-    pid_t largest; /* the user's process whose death would free the most; 0 if there is none */
+    pid_t largest;   /* the user's process whose death would free the most; 0 if there is none */
+    bool is_partial; /* the processes could not all be listed */
 };
 
 /* The processes of excused_session count as standbys, unless it is 0. */

@@ -61,6 +61,12 @@ static bool read_report(int fd, char *text, size_t capacity)
     return size > 0;
 }
 
+static uint64_t survey_used_bytes(const struct memory_watch *watch)
+{
+    struct memory_survey survey = memory_survey_take(watch->init, watch->expendable);
+    return MAX(survey.total_bytes, survey.is_partial ? watch->last_used_bytes : 0);
+}
+
 /* The cgroup counts each page once, and none that is still shared with the template. */
 static uint64_t measure_used_bytes(const struct memory_watch *watch)
 {
@@ -71,7 +77,7 @@ static uint64_t measure_used_bytes(const struct memory_watch *watch)
     if (version == CGROUP_NONE || !read_report(INIT_MEMORY_STAT_FD, text, sizeof text) ||
         !find_counter(text, version == CGROUP_V1 ? "rss" : "anon", &anonymous) ||
         !find_counter(text, "shmem", &shared) || statvfs("/", &disk) < 0)
-        return memory_survey_take(watch->init, watch->expendable).total_bytes;
+        return survey_used_bytes(watch);
     uint64_t files = (uint64_t)(disk.f_blocks - disk.f_bfree) * disk.f_frsize;
     return anonymous + shared - MIN(shared, files);
 }
@@ -191,6 +197,8 @@ static uint64_t measure_excess_bytes(const struct memory_watch *watch, uint64_t 
     memory_survey_wait_for_the_dying();
     uint64_t used_bytes = measure_used_bytes(watch);
     struct memory_survey survey = memory_survey_take(watch->init, watch->expendable);
+    if (survey.is_partial)
+        return 0; /* it would blame the wrong process, so the next look decides */
     /* Standbys of a context and its fork share old pages, which are then private to neither. */
     if (survey.standby_count > 1 && survey.mapped_bytes <= limit_bytes)
         return 0;
@@ -322,7 +330,8 @@ int64_t memory_watch_spare_bytes(const struct memory_watch *watch)
 
 uint64_t memory_watch_charged_bytes(const struct memory_watch *watch)
 {
-    return measure_used_bytes(watch);
+    return watch->init->spec->cgroup_version == CGROUP_NONE ? watch->last_used_bytes
+                                                            : measure_used_bytes(watch);
 }
 
 uint64_t memory_watch_measure(struct memory_watch *watch)

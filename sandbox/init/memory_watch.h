@@ -21,7 +21,7 @@ void memory_watch_check(struct memory_watch *watch);
 void memory_watch_set_expendable(struct memory_watch *watch, pid_t session);
 /* How much that session could take now. */
 int64_t memory_watch_spare_bytes(const struct memory_watch *watch);
-/* What its processes hold now, standbys included. With a cgroup this is quick. */
+/* What its processes hold, standbys included. Without a cgroup it is the last look's figure. */
 uint64_t memory_watch_charged_bytes(const struct memory_watch *watch);
 /* While variables load, the limit may be passed for a moment. Only the cap is then kept away from.
  */

@@ -224,6 +224,21 @@ def test_used_memory_follows_the_sandbox(confined):
     assert value_of(confined, "psutil.virtual_memory().used", "del held") < 140 * MB
 
 
+@ways("weak")
+def test_asking_costs_init_no_walk_of_the_page_tables(confined):
+    setup = f"""
+        held = b'x' * {150 * MB}
+        def ticks_for(action, pid):
+            ticks = lambda: sum(map(int, read(f'/proc/{{pid}}/stat').rpartition(')')[2].split()[11:13]))
+            before = ticks()
+            for _ in range(300): action()
+            return ticks() - before
+    """
+    asking = value_of(confined, "ticks_for(lambda: os.sysconf('SC_AVPHYS_PAGES'), 1)", setup)
+
+    assert asking < value_of(confined, "ticks_for(lambda: read('/proc/self/smaps_rollup'), 'self')")
+
+
 @ways("own")
 def test_a_program_that_only_reads_the_file_sees_its_use_rise(confined):
     script = f"""

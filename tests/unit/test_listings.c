@@ -4,6 +4,7 @@
 #include "common/io.h"
 #include "sandbox/files/paths.h"
 #include "sandbox/init/commands/process_tree.h"
+#include "sandbox/init/memory_survey.h"
 #include "server/store/store.h"
 
 #include <fcntl.h>
@@ -99,4 +100,10 @@ TEST(a_signal_that_may_have_missed_processes_is_an_error)
 {
     assert_ok(process_tree_signal(getpid(), 0));
     IN_FAILING_PROCESS(process_tree_signal(getpid(), 0) == -EIO);
+}
+
+TEST(a_survey_of_memory_that_may_have_missed_processes_says_so)
+{
+    const struct init init = { 0 };
+    IN_FAILING_PROCESS(memory_survey_take(&init, 0).is_partial);
 }
