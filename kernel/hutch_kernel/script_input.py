@@ -22,6 +22,10 @@ class _Input(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def fileno(self) -> int:
+        """For code that asks whether it is a terminal, or waits for it."""
+        return 0
+
     def readinto(self, buffer: Any) -> int:
         if not self._unread:
             while (piece := self._fetch()) is None:

@@ -107,6 +107,13 @@ def test_a_script_reads_what_is_piped_in(sandbox):
     assert sandbox.run_code("sys.stdin.read(), open('/dev/stdin').read()").text == "('', '')"
 
 
+def test_piped_input_has_a_descriptor_to_ask_about():
+    code = """import os, select, sys, polars
+print(os.isatty(sys.stdin.fileno()), select.select([sys.stdin], [], [], 0)[0] == [sys.stdin])
+print(polars.read_csv(sys.stdin.buffer)['n'].sum())"""
+    assert hutch("run", "-c", code, stdin=b"n\n1\n2\n").out == "False True\n3\n"
+
+
 def test_input_that_cannot_be_passed_on_does_not_pass_for_empty():
     for code in "import os; os.read(0, 1)", "open('/dev/stdin')", "import subprocess; subprocess.check_call('cat')":
         hutch("run", "-c", code, stdin=b"data", status=1)
