@@ -125,6 +125,17 @@ with hutch.Sandbox.create(api_url={server.url!r}, api_key={server.api_key!r}) as
     assert proxy.heads == []
 
 
+def test_the_python_package_leaves_a_bypass_of_every_host_in_force(server):
+    program = f"""
+import hutch, urllib.request
+with hutch.Sandbox.create(api_url={server.url!r}, api_key={server.api_key!r}):
+    print(urllib.request.proxy_bypass("other.invalid"))
+"""
+    with proxy_server({}) as proxy:
+        assert run([sys.executable, "-c", program], http_proxy=f"http://{proxy.address}", NO_PROXY="*") == "True\n"
+    assert proxy.heads == []
+
+
 @pytest.mark.parametrize("shell", ["sh", "bash", "zsh", "fish"])
 @pytest.mark.parametrize(
     ("before", "after"),

@@ -57,6 +57,8 @@ def _bypass_proxy_for_loopback(host: str) -> None:
         is_loopback = host == "localhost"
     if is_loopback and getproxies_environment().keys() & {"http", "https", "all"}:
         hosts = os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
+        if hosts == "*":
+            os.environ.setdefault("no_proxy", hosts)  # urllib and curl read this first, and know "*" only by itself.
         if host not in hosts.split(","):
             hosts = f"{hosts},{host}".removeprefix(",")
         os.environ["NO_PROXY"] = hosts
