@@ -236,7 +236,7 @@ def test_asking_costs_init_no_walk_of_the_page_tables(confined):
     """
     asking = value_of(confined, "ticks_for(lambda: os.sysconf('SC_AVPHYS_PAGES'), 1)", setup)
 
-    assert asking < value_of(confined, "ticks_for(lambda: read('/proc/self/smaps_rollup'), 'self')")
+    assert 2 * asking < value_of(confined, "ticks_for(lambda: read('/proc/self/smaps_rollup'), 'self')")
 
 
 @ways("own")
