@@ -128,6 +128,7 @@ void instance_set_braked(struct instance *instance, bool braked)
         cgroup_set_frozen(cgroups, instance->serial, braked, &err) < 0)
         log_error("a sandbox cannot be %s: %s", braked ? "frozen" : "thawed", err.message);
     instance->is_braked = braked;
+    instance->was_braked |= braked;
 }
 
 void instance_demand_memory(const struct instance *instance, enum memory_demand demand)

@@ -24,6 +24,7 @@ struct launch {
     struct stream *stream;
     struct transfer *transfer;
     double began_at;
+    bool is_second_try;
     struct log_context log;
 };
 
@@ -78,6 +79,25 @@ static json_t *with_own_envs(const struct launch *launch, json_t *envs)
     return launch->request.envs ? json_merge(envs, json_incref(launch->request.envs)) : envs;
 }
 
+static void await_instance(struct launch *launch)
+{
+    struct sandbox *sandbox = launch->sandbox;
+    sandbox->holds_place = true;
+    sandbox->registry->places_held++;
+    ev_timer_init(&launch->deadline, on_deadline, START_TIMEOUT_SECONDS, 0);
+    launch->deadline.data = sandbox;
+    ev_timer_start(sandbox->registry->supply.loop, &launch->deadline);
+    pool_wait(pool_of(sandbox), &launch->waiter);
+}
+
+/* The time for loading variables runs on while a sandbox is frozen for a shortage of memory. */
+static bool may_have_lost_time(const struct launch *launch, const json_t *not_carried)
+{
+    return launch->sandbox->instance->was_braked && launch->request.with_variables &&
+           json_array_size(not_carried) > json_array_size(launch->sandbox->not_carried) &&
+           monotonic_seconds() - launch->began_at > LOAD_MIN_SECONDS / 3;
+}
+
 static void on_restored(void *owner, json_t *not_carried, const struct error *err)
 {
     struct launch *launch = owner;
@@ -85,6 +105,12 @@ static void on_restored(void *owner, json_t *not_carried, const struct error *er
     launch->transfer = NULL;
     if (err) {
         sandbox_lose(launch->sandbox, err);
+        return;
+    }
+    if (!launch->is_second_try && may_have_lost_time(launch, not_carried)) {
+        launch->is_second_try = true;
+        sandbox_drop_instance(launch->sandbox);
+        await_instance(launch);
         return;
     }
     sandbox_log_not_carried(launch->sandbox, not_carried);
@@ -200,7 +226,6 @@ static void on_pool_answer(void *owner, struct instance *instance, const struct 
 
 int launch_start(struct sandbox *sandbox, const struct launch_request *request, struct error *err)
 {
-    struct registry *registry = sandbox->registry;
     AUTO_JSON json_t *tuning = NULL;
     if (tuning_read(sandbox->metadata, &sandbox->settings->limits, &tuning, err) < 0 ||
         room_make(sandbox, err) < 0)
@@ -219,11 +244,6 @@ int launch_start(struct sandbox *sandbox, const struct launch_request *request, 
 
     sandbox->launch = launch;
     sandbox->change = CHANGE_STARTING;
-    sandbox->holds_place = true;
-    registry->places_held++;
-    ev_timer_init(&launch->deadline, on_deadline, START_TIMEOUT_SECONDS, 0);
-    launch->deadline.data = sandbox;
-    ev_timer_start(registry->supply.loop, &launch->deadline);
-    pool_wait(pool_of(sandbox), &launch->waiter);
+    await_instance(launch);
     return 0;
 }
