@@ -49,9 +49,14 @@ static void free_if_gone(struct instance *instance)
     free(instance);
 }
 
+/* The last thing that init did may have been to freeze its processes, after they were released. */
 static void on_removal_due(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    free_if_gone(timer->data);
+    struct instance *instance = timer->data;
+    if (instance->has_freezer)
+        cgroup_release_freezer(&instance->supply->host->cgroups, instance->serial,
+                               &(struct error){ 0 });
+    free_if_gone(instance);
 }
 
 int instance_set_frozen(struct instance *instance, bool frozen, struct error *err)
@@ -158,6 +163,8 @@ void instance_release(struct instance *instance)
         (instance->has_freezer &&
          cgroup_release_freezer(&instance->supply->host->cgroups, instance->serial, &err) < 0))
         log_error("a killed sandbox stays frozen: %s", err.message);
+    if (instance->has_freezer)
+        ev_timer_again(instance->supply->loop, &instance->removal);
     free_if_gone(instance);
 }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from e2b import PtySize, SandboxException
 
-from harness.accounts import cgroups_of
+from harness.accounts import IS_CGROUP_V2, cgroups_of, needs_root
 from harness.boundary import LIMITS, ways
 from harness.cells import run, value_of
 from harness.client import next_event, read_reply
@@ -477,3 +477,21 @@ class TestTheSource:
             assert confined.kill() is True
             wait_until(lambda: not processes.alive(), "they have ended")
         wait_until(lambda: not any(group.exists() for group in groups if "sandbox-" in group.name), "no group is left")
+
+    @needs_root
+    def test_so_it_does_if_they_are_frozen_again_just_after_the_kill(self, server, sandbox):
+        sandbox.commands.run("sleep 600", background=True)
+        sandbox.fork()[0].kill()
+        pids = processes_in(server, sandbox)
+        [group] = cgroups_of(pids[0], ["freezer"])
+        control, on, off = ("cgroup.freeze", "1", "0") if IS_CGROUP_V2 else ("freezer.state", "FROZEN", "THAWED")
+        with ProcessSet(pids) as processes:
+            (group / "frozen/cgroup.procs").write_text(str(pids[-1]))
+            if not IS_CGROUP_V2:  # Where it holds back the kill, and so init can be late.
+                (group / control).write_text(on)
+                wait_until(lambda: (group / control).read_text() == "FROZEN\n", "all of it is frozen")
+            sandbox.kill()
+            with contextlib.suppress(OSError):
+                (group / "frozen" / control).write_text(on)
+                (group / control).write_text(off)
+            wait_until(lambda: not processes.alive(), "they have ended")
