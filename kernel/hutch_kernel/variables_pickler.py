@@ -290,9 +290,14 @@ def _refuse_file(file: Any) -> typing.NoReturn:
     raise rebuild.Unavailable("it is or holds a file object" + (f", for {name!r}" if isinstance(name, str) else ""))
 
 
+def _refuse_managers_proxy(_proxy: Any) -> typing.NoReturn:
+    raise rebuild.Unavailable("it is or holds a proxy for an object in the process of a multiprocessing manager")
+
+
 # For instances of subclasses too, if the module is loaded.
 _LIBRARY_REDUCERS: list[tuple[str, str, Reducer]] = [
     ("types", "ModuleType", _reduce_module),
+    ("multiprocessing.managers", "BaseProxy", _refuse_managers_proxy),
     ("numpy.random", "BitGenerator", _reduce_generator),
     ("numpy.random", "RandomState", _reduce_generator),
     ("plotly.basedatatypes", "BaseFigure", _reduce_plotly_figure),

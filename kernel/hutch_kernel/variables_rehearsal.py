@@ -6,22 +6,24 @@ something in it runs code of its own.
 
 import enum
 import errno
+import gc
 import os
 import re
 import resource
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from . import variables_anchors as anchors
 from . import variables_rebuild as rebuild
 from . import variables_trial as trial
 from .variables_buffers import TOO_LARGE
-from .variables_pickler import PICKLING_HOOKS, Pickler
+from .variables_pickler import PICKLING_HOOKS, Pickler, explain
 from .variables_sharing import Census, span_of
 from .variables_tape import Recording, Tape
 from .variables_unpickler import Unpickler
@@ -154,19 +156,25 @@ class Rehearsal:
         is_tight = room < _ROOM_MIN_BYTES + _EXPANSION_MAX * findings.size
         if not trial.begin_loading(findings, may_lack_time=findings.size > _SHORT_BYTES, may_lack_memory=is_tight):
             return
-        try:
-            with _limited(resource.RLIMIT_DATA, used + room):
+        self._has_refused, failure = False, None
+        with _limited(resource.RLIMIT_DATA, used + room), ExitStack() as guard:
+            try:
                 if is_long:
                     self._record(value)
-                with self._guarded():
-                    _unpickle(self._take, self._pickler)
-        except BaseException as error:
-            code = getattr(error, "errno", None)
-            if isinstance(error, MemoryError) or code == errno.ENOMEM:
-                if not is_tight:
-                    raise rebuild.Unavailable(TOO_LARGE) from None
-            elif not (isinstance(error, _Enough) or self._has_refused or code == errno.EFBIG):
-                raise
+                guard.enter_context(self._guarded())
+                _unpickle(self._take, self._pickler)
+            except BaseException as error:
+                # The error holds half-built objects, so it must end under the guard: their finalizers may delete files.
+                failure = self._blame(error, is_tight)
+        if failure:
+            raise rebuild.Unavailable(failure)
+
+    def _blame(self, error: BaseException, is_tight: bool) -> str | None:
+        """The cause, unless it may be the trial's own."""
+        code = getattr(error, "errno", None)
+        if isinstance(error, MemoryError) or code == errno.ENOMEM:
+            return None if is_tight else TOO_LARGE
+        return None if isinstance(error, _Enough) or self._has_refused or code == errno.EFBIG else explain(error)
 
     def _record(self, value: object) -> None:
         self._pickler.forget_from(self._pickler.first_index)
@@ -179,18 +187,25 @@ class Rehearsal:
             self._has_guard = sys.dont_write_bytecode = True
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             sys.addaudithook(self._audit)
-        self._has_refused = False
+        start_thread = threading.Thread.start
         with _limited(resource.RLIMIT_FSIZE, 0):
             try:
+                # A thread would outlast the guard, and not every Python has an audit event for it.
+                threading.Thread.start = self._refuse  # type: ignore[method-assign,assignment]
                 self._is_guarding = True
                 yield
             finally:
                 self._is_guarding = False
+                threading.Thread.start = start_thread  # type: ignore[method-assign]
+                gc.freeze()  # Nor may a later collection finalize what was built.
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._is_guarding and _has_effect(event, arguments):
-            self._has_refused = True
-            raise _Refused
+            self._refuse()
+
+    def _refuse(self, *_arguments: object) -> NoReturn:
+        self._has_refused = True
+        raise _Refused
 
 
 def _has_effect(event: str, arguments: tuple[Any, ...]) -> bool:

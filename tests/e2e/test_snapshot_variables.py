@@ -381,6 +381,13 @@ def test_what_cannot_be_carried_is_named_when_it_is_saved_and_blocks_nothing(ser
         assert copy.files.read("log") == sandbox.files.read("log") == "kept"
 
 
+def test_so_is_a_managers_proxy(server, sandbox):
+    run(sandbox, "import multiprocessing; proxies = [multiprocessing.Manager().dict()]")
+    reply, named = snapshot(server, sandbox)
+    Sandbox.delete_snapshot(reply["snapshotID"], **server.sdk_options)
+    assert "multiprocessing manager" in named["proxies"]
+
+
 # These load well in the sandbox that saves them.
 FATAL_ELSEWHERE = """
 import ctypes, os, time, numpy as np
@@ -451,6 +458,28 @@ def test_loading_an_object_on_trial_leaves_the_original_alone(sandbox):
     with fork(sandbox) as copy:
         assert (not_carried(copy), copy.files.read("loads")) == ({}, "x")
     assert (sandbox.files.exists("loads"), sandbox.files.read("kept")) == (False, "whole")
+
+
+def test_the_finalizer_of_an_object_that_was_half_loaded_on_trial_deletes_nothing(server, sandbox):
+    code = """
+    import gc, os, shutil, threading
+    class Folder:
+        def __init__(self, path, then): self.path, self.then = path, then; os.mkdir(path)
+        def __setstate__(self, state): vars(self).update(state); self.then(self)
+        def __del__(self): shutil.rmtree(self.path, ignore_errors=True)
+    class Collecting:
+        def __reduce__(self): gc.collect(); __import__('time').sleep(0.2); return int, ()
+    refused = Folder('refused', lambda self: os.makedirs(self.path, exist_ok=True))
+    failing = Folder('failing', lambda self: 1 / 0)
+    circular = Folder('circular', lambda self: (setattr(self, 'me', self), 1 / 0))
+    threaded = Folder('threaded', lambda self: threading.Timer(0.05, self.__del__).start())
+    collecting = Collecting()
+    """
+    run(sandbox, code)
+    reply, named = snapshot(server, sandbox)
+    Sandbox.delete_snapshot(reply["snapshotID"], **server.sdk_options)
+    assert named.keys() == {"failing", "circular"}
+    assert value_of(sandbox, "sorted(os.listdir())") == ["circular", "failing", "refused", "threaded"]
 
 
 def test_forks_go_on_counting_cells_and_draw_their_own_numbers(sandbox):
