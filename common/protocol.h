@@ -75,6 +75,7 @@ enum message_type {
     /*
      * To a copy, which then exits, and to a new kernel: a struct variables_request, with a
      * socket for the variables and one for READY with a line on each thing not carried, or FAILED.
+     * A line that tells of a failure, rather than of what can never be carried, starts with "!".
      * Saving first sends USAGE: a uint64_t, the memory that they will take at least once loaded.
      * Loading may answer USAGE instead, to be asked again, or CHECKPOINT, to be asked after one.
      */

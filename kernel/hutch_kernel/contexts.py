@@ -32,7 +32,8 @@ def save_variables(fd: int, seconds: float, room_bytes: int) -> str:
         return "\n".join(["0", *bash_state.save(bash, fd)])
     running = recovery.name_running_work()
     needed_bytes, losses = variables.save(fd, seconds, room_bytes)
-    return "\n".join([str(needed_bytes), *running, *losses])
+    marked = (f"!{loss}" if variables.is_mishap(loss) else loss for loss in losses)
+    return "\n".join([str(needed_bytes), *running, *marked])
 
 
 def load_variables(fd: int, seconds: float, spare_bytes: int) -> str:

@@ -32,6 +32,7 @@ _USABLE_TIME = 0.95
 _DEFINITIONS = (types.ModuleType, types.FunctionType, type)
 _PARTED = "it has its own copy of each of their parts that it held"
 _SENTENCES_MAX = 100
+_MISHAPS = ("took too long.", "time ran out.", "for lack of memory.")
 # Init cuts a longer sentence short, and with it the cause.
 _NAMES_MAX_BYTES = 1300
 
@@ -68,6 +69,11 @@ def load(fd: int, seconds: float, spare_bytes: int) -> Pause | list[str]:
         return pause
     _loading = None
     return _sentences(loading.failures)
+
+
+def is_mishap(sentence: str) -> bool:
+    """Whether it tells of variables that might have been carried with more time or memory."""
+    return sentence.endswith(_MISHAPS)
 
 
 def _variables() -> dict[str, Any]:

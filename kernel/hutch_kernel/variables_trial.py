@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import _hutch
@@ -14,10 +15,11 @@ import _hutch
 from . import alarm
 from .variables_pickler import explain
 
-# How long a pickle may go without output.
+# How long a pickle may go without output. Time in which it waits for a processor does not count.
 _STALL_SECONDS = 5.0
 # Loading may have to read files, or to work something out again.
 _LOAD_STALL_SECONDS = 10.0
+_LOOK_SECONDS = 0.25
 
 _report_fd: int | None = None
 
@@ -85,7 +87,7 @@ def _run_until_death(attempt: Callable[[str], Any], names: list[str], deadline: 
     loading = None
     timed_out = False
     try:
-        for message in _receive(reading, len(names), deadline):
+        for message in _receive(reading, pid, len(names), deadline):
             loading = message if isinstance(message, _Loading) else None
             outcomes += [message] if isinstance(message, Outcome) else []
     except TimeoutError:
@@ -110,17 +112,26 @@ def _explain_death(status: int, doing: str) -> str:
     return f"{doing} it ended the interpreter with status {status}"
 
 
-def _receive(fd: int, count: int, deadline: float) -> Iterator[Outcome | _Loading]:
-    """Each attempt gets only a share of the time that is left, so that those after it have some."""
+def _await_output(fd: int, pid: int, stall_seconds: float, limit: float) -> None:
     poller = select.poll()
     poller.register(fd, select.POLLIN)
+    cpu_seconds = None
+    while stall_seconds > 0 and (left := limit - time.monotonic()) > 0:
+        if poller.poll(min(left, _LOOK_SECONDS) * 1000):
+            return
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        before, cpu_seconds = cpu_seconds, sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+        stall_seconds -= cpu_seconds - before if fields[0] == b"R" and before is not None else _LOOK_SECONDS
+    raise TimeoutError
+
+
+def _receive(fd: int, pid: int, count: int, deadline: float) -> Iterator[Outcome | _Loading]:
+    """Each attempt gets only a share of the time that is left, so that those after it have some."""
     received = bytearray()
 
-    def take_message(stall_seconds: float, limit: float) -> dict[str, Any]:
+    def take_message(stall_seconds: float, silence_seconds: float, limit: float) -> dict[str, Any]:
         while (end := received.find(b"\n")) < 0:
-            wait = min(stall_seconds, limit - time.monotonic())
-            if wait <= 0 or not poller.poll(wait * 1000):
-                raise TimeoutError
+            _await_output(fd, pid, stall_seconds, min(time.monotonic() + silence_seconds, limit))
             if not (more := os.read(fd, 1 << 16)):
                 return {}
             received.extend(more if received else more.lstrip(b" "))
@@ -130,11 +141,11 @@ def _receive(fd: int, count: int, deadline: float) -> Iterator[Outcome | _Loadin
 
     for _ in range(count):
         left = deadline - time.monotonic()
-        message = take_message(min(_STALL_SECONDS, left / 3), deadline - left / 4)
+        message = take_message(_STALL_SECONDS, left / 3, deadline - left / 4)
         if "loading" in message:
             yield _Loading(*message["loading"])
             left = deadline - time.monotonic()
-            message = take_message(_LOAD_STALL_SECONDS, deadline - left / 2)
+            message = take_message(_LOAD_STALL_SECONDS, left, deadline - left / 2)
         if not message:
             return
         yield Outcome(*message["outcome"])

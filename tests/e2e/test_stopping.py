@@ -52,6 +52,27 @@ def test_an_interpreter_that_dies_as_it_saves_is_an_error(site):
     server.stop(losing=f"not saved whole: an interpreter failed.*{sandbox.sandbox_id}")
 
 
+def test_a_variable_that_hangs_is_an_error_while_one_that_waits_for_a_processor_is_saved(site):
+    first = site.start("--cpus", 0.5)
+    hanging, starved = first.create_sandbox(), first.create_sandbox()
+    run(hanging, "import time\nclass Hanging:\n  def __reduce__(self): time.sleep(600)\nx = Hanging()")
+    code = """
+    import os, time
+    class Slow:
+        def __reduce__(self):
+            end = time.monotonic() + (0 if os.path.exists('tried') else 6)
+            open('tried', 'w').close()
+            while time.monotonic() < end: pass
+            return int, (7,)
+    x = Slow()
+    """
+    run(starved, code)
+
+    first.stop(losing=f"not saved whole.*{hanging.sandbox_id}")
+
+    assert connect(site.start(), starved).run_code("x").text == "7"
+
+
 @needs_root
 @pytest.mark.boundary
 def test_a_sandbox_that_the_disk_cannot_hold_is_named_and_the_others_are_saved(site):

@@ -71,6 +71,15 @@ static void on_answer_close(void *owner, UNUSED int code)
         transfer_give_up(transfer, transfer->ops->crash);
 }
 
+static void note_line(const struct transfer *transfer, const char *line, int length)
+{
+    bool is_failure = *line == '!';
+    notes_add(transfer->plan.notes, transfer->context_id, "%.*s", length - is_failure,
+              line + is_failure);
+    if (is_failure)
+        notes_mark_failure(transfer->plan.notes);
+}
+
 static void on_answer(void *owner, const struct frame *frame)
 {
     struct transfer *transfer = owner;
@@ -92,7 +101,7 @@ static void on_answer(void *owner, const struct frame *frame)
         const char *newline = memchr(line, '\n', (size_t)(end - line));
         int length = (int)((newline ? newline : end) - line);
         if (length > 0)
-            notes_add(transfer->plan.notes, transfer->context_id, "%.*s", length, line);
+            note_line(transfer, line, length);
         line += length + (newline != NULL);
     }
     if (transfer->ops->on_answered)
