@@ -1400,7 +1400,7 @@ components:
             network: {$ref: "#/components/schemas/Network"}
             notCarried:
               $ref: "#/components/schemas/NotCarried"
-              description: What the archive of its last pause or stop lacks. Absent if there has been none.
+              description: What the archive of its last pause or stop lacks. Empty if there has been none.
             lifecycle:
               type: object
               required: [onTimeout, autoResume]

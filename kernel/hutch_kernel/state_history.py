@@ -1,10 +1,10 @@
 """IPython's history: `In`, `Out`, `_` and their kin.
 
-A chart is left out unless a variable holds it, since saving every one that was ever shown would slow each copy.
+A chart is left out unless a variable holds it, since saving every one that was ever shown would slow each copy. The
+cells' text is left out too: a secret that was only typed must not reach the store, or whoever is given the copy.
 """
 
 import itertools
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +17,7 @@ _SEARCH_DEPTH = 3
 _SEARCH_WIDTH = 4
 _RECENT_INPUTS = ("_i00", "_i", "_ii", "_iii")
 _RECENT_RESULTS = ("_", "__", "___")
-_INPUT_NAME = re.compile(r"_i(?:\d*|i|ii)")
+_NO_TEXT = "# This cell ran before the sandbox was copied, and its text was not saved."
 
 # The cells that had a result in the sandbox that this one was copied from.
 _expected: list[int] = []
@@ -27,10 +27,7 @@ def capture_inputs() -> Iterator[tuple[str, None, object]]:
     ipython: Any = shell.current()
     history = ipython.history_manager
     inputs = {
-        "parsed": history.input_hist_parsed,
-        "raw": history.input_hist_raw,
-        "recent": [getattr(history, name) for name in _RECENT_INPUTS],
-        "names": {name: value for name, value in ipython.user_ns_hidden.items() if _INPUT_NAME.fullmatch(name)},
+        "count": len(history.input_hist_raw) - 1,
         "results": list(history.output_hist),
         "has_had_results": bool(history.output_hist) or "_" not in ipython.user_ns,
     }
@@ -50,11 +47,9 @@ def capture_results() -> Iterator[tuple[str, list[Any], object]]:
 def apply_inputs(_address: None, saved: dict[str, Any]) -> None:
     ipython: Any = shell.current()
     history = ipython.history_manager
-    history.input_hist_parsed[:] = saved["parsed"]
-    history.input_hist_raw[:] = saved["raw"]
-    for name, text in zip(_RECENT_INPUTS, saved["recent"], strict=True):
-        setattr(history, name, text)
-    _bind(saved["names"])
+    history.input_hist_parsed[:] = history.input_hist_raw[:] = ["", *[_NO_TEXT] * saved["count"]]
+    for name in _RECENT_INPUTS:
+        setattr(history, name, _NO_TEXT)
     _expected[:] = saved["results"]
     for name in _RECENT_RESULTS:
         if saved["has_had_results"] and not _is_variable(name):  # If its result does not come, it must not be "".

@@ -58,7 +58,8 @@ json_t *describe_detail(const struct sandbox *sandbox)
 {
     return json_merge(
         json_merge(describe_listed(sandbox), describe_network(sandbox->network_rules)),
-        json_pack("{sO* ss ss s{ss sb}}", "notCarried", sandbox->not_carried, "envdAccessToken",
+        json_pack("{so ss ss s{ss sb}}", "notCarried",
+                  json_incref(sandbox->not_carried) ?: json_array(), "envdAccessToken",
                   sandbox->envd_token, "domain", ENV_FILE_DOMAIN, "lifecycle", "onTimeout",
                   sandbox->lifecycle.pauses_on_timeout ? "pause" : "kill", "autoResume",
                   sandbox->lifecycle.resumes_on_use));

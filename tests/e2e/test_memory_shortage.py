@@ -181,4 +181,6 @@ def test_a_kill_that_linux_makes_is_not_blamed_on_the_sandboxs_limit(tmp_path):
         wait = "print('waiting', flush=True)\nwhile not os.path.exists('/signals/go'): time.sleep(0.01)\n"
         error = sandbox.run_code(wait + allocating(2 * SERVER_MB), on_stdout=hold_the_server_up).error
 
-        assert (error.name, "Linux chose" in error.value, "--memory-mb" in error.value) == ("MemoryError", True, False)
+        assert error.name == "MemoryError"
+        assert "Linux chose" in error.value
+        assert "--memory-mb" not in error.value

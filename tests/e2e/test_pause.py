@@ -285,7 +285,7 @@ def test_what_a_pause_left_out_is_listed_from_then_on_and_after_a_restart(site):
     first = site.start()
     sandbox = first.create_sandbox()
     run(sandbox, "lost = (i for i in 'ab')")
-    assert "notCarried" not in info_of(first, sandbox)
+    assert info_of(first, sandbox)["notCarried"] == []
     sandbox.pause()
     [sentence] = info_of(first, sandbox)["notCarried"]
     assert sentence.startswith("lost was not carried")

@@ -510,10 +510,12 @@ def test_the_history_is_kept_and_a_context_without_libraries_is_not_cautioned(sa
     for cell in ["items = [1]\nitems", "(x for x in items)", "6 * 7"]:
         run(sandbox, cell)
     copy, lost = fork(fork(sandbox)[0])
-    found = run(copy, "print(_, _3, Out[1] is items is ___, list(Out), In[3], _i, _i3, len(In), '__' in globals())")
+    found = run(copy, "print(_, _3, Out[1] is items is ___, list(Out), len(In), '__' in globals())")
     assert (lost, found.logs.stderr) == ([], ["[hutch] Before this cell: Earlier results that are gone: Out[2].\n"])
-    assert found.logs.stdout == ["42 42 True [1, 3] 6 * 7 6 * 7 6 * 7 5 False\n"]
-    assert run(copy, "%history -n -g [6]?[*]").logs.stdout[0].startswith("   3: 6 * 7\n")
+    assert found.logs.stdout == ["42 42 True [1, 3] 5 False\n"]
+    assert "its text was not saved" in run(copy, "In[3]").text
+    run(copy, "6 * 7")
+    assert run(copy, "%history -n -g [6]?[*]").logs.stdout[0].startswith("   6: 6 * 7\n")
     assert run(copy, "%history -l 1").logs.stdout == ["%history -n -g [6]?[*]\n"]
 
 
