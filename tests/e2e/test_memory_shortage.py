@@ -80,6 +80,30 @@ def test_an_idle_sandbox_full_of_files_moves_to_disk_and_comes_back_whole(start_
     second.kill()
 
 
+RUNS_OUT_OF_TIME_ONCE = """
+import os, time
+class Slow:
+    def __setstate__(self, state):
+        if os.path.exists('/signals/armed'):
+            os.remove('/signals/armed'); time.sleep(11); raise TimeoutError
+slow = Slow(); slow.state = 1
+"""
+
+
+def test_a_start_that_was_frozen_and_ran_out_of_time_is_made_again(start_crowded, tmp_path):
+    (signals := tmp_path / "signals").mkdir()
+    signals.chmod(0o777)
+    server = start_crowded("--mount", f"{signals}:/signals:rw")
+    first, second = each_holding(server, RUNS_OUT_OF_TIME_ONCE + writing(LARGE_MB), 2)
+    (signals / "armed").touch()
+
+    assert run(first, "type(slow).__name__").text == "Slow"
+
+    assert not (signals / "armed").exists()
+    first.kill()
+    second.kill()
+
+
 def test_a_sandbox_that_outgrows_the_server_is_stopped_and_keeps_its_variables(start_crowded):
     sandbox = holding(start_crowded(), "pass")
 
