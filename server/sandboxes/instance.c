@@ -111,6 +111,7 @@ int instance_begin_save(struct instance *instance, bool holds, struct error *err
     if (cgroup_limit_pids(cgroups, instance->serial, instance->max_pids + SAVE_PIDS, err) < 0)
         return error_result(err);
     instance->hold_fd = take_fd(&hold_fd);
+    instance->was_braked = instance->is_braked;
     return take_fd(&fd);
 }
 

@@ -41,7 +41,8 @@ struct instance {
     uint32_t uid; /* in the template's user namespace */
     bool ready;
     bool awaits_pid;
-    bool is_frozen, is_braked, was_braked;
+    bool is_frozen, is_braked;
+    bool was_braked;  /* since it started, or since its last save began */
     bool has_freezer; /* init has been given the means to freeze the user's processes */
     int hold_fd;      /* the stream of a save that holds it at its instant, or -1 */
     uint32_t max_pids;

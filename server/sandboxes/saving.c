@@ -94,9 +94,7 @@ static const char *describe_loss(const struct sandbox *sandbox)
 {
     if (!sandbox->archive->has_variables)
         return "there was no memory to save its variables";
-    if (sandbox->stop.is_hurried && json_array_size(sandbox->not_carried) > 0)
-        return "its variables took too long";
-    return sandbox->archive->is_partial ? "an interpreter failed to save its variables" : NULL;
+    return sandbox->archive->is_partial ? "an interpreter failed or was too slow to save" : NULL;
 }
 
 static void on_recorded(void *owner, const struct error *failure)
@@ -160,6 +158,13 @@ static int note_if_full(const struct error *err)
     return error_result(err);
 }
 
+/* Time limits run on while it is braked. For an eviction or a stop, a part is worth having. */
+static bool was_spoiled_by_brake(const struct saving *saving)
+{
+    return saving->archive->is_partial && saving->sandbox->instance->was_braked &&
+           saving->purpose != FOR_MEMORY && saving->purpose != FOR_STOP;
+}
+
 static void on_transferred(void *owner, json_t *not_carried, const struct error *failure)
 {
     struct saving *saving = owner;
@@ -167,6 +172,10 @@ static void on_transferred(void *owner, json_t *not_carried, const struct error 
     struct error err;
     LOG_WITHIN(&saving->log);
     saving->transfer = NULL;
+    if (!failure && was_spoiled_by_brake(saving)) {
+        fail(sandbox, saving->purpose, error_format(&err, EAGAIN, "the server is short of memory"));
+        return;
+    }
     if (failure)
         note_if_full(failure);
     else

@@ -169,6 +169,34 @@ def test_a_save_that_takes_the_last_memory_fails_and_a_stop_then_keeps_the_files
     assert connect(server, greedy).files.read("note") == "kept"
 
 
+def test_a_save_that_runs_out_of_time_after_a_freeze_for_another_is_refused(start_crowded):
+    server = start_crowded()
+    late = f"""
+    import os, signal
+    class Late:
+        def __reduce__(self):
+            if not os.path.exists('tried'):
+                open('tried', 'w').close()
+                {allocating(LARGE_MB - 50)}
+            elif os.path.getsize('tried') == 0:
+                with open('tried', 'w') as file: file.write('twice')
+                signal.raise_signal(signal.SIGALRM)
+            return int, (7,)
+    late = Late()
+    """
+    neighbour = holding(server.other, late)
+    large = holding(server, writing(LARGE_MB + 50))
+    pause = f"/sandboxes/{neighbour.sandbox_id}/pause"
+
+    server.other.control.post(pause).assert_error(429, "short of memory")
+
+    assert "moved to disk" in log_of(server, large)
+    assert server.other.control.post(pause).status == 204
+    assert "not carried" not in log_of(server.other, neighbour)
+    neighbour.kill()
+    large.kill()
+
+
 def test_a_sandbox_that_cannot_be_moved_to_disk_is_ended_and_its_owner_told_why(start_crowded):
     server = start_crowded("--store-mb", 10)
     server.expect_error(f"sandbox was lost: the {CAUSE}")
