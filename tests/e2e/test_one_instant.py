@@ -332,8 +332,8 @@ class TestVariables:
         with forked(confined) as copy:
             assert [copy.run_code("x").text, copy.run_code("x", context=other).text] == ["default", "other"]
         lift = "resource.setrlimit(resource.RLIMIT_NPROC, 2 * resource.getrlimit(resource.RLIMIT_NPROC)[1:])"
-        refusal, count = value_of(confined, "outcome(crowd), count()", lift)
-        assert (refusal, count <= LIMITS["max-pids"]) == ("EAGAIN", True)
+        assert value_of(confined, "outcome(crowd)", lift) == "EAGAIN"
+        wait_until(lambda: value_of(confined, "count()") <= LIMITS["max-pids"], "the save's processes have gone")
 
 
 @pytest.mark.boundary

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.accounts import needs_root, ordinary_account, own_account
+from harness.accounts import IS_CGROUP_V2, needs_root, ordinary_account, own_account
 from harness.boundary import LIMITS, ways
 from harness.cells import fork_context, outcomes, run, value_of
 from harness.holdings import children_by_role
@@ -142,7 +142,10 @@ def test_each_template_has_its_size_and_so_does_what_it_preloads(unprivileged):
 
 def test_a_server_that_is_kept_to_one_core_shows_it_as_the_first(start_server):
     launcher = ["taskset", "--cpu-list", str(HOST_CORES[-1])]
-    sandbox = start_server("--cpus", 2, "--memory-mb", 300, launcher=launcher).create_sandbox()
+    server = start_server("--cpus", 2, "--memory-mb", 300, launcher=launcher)
+    if IS_CGROUP_V2 and len(os.sched_getaffinity(server.process.pid)) > 1:
+        pytest.skip("before 6.2, Linux forgets the affinity of a process that moves to a scope of its own")
+    sandbox = server.create_sandbox()
 
     assert_size(value_of(sandbox, "look()", LOOK), 300, 1)
     assert value_of(sandbox, "os.sched_getaffinity(0)", "os.sched_setaffinity(0, {0})") == {0}
@@ -357,9 +360,6 @@ def test_libraries_size_themselves_by_it(start_server):
 
 
 @ways("own")
-@pytest.mark.skipif(
-    platform.machine() == "x86_64" and " avx2 " not in Path("/proc/cpuinfo").read_text(), reason="Polars needs AVX2"
-)
 def test_polars_sees_it(confined):
     assert value_of(confined, "polars.thread_pool_size()", FORGET_THREAD_COUNTS + "import polars") == 1
 
