@@ -7,7 +7,8 @@
 #include <math.h>
 
 #define STALL_SECONDS 1.0
-#define REPORT(sentences) SAY_TEXT(MESSAGE_END, "{\"notCarried\":[" sentences "]}")
+#define REPORT(sentence, is_partial)                                                               \
+    SAY_TEXT(MESSAGE_END, "{\"notCarried\":[\"" sentence "\"],\"isPartial\":" #is_partial "}")
 
 struct stop {
     struct rig rig;
@@ -62,7 +63,7 @@ TEST(a_save_that_keeps_growing_is_waited_for_past_the_quota)
         double next = monotonic_seconds() + STALL_SECONDS / 10;
         RUN_UNTIL(stop.rig.loop, monotonic_seconds() > next);
     }
-    play_frames(&stream, (struct step[SCRIPT_MAX_STEPS]){ REPORT("\"a generator\"") });
+    play_frames(&stream, (struct step[SCRIPT_MAX_STEPS]){ REPORT("a generator", false) });
     assert_outcome(&stop, 0, true);
 }
 
@@ -72,7 +73,7 @@ TEST(a_save_that_stalls_is_begun_again_and_what_that_leaves_out_is_a_loss)
     begin(&stop);
     AUTO_CLOSE int stalled = await_save(&stop);
     AUTO_CLOSE int hurried = await_save(&stop);
-    play_frames(&hurried, (struct step[SCRIPT_MAX_STEPS]){ DATA("tar"), REPORT("\"slow\"") });
+    play_frames(&hurried, (struct step[SCRIPT_MAX_STEPS]){ DATA("tar"), REPORT("slow", true) });
     assert_outcome(&stop, 1, true);
 }
 
