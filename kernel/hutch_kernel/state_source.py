@@ -4,13 +4,14 @@ It is read only when a context is saved, so that cells pay nothing. Code that ne
 """
 
 import ast
+import copy
 import itertools
 import re
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from . import own_modules, shell
@@ -64,17 +65,34 @@ class Facts:
         return [value for name, value in self.namespace.items() if name not in ("__builtin__", "__builtins__")]
 
 
+# Of the cells that ran before this sandbox was copied, whose text it does not have.
+_inherited = Facts({})
+
+
+def capture(cells: Facts) -> Iterator[tuple[str, None, object]]:
+    """Only names, since a string may be a secret."""
+    names = dict(cells.imports), cells.assigned, cells.deleted, cells.called, cells.defines_code
+    if any(names):
+        yield "What earlier cells named", None, names
+
+
+def apply(_address: None, names: tuple[Any, ...]) -> None:
+    imports, _inherited.assigned, _inherited.deleted, _inherited.called, _inherited.defines_code = names
+    _inherited.imports.update(imports)
+
+
 def read() -> list[Facts]:
+    """The cells' come first."""
     ipython: Any = shell.current()
-    found = [_read(ipython.user_ns, set(ipython.history_manager.input_hist_parsed))]
+    cells = replace(copy.deepcopy(_inherited), namespace=ipython.user_ns)
+    found = [_read(cells, set(ipython.history_manager.input_hist_parsed))]
     for name in own_modules.names:
         namespace = vars(sys.modules[name])
-        found.append(_read(namespace, {own_modules.source_of(namespace)}))
+        found.append(_read(Facts(namespace), {own_modules.source_of(namespace)}))
     return found
 
 
-def _read(namespace: dict[str, Any], texts: set[str]) -> Facts:
-    facts = Facts(namespace)
+def _read(facts: Facts, texts: set[str]) -> Facts:
     with warnings.catch_warnings(action="ignore"):
         for text in texts:
             facts.defines_code = facts.defines_code or bool(_DEFINITION.search(text))

@@ -48,6 +48,7 @@ _APPLY: dict[str, Callable[[Any, Any], None]] = {
     "logging": state_logging.apply,
     "inputs": state_history.apply_inputs,
     "result": state_history.apply_result,
+    "source": state_source.apply,
     "patch": state_patches.apply,
     "cache": state_caches.apply,
 }
@@ -104,6 +105,7 @@ def capture(deadline: float) -> Captured:
         captured.settings["renewable"] = state_renewal.capture()
     with attempt("What cells changed in libraries"):  # Early, as it puts back the functions that the rest call.
         sources += state_source.read()
+        add("source", state_source.capture(sources[0]))
         add("patch", patches := list(state_patches.capture(sources)))
         state_reducers.note_library_objects({id(value) for _, _, value in patches})
     with attempt("The libraries' configuration"):
