@@ -326,14 +326,16 @@ class TestVariables:
             while True:
                 if not os.fork(): time.sleep(600); os._exit(0)
         def count():
-            return sum(name.isdigit() for name in os.listdir('/proc'))
+            return 2 + len(open('/proc/thread-self/children').read().split())  # With init and this kernel.
         """
         assert value_of(confined, "outcome(crowd)", crowd) == "EAGAIN"
         with forked(confined) as copy:
             assert [copy.run_code("x").text, copy.run_code("x", context=other).text] == ["default", "other"]
         lift = "resource.setrlimit(resource.RLIMIT_NPROC, 2 * resource.getrlimit(resource.RLIMIT_NPROC)[1:])"
-        assert value_of(confined, "outcome(crowd)", lift) == "EAGAIN"
-        wait_until(lambda: value_of(confined, "count()") <= LIMITS["max-pids"], "the save's processes have gone")
+        refusal, count = value_of(confined, "outcome(crowd), count()", lift)
+        assert refusal == "EAGAIN"
+        # A standby that was made during the save may stay, beyond the limit.
+        assert LIMITS["max-pids"] // 2 < count <= LIMITS["max-pids"]
 
 
 @pytest.mark.boundary
