@@ -481,6 +481,7 @@ class TestTheSource:
         wait_until(lambda: not any(group.exists() for group in groups if "sandbox-" in group.name), "no group is left")
 
     @needs_root
+    @pytest.mark.one_server
     def test_so_it_does_if_they_are_frozen_again_just_after_the_kill(self, server, sandbox):
         sandbox.commands.run("sleep 600", background=True)
         sandbox.fork()[0].kill()
