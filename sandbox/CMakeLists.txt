@@ -36,12 +36,12 @@ add_executable(hutch-archive ${sources})
 set_target_properties(hutch-archive PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch/kernel)
 # It may run as root in a system that code can rewrite, so it is static. The libraries are named by their files,
 # since their targets would bring shared ones along.
-foreach(name archive deflate jansson z)
+foreach(name archive jansson z)
   find_library(STATIC_${name}_LIBRARY lib${name}.a REQUIRED)
 endforeach()
 add_dependencies(hutch-archive hutch_sandbox hutch_common)
 target_link_libraries(hutch-archive PRIVATE $<TARGET_FILE:hutch_sandbox> $<TARGET_FILE:hutch_common>
-  ${STATIC_archive_LIBRARY} ${STATIC_deflate_LIBRARY} ${STATIC_jansson_LIBRARY} ${STATIC_z_LIBRARY}
+  ${STATIC_archive_LIBRARY} ${STATIC_jansson_LIBRARY} ${STATIC_z_LIBRARY}
   ${NETTLE_LIBRARY} ${UNISTRING_LIBRARY} m)
 # --gc-sections drops the formats that it does not use, and with them the need for their libraries.
 target_link_options(hutch-archive PRIVATE LINKER:--gc-sections,--wrap=nl_langinfo,--wrap=iconv_open)

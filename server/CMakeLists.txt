@@ -3,7 +3,7 @@ list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(hutch_server STATIC ${sources})
 target_link_libraries(hutch_server
   PUBLIC hutch_egress hutch_keeper PkgConfig::libmicrohttpd PkgConfig::gnutls PkgConfig::libcrypto PkgConfig::sqlite3
-  PkgConfig::zlib)
+  PkgConfig::libxxhash PkgConfig::zlib)
 
 set_source_files_properties(main.c api/mcp/catalog.c api/native/metrics.c
   PROPERTIES COMPILE_DEFINITIONS HUTCH_VERSION="${PROJECT_VERSION}")

@@ -11,7 +11,7 @@
 
 #include "common/error.h"
 
-#define ARCHIVE_FORMAT 2
+#define ARCHIVE_FORMAT 3
 #define ARCHIVE_MANIFEST "hutch.json"
 #define ARCHIVE_FILES "files"
 #define ARCHIVE_REMOVED "removed"

@@ -5,10 +5,7 @@
 #include "common/protocol.h"
 #include "sandbox/archive/archiver.h"
 
-#include <sys/mman.h>
-
 #define PLAIN_NAME_MAX_BYTES 100 /* what the header has room for, without a pax record */
-#define ZEROS_BYTES (1024 * MIB)
 
 struct extent {
     off_t start, end;
@@ -25,21 +22,6 @@ static int find_extents(int fd, off_t size, struct buffer *extents)
         if (buffer_append(extents, &extent, sizeof extent) < 0)
             return -ENOMEM;
     }
-    return 0;
-}
-
-/* libarchive must be given the bytes of a hole, and reads none unless it stores them, so this
- * mapping costs nothing. */
-static int write_zeros(struct tar_output *output, off_t size, struct error *err)
-{
-    static const void *zeros = MAP_FAILED;
-    if (size > 0 && zeros == MAP_FAILED &&
-        (zeros = mmap(NULL, ZEROS_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) ==
-            MAP_FAILED)
-        return error_errno(err, "pass over a hole");
-    for (size_t left = (size_t)size; left > 0; left -= MIN(left, ZEROS_BYTES))
-        if (tar_output_write(output, zeros, MIN(left, ZEROS_BYTES), err) < 0)
-            return error_result(err);
     return 0;
 }
 
@@ -94,13 +76,13 @@ int contents_pack(struct tar_output *output, struct archive_entry *entry, int fd
 
     off_t written = 0;
     for (size_t i = 0; i < count; written = extents[i++].end)
-        if (write_zeros(output, extents[i].start - written, err) < 0 ||
+        if (tar_output_write_zeros(output, extents[i].start - written, err) < 0 ||
             write_extent(output, fd, extents[i], err) < 0)
             return error_result(err);
     /* What a file loses before its holes are found looks like one more. */
     if (written < size && lseek(fd, 0, SEEK_END) < size)
         return has_shrunk(err);
-    return write_zeros(output, size - written, err);
+    return tar_output_write_zeros(output, size - written, err);
 }
 
 int contents_unpack(struct archive *archive, struct archive_entry *entry, int fd, struct error *err)

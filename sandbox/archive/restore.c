@@ -2,7 +2,6 @@
  */
 #include "sandbox/archive/archiver.h"
 
-#include "common/io.h"
 #include "common/json.h"
 #include "common/protocol.h"
 #include "sandbox/archive/handle.h"
@@ -106,19 +105,14 @@ static int restore_variables(struct tar_input *input, struct archive_entry **ent
 {
     long index = owner_of(*entry);
     AUTO_CLOSE int socket = -1;
-    if (link_open_variables((uint32_t)index, &socket, err) < 0)
+    AUTO_PIECE_PIPE struct piece_pipe pipe = PIECE_PIPE_EMPTY;
+    if (piece_pipe_init(&pipe, err) < 0 || link_open_variables((uint32_t)index, &socket, err) < 0)
         return error_result(err);
-    while (owner_of(*entry) == index) {
-        const void *data;
-        size_t size;
-        la_int64_t offset;
-        /* If the interpreter stops reading, init knows why. */
-        while (archive_read_data_block(input->archive, &data, &size, &offset) == ARCHIVE_OK)
-            if (socket >= 0 && write_all(socket, data, size) < 0)
-                close_fd(&socket);
-        if (tar_input_next(input, entry, err) < 0)
+    /* If the interpreter stops reading, init knows why. */
+    while (owner_of(*entry) == index)
+        if (tar_input_forward(input, *entry, &pipe, &socket, err) < 0 ||
+            tar_input_next(input, entry, err) < 0)
             return error_result(err);
-    }
     return 0;
 }
 
@@ -148,11 +142,7 @@ int restore_sandbox(const json_t *request, struct error *err)
 {
     AUTO_TAR_INPUT struct tar_input input = { 0 };
     AUTO_JSON json_t *report = NULL;
-    int result = tar_input_init(&input, err);
-    if (result == 0)
-        result = restore_entries(&input, request, &report, err);
-    /* Damage can pass for any other fault. A newer format may have another checksum. */
-    if (result == -ENOTSUP || tar_input_verify(&input, err) < 0 || result < 0)
+    if (tar_input_init(&input, err) < 0 || restore_entries(&input, request, &report, err) < 0)
         return error_result(err);
     return link_send_json(MESSAGE_NOTES, report, err);
 }

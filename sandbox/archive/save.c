@@ -10,7 +10,6 @@
 #include "sandbox/files/fresh_files.h"
 
 #include <stdio.h>
-#include <sys/socket.h>
 
 static int add_json(struct tar_output *output, const char *name, const json_t *json,
                     struct error *err)
@@ -67,17 +66,17 @@ static int add_files(struct tar_output *output, json_t *fresh, struct omissions 
 /* A tar header needs the size, so a stream that is staged nowhere is stored in pieces. */
 static int add_variables(struct tar_output *output, uint32_t index, struct error *err)
 {
-    static char piece[ARCHIVE_PIECE_BYTES];
+    AUTO_PIECE_PIPE struct piece_pipe pipe = PIECE_PIPE_EMPTY;
     AUTO_CLOSE int socket = -1;
-    if (link_open_variables(index, &socket, err) < 0)
+    if (piece_pipe_init(&pipe, err) < 0 || link_open_variables(index, &socket, err) < 0)
         return error_result(err);
     for (unsigned number = 0; socket >= 0; number++) {
-        ssize_t size = recv(socket, piece, sizeof piece, MSG_WAITALL);
+        ssize_t size = piece_pipe_fill(&pipe, socket, ARCHIVE_PIECE_BYTES);
         if (size <= 0)
             return size < 0 ? error_errno(err, "read the variables") : 0;
         char name[64];
         snprintf(name, sizeof name, ARCHIVE_VARIABLES "/%u/%06u", index, number);
-        if (tar_output_add(output, name, piece, (size_t)size, err) < 0)
+        if (tar_output_add_piped(output, name, &pipe, (size_t)size, err) < 0)
             return error_result(err);
     }
     return 0;

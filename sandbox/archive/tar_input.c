@@ -1,25 +1,32 @@
 #include "sandbox/archive/tar_input.h"
 
+#include "common/io.h"
 #include "common/json.h"
 #include "common/protocol.h"
 #include "sandbox/archive/archiver.h"
 
-#include <libdeflate.h>
-
 #define BLOCK_BYTES (256 * KIB)
-/* The CRC-32 of any bytes that are followed by their own. */
-#define CHECKSUM_RESIDUE 0x2144DF1CU
+#define HEADER_BLOCK_BYTES KIB /* between entries that are spliced: padding and a header */
 
-static la_ssize_t receive_block(UNUSED struct archive *archive, void *owner, const void **data)
+static la_ssize_t receive_block(struct archive *archive, void *owner, const void **data)
 {
     struct tar_input *input = owner;
     static char block[BLOCK_BYTES];
-    ssize_t size =
-        input->has_ended ? 0 : TEMP_FAILURE_RETRY(read(ARCHIVER_DATA_FD, block, sizeof block));
-    if ((input->has_ended = size <= 0))
-        return 0;
-    input->checksum = libdeflate_crc32(input->checksum, block, (size_t)size);
+    ssize_t size = TEMP_FAILURE_RETRY(read(ARCHIVER_DATA_FD, block, input->block_bytes));
+    if (size < 0) {
+        archive_set_error(archive, errno, "%s", strerror(errno));
+        return -1;
+    }
+    input->taken_bytes += size;
     *data = block;
+    return size;
+}
+
+static la_int64_t skip_spliced(UNUSED struct archive *archive, void *owner, la_int64_t wanted)
+{
+    struct tar_input *input = owner;
+    la_int64_t size = MIN(wanted, input->spliced_bytes);
+    input->spliced_bytes -= size;
     return size;
 }
 
@@ -34,10 +41,11 @@ static int describe_failure(const struct tar_input *input, struct error *err)
 
 int tar_input_init(struct tar_input *input, struct error *err)
 {
-    *input = (struct tar_input){ .archive = archive_read_new() };
+    *input = (struct tar_input){ .archive = archive_read_new(), .block_bytes = BLOCK_BYTES };
     if (!input->archive || archive_read_support_format_tar(input->archive) != ARCHIVE_OK)
         return error_set(err, ENOMEM, "no memory to read an archive");
-    return archive_read_open(input->archive, input, NULL, receive_block, NULL) != ARCHIVE_OK
+    return archive_read_open2(input->archive, input, NULL, receive_block, skip_spliced, NULL) !=
+                   ARCHIVE_OK
                ? describe_failure(input, err)
                : 0;
 }
@@ -90,11 +98,42 @@ int tar_input_read_json(struct tar_input *input, struct archive_entry *entry, co
     return 0;
 }
 
-int tar_input_verify(struct tar_input *input, struct error *err)
+/* The start of the entry may have been read along with its header. */
+static int forward_read_ahead(struct tar_input *input, int64_t *left, int *socket,
+                              struct error *err)
 {
-    for (const void *unused; receive_block(input->archive, input, &unused) > 0;)
-        continue;
-    return input->checksum == CHECKSUM_RESIDUE
-               ? 0
-               : error_set(err, EBADMSG, DAMAGED "its checksum does not match");
+    int64_t ahead = MIN(*left, input->taken_bytes - archive_filter_bytes(input->archive, 0));
+    while (ahead > 0) {
+        const void *data;
+        size_t size;
+        la_int64_t offset;
+        if (archive_read_data_block(input->archive, &data, &size, &offset) != ARCHIVE_OK)
+            return describe_failure(input, err);
+        if (*socket >= 0 && write_all(*socket, data, size) < 0)
+            close_fd(socket);
+        ahead -= (int64_t)size;
+        *left -= (int64_t)size;
+    }
+    return 0;
+}
+
+int tar_input_forward(struct tar_input *input, struct archive_entry *entry,
+                      const struct piece_pipe *pipe, int *socket, struct error *err)
+{
+    int64_t left = archive_entry_size(entry);
+    if (forward_read_ahead(input, &left, socket, err) < 0)
+        return error_result(err);
+    while (left > 0 && *socket >= 0) {
+        ssize_t size = piece_pipe_fill(pipe, ARCHIVER_DATA_FD, (size_t)left);
+        if (size <= 0)
+            return size < 0 ? error_errno(err, "read the variables")
+                            : error_set(err, EBADMSG, DAMAGED "it ends early");
+        input->taken_bytes += size;
+        input->spliced_bytes += size;
+        left -= size;
+        if (piece_pipe_drain(pipe, *socket, (size_t)size) < 0)
+            close_fd(socket);
+    }
+    input->block_bytes = *socket >= 0 ? HEADER_BLOCK_BYTES : BLOCK_BYTES;
+    return 0;
 }

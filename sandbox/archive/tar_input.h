@@ -1,7 +1,8 @@
-/* A snapshot on its way from hutchd. */
+/* A snapshot on its way from hutchd, which checks it for damage. */
 #pragma once
 
 #include "common/error.h"
+#include "sandbox/archive/piece_pipe.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -10,8 +11,9 @@
 
 struct tar_input {
     struct archive *archive;
-    uint32_t checksum;
-    bool has_ended;
+    size_t block_bytes;    /* to read at once */
+    int64_t taken_bytes;   /* from the socket, in all */
+    int64_t spliced_bytes; /* of those, which libarchive has yet to skip */
 };
 
 #define AUTO_TAR_INPUT AUTO(tar_input_done)
@@ -25,5 +27,6 @@ int tar_input_next(struct tar_input *input, struct archive_entry **out, struct e
 /* Reads the current entry, which must be of this name, as a JSON object. */
 int tar_input_read_json(struct tar_input *input, struct archive_entry *entry, const char *name,
                         json_t **out, struct error *err);
-/* Reads what is left, and checks the whole. It leaves err alone unless the archive is damaged. */
-int tar_input_verify(struct tar_input *input, struct error *err);
+/* Sends the current entry's bytes to *socket, unless that is -1. If it fails, it is closed. */
+int tar_input_forward(struct tar_input *input, struct archive_entry *entry,
+                      const struct piece_pipe *pipe, int *socket, struct error *err);

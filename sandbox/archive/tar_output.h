@@ -1,7 +1,9 @@
 /* A pax archive on its way out: a snapshot straight to hutchd, any other to init as DATA frames. */
 #pragma once
 
+#include "common/buffer.h"
 #include "common/error.h"
+#include "sandbox/archive/piece_pipe.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -9,13 +11,14 @@
 enum tar_kind {
     TAR_PLAIN,
     TAR_GZIP,
-    TAR_SNAPSHOT, /* with names as bytes, exact times, and a checksum after its end */
+    TAR_SNAPSHOT, /* with names as bytes, and exact times */
 };
 
 struct tar_output {
     struct archive *archive;
     enum tar_kind kind;
-    uint32_t checksum;
+    struct buffer unsent; /* a snapshot's small writes */
+    size_t spliced_bytes; /* sent already, and still to be shown to libarchive */
     bool is_abandoned;
 };
 
@@ -31,7 +34,11 @@ void tar_output_done(struct tar_output *output);
 
 int tar_output_begin(struct tar_output *output, struct archive_entry *entry, struct error *err);
 int tar_output_write(struct tar_output *output, const void *data, size_t size, struct error *err);
+int tar_output_write_zeros(struct tar_output *output, off_t size, struct error *err);
 /* A whole entry that is no file of the sandbox. */
 int tar_output_add(struct tar_output *output, const char *name, const void *data, size_t size,
                    struct error *err);
+/* The same for a snapshot, with bytes that a pipe holds. They are moved without being copied. */
+int tar_output_add_piped(struct tar_output *output, const char *name, const struct piece_pipe *pipe,
+                         size_t size, struct error *err);
 int tar_output_finish(struct tar_output *output, struct error *err);

@@ -246,6 +246,7 @@ static int start(struct sandbox *sandbox, enum purpose purpose, const struct cop
         instance_set_frozen(sandbox->instance, false, err) < 0)
         return note_if_full(err);
     archive->has_variables = request->with_variables;
+    archive->is_lasting = request->is_lasting;
     *saving = (struct saving){ .sandbox = sandbox,
                                .purpose = purpose,
                                .request = *request,
@@ -265,7 +266,6 @@ static int start(struct sandbox *sandbox, enum purpose purpose, const struct cop
     /* clang-format on */
     struct archive_transfer_request transfer = { .archive = archive,
                                                  .settings = settings,
-                                                 .is_lasting = request->is_lasting,
                                                  .has_no_deadline = purpose == FOR_STOP,
                                                  .on_done = on_transferred,
                                                  .owner = saving };

@@ -74,18 +74,19 @@ int archive_new(struct store *store, const char *owner, uint64_t replaced_bytes,
 
 int archive_from_row(struct store *store, json_t *row, struct archive **out, struct error *err)
 {
-    const char *owner, *name, *sha256;
+    const char *owner, *name, *checksum;
     json_int_t bytes;
     int has_variables;
     if (json_unpack(row, "{ss ss sI ss sb}", "owner", &owner, "archive", &name, "archive_bytes",
-                    &bytes, "archive_sha256", &sha256, "has_variables", &has_variables) < 0 ||
+                    &bytes, "archive_checksum", &checksum, "has_variables", &has_variables) < 0 ||
         !skip_prefix(name, ARCHIVE_PREFIX) || strchr(name, '/') || bytes < 0 ||
-        strlen(sha256) != SECRET_HASH_BYTES - 1)
+        !checksum_is_well_formed(checksum))
         return error_set(err, EIO, "its record is damaged");
     struct archive *archive = allocate(store, owner, name, (uint64_t)bytes);
     if (!archive)
         return error_set(err, ENOMEM, "no memory for an archive");
-    memcpy(archive->sha256, sha256, sizeof archive->sha256);
+    snprintf(archive->checksum, sizeof archive->checksum, "%s", checksum);
+    archive->is_lasting = true;
     archive->has_variables = has_variables;
     *out = archive;
     return 0;
@@ -94,8 +95,8 @@ int archive_from_row(struct store *store, json_t *row, struct archive **out, str
 json_t *archive_add_to_row(const struct archive *archive, json_t *row)
 {
     return json_merge(row, json_pack("{ss sI ss sb}", "archive", archive->name, "archive_bytes",
-                                     (json_int_t)archive->bytes, "archive_sha256", archive->sha256,
-                                     "has_variables", archive->has_variables));
+                                     (json_int_t)archive->bytes, "archive_checksum",
+                                     archive->checksum, "has_variables", archive->has_variables));
 }
 
 struct archive *archive_hold(struct archive *archive)

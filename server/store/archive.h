@@ -1,6 +1,7 @@
 /* One archive file of the store: who holds it, and what it costs against the quota. */
 #pragma once
 
+#include "server/store/checksum.h"
 #include "server/store/quota.h"
 
 #define ARCHIVE_NAME_BYTES (sizeof ARCHIVE_PREFIX + 32)
@@ -11,8 +12,9 @@ struct archive {
     struct store *store;
     struct account *account;
     char name[ARCHIVE_NAME_BYTES];
-    char sha256[SECRET_HASH_BYTES]; /* empty for one that is only passing through */
+    char checksum[CHECKSUM_TEXT_BYTES]; /* empty until it is written */
     uint64_t bytes;
+    bool is_lasting; /* a record names it, or will. Otherwise it is only passing through */
     bool has_variables;
     bool is_partial; /* an interpreter failed to save its own. Known only until a restart */
     struct quota_terms terms; /* while it is written */

@@ -7,9 +7,7 @@
 #include "common/protocol.h"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <poll.h>
-#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
 
@@ -17,7 +15,6 @@
 #define ENVS_TEXT_MAX_BYTES (6 * ENVS_MAX_BYTES) /* with every byte escaped */
 #define BLOCK_BYTES (512 * KIB)
 #define WRITE_BACK_BYTES (8 * MIB)
-#define AUTO_DIGEST AUTO(free_digest)
 
 struct archive_transfer {
     struct archive_transfer_request request; /* its on_done is NULL once cancelled */
@@ -43,24 +40,6 @@ void archive_sockets_done(struct archive_sockets *sockets)
 {
     close_fd(&sockets->stream);
     close_fd(&sockets->data);
-}
-
-static void free_digest(EVP_MD_CTX **digest)
-{
-    EVP_MD_CTX_free(*digest);
-}
-
-static EVP_MD_CTX *begin_digest(void)
-{
-    AUTO_DIGEST EVP_MD_CTX *digest = EVP_MD_CTX_new();
-    return digest && EVP_DigestInit(digest, EVP_sha256()) ? take_pointer(&digest) : NULL;
-}
-
-static void finish_digest(EVP_MD_CTX *digest, char out[SECRET_HASH_BYTES])
-{
-    unsigned char sum[SECRET_DIGEST_BYTES] = { 0 };
-    EVP_DigestFinal(digest, sum, NULL);
-    secret_format_hash(sum, out);
 }
 
 static int broke_protocol(struct error *err)
@@ -157,8 +136,8 @@ static int receive_data(struct archive_transfer *transfer, int file_fd, struct e
 {
     struct archive *archive = transfer->request.archive;
     AUTO_FREE char *block = malloc(BLOCK_BYTES);
-    AUTO_DIGEST EVP_MD_CTX *digest = NULL;
-    if (!block || (transfer->request.is_lasting && !(digest = begin_digest())))
+    AUTO_CHECKSUM struct checksum *checksum = checksum_new("");
+    if (!block || !checksum)
         return error_set(err, ENOMEM, "no memory to write an archive");
     ssize_t size;
     for (uint64_t flushed = 0; (size = receive_block(transfer, block, err)) > 0;) {
@@ -166,17 +145,14 @@ static int receive_data(struct archive_transfer *transfer, int file_fd, struct e
             return error_result(err);
         if (check_room(archive->store, file_fd) < 0 || write_all(file_fd, block, (size_t)size) < 0)
             return disk_failed(err);
-        if (!digest)
-            continue;
-        EVP_DigestUpdate(digest, block, (size_t)size);
+        checksum_add(checksum, block, (size_t)size);
         /* The disk then works while the rest arrives. The closing fsync reports any failure. */
-        if (archive->bytes - flushed >= WRITE_BACK_BYTES) {
+        if (archive->is_lasting && archive->bytes - flushed >= WRITE_BACK_BYTES) {
             sync_file_range(file_fd, (off_t)flushed, WRITE_BACK_BYTES, SYNC_FILE_RANGE_WRITE);
             flushed += WRITE_BACK_BYTES;
         }
     }
-    if (digest)
-        finish_digest(digest, archive->sha256);
+    checksum_finish(checksum, archive->checksum);
     return (int)size;
 }
 
@@ -196,7 +172,7 @@ static int save(struct archive_transfer *transfer, struct error *err)
         read_report(&frame, MESSAGE_END, &not_carried, &transfer->request.archive->is_partial,
                     err) < 0)
         return error_result(err);
-    if (transfer->request.is_lasting && (fsync(fd) < 0 || fsync(data_fd) < 0))
+    if (archive->is_lasting && (fsync(fd) < 0 || fsync(data_fd) < 0))
         return disk_failed(err);
     transfer->not_carried = take_pointer(&not_carried);
     return 0;
@@ -208,44 +184,58 @@ static int damaged(const struct archive *archive, const char *how, struct error 
                      archive->name, how);
 }
 
-static int verify(const struct archive_transfer *transfer, int fd, struct error *err)
+/* If the sandbox stops reading, its init says why. */
+static int send_block(const struct archive_transfer *transfer, const char *block, size_t size,
+                      struct error *err)
+{
+    for (size_t sent = 0; sent < size;) {
+        ssize_t count = send(transfer->sockets.data, block + sent, size - sent, MSG_NOSIGNAL);
+        if (count >= 0)
+            sent += (size_t)count;
+        else if (errno == EPIPE || errno == ECONNRESET)
+            return 0;
+        else if (errno != EAGAIN)
+            return stream_failed(-errno, err);
+        else if (await_data(transfer, POLLOUT, err) < 0)
+            return error_result(err);
+    }
+    return 0;
+}
+
+/*
+ * Reads to the end even if the sandbox does not, as damage can pass for any other fault. What it
+ * sends is a copy: sendfile would lend the file's own pages, which the sandbox's code could keep.
+ */
+static int verify(const struct archive_transfer *transfer, int fd, bool sends, struct error *err)
 {
     const struct archive *archive = transfer->request.archive;
     AUTO_FREE char *block = malloc(BLOCK_BYTES);
-    AUTO_DIGEST EVP_MD_CTX *digest = begin_digest();
-    if (!block || !digest)
+    AUTO_CHECKSUM struct checksum *checksum = checksum_new(archive->checksum);
+    if (!block || !checksum)
         return error_set(err, ENOMEM, "no memory to read an archive");
-    for (uint64_t offset = 0; offset < archive->bytes && !transfer->is_cut;) {
+    for (uint64_t offset = 0; offset < archive->bytes;) {
+        if (transfer->is_cut)
+            return stream_failed(-EPIPE, err);
         ssize_t size = pread(fd, block, MIN(BLOCK_BYTES, archive->bytes - offset), (off_t)offset);
         if (size < 0 && errno == ENOMEM)
             return error_set(err, ENOMEM, "no memory to read an archive");
         if (size <= 0)
             return damaged(archive, size < 0 ? strerror(errno) : "it is cut short", err);
-        EVP_DigestUpdate(digest, block, (size_t)size);
+        checksum_add(checksum, block, (size_t)size);
+        if (sends && send_block(transfer, block, (size_t)size, err) < 0)
+            return error_result(err);
         offset += (uint64_t)size;
     }
-    char sha256[SECRET_HASH_BYTES];
-    finish_digest(digest, sha256);
-    return streq(sha256, archive->sha256) ? 0 : damaged(archive, "its checksum is wrong", err);
+    char text[CHECKSUM_TEXT_BYTES];
+    checksum_finish(checksum, text);
+    return streq(text, archive->checksum) ? 0 : damaged(archive, "its checksum is wrong", err);
 }
 
-/* If the sandbox stops reading, its init says why. */
 static int send_data(const struct archive_transfer *transfer, int fd, struct error *err)
 {
-    const struct archive *archive = transfer->request.archive;
-    int socket = transfer->sockets.data;
-    for (off_t offset = 0; (uint64_t)offset < archive->bytes;) {
-        if (await_data(transfer, POLLOUT, err) < 0)
-            return error_result(err);
-        ssize_t size = sendfile(socket, fd, &offset, MIN(MIB, archive->bytes - (uint64_t)offset));
-        if (size < 0 && (errno == EPIPE || errno == ECONNRESET))
-            return 0;
-        if (size < 0 && (errno == ENOMEM || errno == ENOBUFS))
-            return stream_failed(-errno, err);
-        if (size == 0 || (size < 0 && errno != EAGAIN))
-            return damaged(archive, size < 0 ? strerror(errno) : "it is cut short", err);
-    }
-    return shutdown(socket, SHUT_RDWR) < 0 ? stream_failed(-errno, err) : 0;
+    if (verify(transfer, fd, true, err) < 0)
+        return error_result(err);
+    return shutdown(transfer->sockets.data, SHUT_RDWR) < 0 ? stream_failed(-errno, err) : 0;
 }
 
 /* Leaves the frame that follows them in last. */
@@ -278,7 +268,7 @@ static int restore(struct archive_transfer *transfer, struct error *err)
         return errno == ENOENT ? damaged(archive, "it is missing", err)
                                : error_set(err, EIO, "open an archive: %s", strerror(errno));
     struct frame frame = { 0 };
-    if ((*archive->sha256 && verify(transfer, fd, err) < 0) ||
+    if ((archive->is_lasting && verify(transfer, fd, false, err) < 0) ||
         send_settings(transfer, MESSAGE_RESTORE, err) < 0 || send_data(transfer, fd, err) < 0 ||
         (transfer->request.envs ? receive_envs : read_frame)(transfer, &frame, err) < 0)
         return error_result(err);

@@ -26,7 +26,6 @@ void archive_sockets_done(struct archive_sockets *sockets);
 struct archive_transfer_request {
     struct archive *archive;
     const json_t *settings; /* the first frame; NULL means that memory ran out */
-    bool is_lasting;        /* for a save: a record will name it, so hash it and sync it */
     bool has_no_deadline;   /* its owner watches its progress instead */
     /* For a restore whose settings ask to be told the envs: where they go on success, or NULL. */
     json_t **envs;
@@ -39,7 +38,10 @@ struct archive_transfer_request {
 int archive_transfer_save(struct archive_sockets sockets,
                           const struct archive_transfer_request *request,
                           struct archive_transfer **out, struct error *err);
-/* A file that differs from its hash is never sent. Any damage is reported as EBADMSG. */
+/*
+ * Any damage is reported as EBADMSG, and the sandbox must then be given up. A lasting archive is
+ * also checked before any of it is sent.
+ */
 int archive_transfer_restore(struct archive_sockets sockets,
                              const struct archive_transfer_request *request,
                              struct archive_transfer **out, struct error *err);

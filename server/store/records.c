@@ -12,7 +12,7 @@
 #define BUSY_TIMEOUT_MS 1000      /* for an operator who is reading it */
 #define AUTO_STATEMENT AUTO(finalize)
 
-#define ARCHIVE_VALUES ":archive, :archive_bytes, :archive_sha256, :has_variables"
+#define ARCHIVE_VALUES ":archive, :archive_bytes, :archive_checksum, :has_variables"
 
 /* Step N makes format N + 1. A new store takes them all, so a step never changes once released. */
 static const char *const format_steps[STORE_FORMAT_VERSION] = {
@@ -48,6 +48,12 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     "UPDATE sandboxes SET lifecycle = json_remove(lifecycle, '$.not_carried');"
     "DROP TABLE earlier;"
     "ALTER TABLE snapshots ADD COLUMN image TEXT;",
+
+    /* A checksum names its method. */
+    "ALTER TABLE sandboxes RENAME COLUMN archive_sha256 TO archive_checksum;"
+    "ALTER TABLE snapshots RENAME COLUMN archive_sha256 TO archive_checksum;"
+    "UPDATE sandboxes SET archive_checksum = 'sha256:' || archive_checksum;"
+    "UPDATE snapshots SET archive_checksum = 'sha256:' || archive_checksum;",
 };
 
 static const struct {

@@ -24,12 +24,12 @@ staller = Staller()
 
 
 def with_checksum(body):
+    """As formats 1 and 2 end."""
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 
 def rewritten(old, new):
-    """A change to an archive that its checksum does not give away."""
-    return lambda data: with_checksum(data[:-4].replace(old, new))
+    return lambda data: data.replace(old, new)
 
 
 def take_snapshot(server, sandbox):
@@ -41,12 +41,12 @@ def take_snapshot(server, sandbox):
 
 
 def store_instead(site, archive, data):
-    """With the store's own hash made to match, so that it is the sandbox that meets the change."""
+    """With the store's own checksum made to match, so that it is the sandbox that meets the change."""
     archive.write_bytes(data)
     with contextlib.closing(sqlite3.connect(site.state_dir / "data/store.db", isolation_level=None)) as database:
         database.execute(
-            "UPDATE snapshots SET archive_bytes = ?, archive_sha256 = ? WHERE archive = ?",
-            (len(data), hashlib.sha256(data).hexdigest(), archive.name),
+            "UPDATE snapshots SET archive_bytes = ?, archive_checksum = ? WHERE archive = ?",
+            (len(data), f"sha256:{hashlib.sha256(data).hexdigest()}", archive.name),
         )
 
 

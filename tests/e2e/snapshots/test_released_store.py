@@ -18,6 +18,8 @@ FIXTURE = ROOT / "tests/fixtures/store-1"
 ACCESS = json.loads((FIXTURE / "access.json").read_text())
 FIXTURE_2 = ROOT / "tests/fixtures/store-2"
 ACCESS_2 = json.loads((FIXTURE_2 / "access.json").read_text())
+FIXTURE_3 = ROOT / "tests/fixtures/store-3"
+ACCESS_3 = json.loads((FIXTURE_3 / "access.json").read_text())
 
 
 def check_files(sandbox, role):
@@ -138,4 +140,16 @@ def test_a_state_directory_of_format_2_is_served_without_its_image(site):
         check_package(sandbox)
         system = "cat /previous-system/etc/fixture /root/own; test ! -e /etc/fixture && echo 1 | jq ."
         assert sandbox.commands.run(system, user="root").stdout.split() == ["system", "root", "1"]
+        sandbox.kill()
+
+
+def test_a_state_directory_of_format_3_is_served(site):
+    site.state_dir.mkdir(mode=0o700)
+    subprocess.run(["tar", "-C", site.state_dir, "--no-same-owner", "-xf", FIXTURE_3 / "data.tar.xz"], check=True)
+    options = site.start("--pool-size", 0).sdk_options | {"api_key": ACCESS_3["apiKey"]}
+
+    for sandbox in Sandbox.create("fixture:v3", **options), Sandbox.connect(ACCESS_3["sandboxID"], **options):
+        assert value_of(sandbox, "data, alias is data") == ({"numbers": [1, 2.5, None]}, True)
+        assert value_of(sandbox, "long == bytes(range(251)) * 10_000") is True
+        assert sandbox.files.read("in/naïve 名.txt") == "kept"
         sandbox.kill()

@@ -176,7 +176,7 @@ class TestFiles:
         assert type(sandbox).delete_snapshot(snapshot.snapshot_id)
         assert sorted(files[1:3]) == ["files/home/user/mine", "removed/opt/venv/pip.conf"]
         assert files[:1] + files[3:] == ["hutch.json", "variables/0/000000", "report.json"]
-        assert (manifest["format"], manifest["files"]) == (2, True)
+        assert (manifest["format"], manifest["files"]) == (3, True)
         assert manifest["contexts"] == [{"id": "python", "language": "python", "cwd": "/home/user", "lastCell": 1}]
 
 
@@ -302,13 +302,13 @@ class TestContexts:
 
 # How an archive is changed, and what the refusal then names.
 DAMAGE = {
-    "newer": (lambda data: data.replace(b'"format":2', b'"format":3'), "format 3"),
-    "flipped": (lambda data: data.replace(b"mine\n", b"mind\n"), "checksum"),
-    "cut": (lambda data: data[:-2000], "checksum"),
-    "cut in a file": (lambda data: data[: data.index(b"mine\n") + 2], "checksum"),
-    "cut in the manifest": (lambda data: data[: data.index(b'"format"')], "checksum"),
+    "newer": (rewritten(b'"format":3', b'"format":4'), "format 4"),
+    "cut in the report": (lambda data: data[: data.rindex(b'"notes"')], "damaged"),
+    "cut in the variables": (lambda data: data[: data.index(b"hutch-variables") + 9000], "damaged"),
+    "cut in a file": (lambda data: data[: data.index(b"mine\n") + 2], "its bytes cannot be read"),
+    "cut in the manifest": (lambda data: data[: data.index(b'"format"')], "damaged"),
     "no tar file": (lambda data: b"?" * 2000, "damaged"),
-    "no JSON": (rewritten(b'"format":2', b'"format"=2'), "hutch.json is not a JSON object"),
+    "no JSON": (rewritten(b'"format":3', b'"format"=3'), "hutch.json is not a JSON object"),
     "no envs": (rewritten(b'"envs"', b'"envy"'), "it has no envs"),
     "no cwd": (rewritten(b'"cwd"', b'"cwb"'), "a context is malformed"),
 }
@@ -319,6 +319,7 @@ def test_a_server_that_differs_from_the_one_that_saved(site, tmp_path):
     snapshots, paths = {}, {}
     with first.create_sandbox() as sandbox:
         sandbox.commands.run("mkdir /data; echo mine | tee /data/table kept; chmod 4750 kept")
+        run(sandbox, "text = 'x' * 500_000")
         for name in ["shadowed", *DAMAGE, "large"]:
             if name == "large":
                 sandbox.commands.run("head -c 3M /dev/zero > large")

@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from harness.accounts import needs_root
-from harness.archives import rewritten, store_instead, take_snapshot, with_checksum
+from harness.archives import store_instead, take_snapshot, with_checksum
 from harness.cells import run, value_of
 from harness.packages import wheel
 from harness.paths import ROOT
@@ -150,7 +150,7 @@ def test_packages_of_another_python_go_on_working_unless_they_were_compiled_for_
 
 
 def format_2_on(image):
-    return rewritten(b"0" * 31 + b"2", image)(FORMAT_2)
+    return with_checksum(FORMAT_2[:-4].replace(b"0" * 31 + b"2", image))
 
 
 def check_users_part(copy):

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,35 @@ def test_a_damaged_archive_that_holds_files_is_named_and_harms_nothing_else(star
     assert connect(server, sandbox).files.read("note") == "kept"
 
 
+def test_a_forks_archive_that_is_damaged_on_the_disk_gives_no_copy(start_server):
+    server = start_server(*REDUCED)
+    sandbox = server.create_sandbox()
+    waiter = """
+        import os, time
+        class Waiter:
+            def __reduce__(self):
+                while not os.path.exists('go'): time.sleep(0.01)
+                return int, ()
+        waiter = Waiter()
+        """
+    run(sandbox, waiter)
+    fill(sandbox, 2)
+    server.expect_error("its checksum is wrong")
+
+    with ThreadPoolExecutor() as pool:
+        forking = pool.submit(sandbox.fork)
+        wait_until(lambda: any(path.stat().st_size > 3 << 19 for path in archives_of(server)), "most of it is saved")
+        [path] = archives_of(server)
+        with path.open("r+b") as archive:
+            archive.seek(1 << 20)
+            archive.write(b"this was not in the file")
+        sandbox.files.write("go", "")
+        [copy] = forking.result()
+
+    assert "its checksum is wrong" in str(copy)
+    assert len(server.control.get("/sandboxes").json()) == 1
+
+
 def write_database(path, *pragmas):
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.executescript("; ".join(["CREATE TABLE future (x)", *(f"PRAGMA {pragma}" for pragma in pragmas)]))
@@ -198,7 +228,7 @@ def test_a_damaged_record_is_named_and_kept_and_the_others_are_served(site):
             assert database.execute(f"UPDATE {table} SET {column} = ? WHERE id = ?", (value, record_id)).rowcount == 1
 
     damage("sandboxes", "envd_token", "", broken[0].sandbox_id)
-    damage("sandboxes", "archive_sha256", "0f", broken[1].sandbox_id)
+    damage("sandboxes", "archive_checksum", "0f", broken[1].sandbox_id)
     damage("snapshots", "sandbox_id", "x" * 1000, snapshot_id)
     server = site.start()
 
