@@ -52,9 +52,11 @@ enum message_type {
     /* A tool's name; DATA... END of an MCP call -> ACCEPTED with a result (toolset.h), then for
        each image IMAGE, DATA... of base64, FILE for each file made, and at last END */
     MESSAGE_TOOLSET,
-    MESSAGE_IMAGE,       /* its media type */
-    MESSAGE_FILE,        /* its path */
-    MESSAGE_TOOL_ANSWER, /* a call's id; DATA... END of JSON -> ACCEPTED, DATA... END */
+    MESSAGE_IMAGE, /* its media type */
+    MESSAGE_FILE,  /* its path */
+    /* A call's id; DATA... END of JSON -> ACCEPTED, DATA... END. Without an id, the DATA are lines
+       that each have one (answer_lines.h) */
+    MESSAGE_TOOL_ANSWER,
     MESSAGE_ACCEPTED,
     MESSAGE_DATA,
     MESSAGE_END,

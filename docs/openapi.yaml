@@ -1092,6 +1092,31 @@ paths:
                   - {type: object, required: [interrupted], properties: {interrupted: {type: boolean}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /hutch/v1/tool-calls:
+    parameters: *interpreter
+    post:
+      operationId: answerToolCalls
+      tags: [Tools]
+      summary: Answer many calls of host tools
+      description: Each line is passed on as it arrives, so the body can be streamed while the cell runs.
+      security: [trafficToken: []]
+      requestBody:
+        content:
+          text/plain:
+            schema:
+              type: string
+              description: Lines of up to 64 KiB, each with a call's `id`, a space, and its answer as JSON.
+      responses:
+        "200":
+          description: The body has ended.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [delivered]
+                properties: {delivered: {type: integer, description: How many of the answers were awaited.}}
+        default: {$ref: "#/components/responses/Error"}
+
   /hutch/v1/tool-calls/{callID}:
     parameters: *interpreter
     post:

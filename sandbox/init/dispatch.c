@@ -1,6 +1,7 @@
 #include "sandbox/init/dispatch.h"
 
 #include "common/json.h"
+#include "sandbox/init/cells/answer_stream.h"
 #include "sandbox/init/cells/cell_stream.h"
 #include "sandbox/init/cells/context_api.h"
 #include "sandbox/init/commands/process_service.h"
@@ -60,7 +61,7 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
     case MESSAGE_CONTEXTS:
         return context_api_start(contexts, stream, frame, err);
     case MESSAGE_TOOL_ANSWER:
-        return contexts_answer_host_call(contexts, stream, frame, err);
+        return answer_stream_start(contexts, stream, frame, err);
     case MESSAGE_TOOLSET:
         return toolset_start(contexts, stream, frame, err);
     case MESSAGE_UPLOAD:

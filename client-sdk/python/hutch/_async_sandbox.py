@@ -16,6 +16,7 @@ from e2b_code_interpreter.models import OutputHandlerWithAsync, aextract_excepti
 from pyqwest import Client, FullResponse
 
 from . import _connection, _tools
+from ._answers import AsyncAnswers
 from ._calls import AsyncCalls
 from ._execution import Execution, read_closing_event
 
@@ -63,7 +64,7 @@ class AsyncSandbox(official.AsyncSandbox):
         )
         execution = Execution()
         async with (
-            contextlib.aclosing(AsyncCalls(declared, self._post_answer)) as calls,
+            contextlib.aclosing(AsyncCalls(declared, AsyncAnswers(self._post_answer))) as calls,
             self._open(request, is_cell=True) as response,
         ):
             async for line in response.aiter_lines():
@@ -104,12 +105,12 @@ class AsyncSandbox(official.AsyncSandbox):
                 async for piece in response.aiter_bytes():
                     file.write(piece)
 
-    async def _post_answer(self, call_id: str, answer: bytes) -> FullResponse:
+    async def _post_answer(self, call_id: str | None, body: bytes | AsyncIterator[bytes]) -> FullResponse:
         proxy = proxy_to_config(self.connection_config.proxy)
         client = Client(get_pyqwest_transport(proxy, _connection.ANSWER_READ_TIMEOUT, http_version="1.1"))
         request = _connection.answer(self, call_id)
         async with asyncio.timeout(request["timeout"]):
-            return await client.post(request["url"], request["headers"], answer)
+            return await client.post(request["url"], request["headers"], body)
 
     async def _ask(self, request: _connection.Request) -> dict[str, Any]:
         async with self._open(request) as response:

@@ -9,14 +9,14 @@ import logging
 import queue
 import re
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from e2b import SandboxException
-from pyqwest import FullResponse
 
 from . import _signatures, _values
+from ._answers import Answer, Answers, AsyncAnswers
 from ._tools import HostTool, SandboxTool
 
 _ANSWER_MAX_BYTES = 16 << 20
@@ -24,6 +24,7 @@ _MESSAGE_MAX_CHARS = 10_000
 # Above the server's own limit, since a call that has timed out there may still be running here.
 _RUNNING_MAX = 64
 _ID = re.compile(r"[A-Za-z0-9]{1,64}")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 _logger = logging.getLogger("hutch")
 
@@ -32,7 +33,7 @@ class _Call:
     def __init__(self, event: Mapping[str, Any], tools: Sequence[HostTool | SandboxTool]) -> None:
         match event:
             case {"id": str(key), "name": str(name), "args": list(args), "kwargs": dict(kwargs)} if _ID.fullmatch(key):
-                self.id, self._name, self._args, self._kwargs = key, name, args, kwargs
+                self._id, self._name, self._args, self._kwargs = key, name, args, kwargs
             case _:
                 raise SandboxException("the sandbox sent a malformed tool call")
         self._tool = next((tool for tool in tools if isinstance(tool, HostTool) and tool.name == name), None)
@@ -50,16 +51,16 @@ class _Call:
             raise TypeError(f"{self._name}(): {error}") from None
         return self._tool.function(*self._args, **self._kwargs)
 
-    def encode_value(self, value: object) -> bytes:
+    def encode_value(self, value: object) -> Answer:
         try:
-            answer = json.dumps({"value": _values.convert(value)}, ensure_ascii=False, separators=(",", ":")).encode()
+            answer = _ENCODER.encode({"value": _values.convert(value)}).encode()
         except (TypeError, ValueError) as error:
             raise TypeError(f"{self._name}() must return a JSON value: {error}") from None
         if len(answer) > _ANSWER_MAX_BYTES:
             raise ValueError(f"{self._name}() may return {_ANSWER_MAX_BYTES >> 20} MiB as JSON")
-        return answer
+        return Answer(self._id, self._name, answer)
 
-    def encode_error(self, error: BaseException) -> bytes:
+    def encode_error(self, error: BaseException) -> Answer:
         """Only the type and the message cross. The traceback goes to this side's log."""
         _logger.debug("the tool %r raised", self._name, exc_info=error)
         kind = type(error)
@@ -72,16 +73,10 @@ class _Call:
         # A KeyError's message is the repr of its key, which would be quoted twice.
         if kind is KeyError and len(message) < _MESSAGE_MAX_CHARS and [*map(type, error.args)] in ([str], [int]):
             fields["args"] = error.args
-        return json.dumps({"error": fields}).encode()
+        return Answer(self._id, self._name, json.dumps({"error": fields}).encode())
 
-    def refuse(self) -> bytes:
+    def refuse(self) -> Answer:
         return self.encode_error(RuntimeError(f"{self._name}(): the client is still running {_RUNNING_MAX} calls"))
-
-    def check_delivery(self, outcome: FullResponse | Exception) -> None:
-        """404 says that nobody waits any longer, and 502 that the sandbox has ended."""
-        cause = outcome if isinstance(outcome, Exception) else outcome.status
-        if cause not in (200, 404, 502):
-            _logger.warning("the answer of the tool %r was not delivered: %r", self._name, cause)
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:
@@ -91,9 +86,9 @@ async def _awaited(value: Awaitable[Any]) -> Any:
 class Calls:
     """Runs each call on an idle thread or a new one, which neither the cell's end nor the program's exit waits for."""
 
-    def __init__(self, tools: Sequence[HostTool | SandboxTool], post: Callable[[str, bytes], FullResponse]) -> None:
+    def __init__(self, tools: Sequence[HostTool | SandboxTool], answers: Answers) -> None:
         self._tools = tools
-        self._post = post
+        self._answers = answers
         self._waiting: queue.SimpleQueue[tuple[contextvars.Context, _Call] | None] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._thread_count = 0
@@ -102,7 +97,7 @@ class Calls:
         call = _Call(event, self._tools)
         if not self._idle.acquire(blocking=False):
             if self._thread_count == _RUNNING_MAX:
-                self._deliver(call, call.refuse())
+                self._answers.send(call.refuse())
                 return
             threading.Thread(target=self._work, daemon=True).start()
             self._thread_count += 1
@@ -111,6 +106,7 @@ class Calls:
     def close(self) -> None:
         for _ in range(self._thread_count):
             self._waiting.put(None)
+        self._answers.close()
 
     def _work(self) -> None:
         for context, call in iter(self._waiting.get, None):
@@ -123,23 +119,15 @@ class Calls:
             answer = call.encode_value(asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value)
         except BaseException as error:
             answer = call.encode_error(error)
-        self._deliver(call, answer)
-
-    def _deliver(self, call: _Call, answer: bytes) -> None:
-        try:
-            call.check_delivery(self._post(call.id, answer))
-        except Exception as error:
-            call.check_delivery(error)
+        self._answers.send(answer)
 
 
 class AsyncCalls:
     """Runs each call as a task, and a plain function on a thread."""
 
-    def __init__(
-        self, tools: Sequence[HostTool | SandboxTool], post: Callable[[str, bytes], Coroutine[Any, Any, FullResponse]]
-    ) -> None:
+    def __init__(self, tools: Sequence[HostTool | SandboxTool], answers: AsyncAnswers) -> None:
         self._tools = tools
-        self._post = post
+        self._answers = answers
         self._tasks: set[asyncio.Task[None]] = set()
         self._threads = ThreadPoolExecutor(_RUNNING_MAX)  # The loop's own has only a few.
         self._is_closed = False
@@ -151,13 +139,14 @@ class AsyncCalls:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         else:
-            await self._deliver(call, call.refuse())
+            await self._answers.send(call.refuse())
 
     async def aclose(self) -> None:
         self._is_closed = True
         for task in self._tasks:
             task.cancel()
         self._threads.shutdown(wait=False)
+        await self._answers.aclose()
 
     async def _serve(self, call: _Call) -> None:
         try:
@@ -171,13 +160,7 @@ class AsyncCalls:
             if self._is_closed:  # Before that, a cancellation is the tool's own failure.
                 return
             answer = call.encode_error(error)
-        await self._deliver(call, answer)
-
-    async def _deliver(self, call: _Call, answer: bytes) -> None:
-        try:
-            call.check_delivery(await self._post(call.id, answer))
-        except Exception as error:
-            call.check_delivery(error)
+        await self._answers.send(answer)
 
 
 def _invoke(call: _Call) -> Any:

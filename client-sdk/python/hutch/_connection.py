@@ -75,13 +75,16 @@ def _to_sandbox(sandbox: SandboxBase, method: str, path: str, headers: Mapping[s
     }
 
 
-def _to_interpreter(sandbox: SandboxBase, path: str, **more: Any) -> Request:
-    headers = {
-        "Content-Type": "application/json",
+def _interpreter_headers(sandbox: SandboxBase, content_type: str) -> dict[str, str]:
+    return {
+        "Content-Type": content_type,
         "E2b-Sandbox-Port": str(JUPYTER_PORT),
         "E2B-Traffic-Access-Token": sandbox.traffic_access_token or "",
     }
-    return _to_sandbox(sandbox, "POST", path, headers, **more)
+
+
+def _to_interpreter(sandbox: SandboxBase, path: str, **more: Any) -> Request:
+    return _to_sandbox(sandbox, "POST", path, _interpreter_headers(sandbox, "application/json"), **more)
 
 
 def execute(
@@ -113,7 +116,10 @@ def execute(
     return _to_interpreter(sandbox, "/execute", json=body, timeout=limit)
 
 
-def answer(sandbox: SandboxBase, call_id: str) -> Request:
+def answer(sandbox: SandboxBase, call_id: str | None) -> Request:
+    """Without an id, the body is lines that each have one."""
+    if call_id is None:
+        return _to_sandbox(sandbox, "POST", "/hutch/v1/tool-calls", _interpreter_headers(sandbox, "text/plain"))
     return _to_interpreter(sandbox, f"/hutch/v1/tool-calls/{call_id}")
 
 

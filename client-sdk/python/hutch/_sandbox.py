@@ -15,6 +15,7 @@ from e2b_code_interpreter.models import OutputHandler, extract_exception, parse_
 from pyqwest import FullResponse, SyncClient
 
 from . import _connection, _tools
+from ._answers import Answers
 from ._calls import Calls
 from ._execution import Execution, read_closing_event
 
@@ -62,7 +63,7 @@ class Sandbox(official.Sandbox):
         )
         execution = Execution()
         with (
-            contextlib.closing(Calls(declared, self._post_answer)) as calls,
+            contextlib.closing(Calls(declared, Answers(self._post_answer))) as calls,
             self._open(request, is_cell=True) as response,
         ):
             for line in response.iter_lines():
@@ -100,12 +101,12 @@ class Sandbox(official.Sandbox):
             for piece in response.iter_bytes():
                 file.write(piece)
 
-    def _post_answer(self, call_id: str, answer: bytes) -> FullResponse:
+    def _post_answer(self, call_id: str | None, body: bytes | Iterator[bytes]) -> FullResponse:
         """On the SDK's transport, without httpx above it, which would take twice as long as the rest."""
         proxy = proxy_to_config(self.connection_config.proxy)
         client = SyncClient(get_pyqwest_transport(proxy, _connection.ANSWER_READ_TIMEOUT, http_version="1.1"))
         request = _connection.answer(self, call_id)
-        return client.post(request["url"], request["headers"], answer, timeout=request["timeout"])
+        return client.post(request["url"], request["headers"], body, timeout=request["timeout"])
 
     def _ask(self, request: _connection.Request) -> dict[str, Any]:
         with self._open(request) as response:

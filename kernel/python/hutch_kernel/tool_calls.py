@@ -1,4 +1,4 @@
-"""Calling a host tool: one connection to init for each call (sandbox/init/cells/host_calls.h).
+"""Calling a host tool: each call has a connection to init (sandbox/init/cells/host_calls.h).
 
 Spawned workers use this module too, so it imports only the standard library and modules that do the same. Saved
 variables name call() and call_async().
@@ -10,34 +10,88 @@ import functools
 import json
 import os
 import re
+import select
 import socket
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from .base import tool_values
+from .base import strict_json, tool_values
 
 # In the environment, so that workers inherit it however they are started.
 ADDRESS_VARIABLE = "HUTCH_TOOLS_SOCKET"
 
 _CALL_MAX_BYTES = 4 << 20
-_READ_BYTES = 256 << 10
+_READ_BYTES = 64 << 10
 _RETRY_SECONDS = 0.05
 _HEADER = struct.Struct("=II")
-_CALL, _PIECE, _END, _FAILURE = range(1, 5)
+_CALL, _PIECE, _END, _FAILURE, _END_KEPT = range(1, 6)
 # The escapes of a backslash, of a surrogate pair, and of half of one.
 _ESCAPES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
 
+# The connection that init has left open, if any. None outside the kernel and between cells.
+_kept: list[socket.socket] | None = None
+
+
+@contextmanager
+def keeping_connection() -> Iterator[None]:
+    """For one cell only, so that no checkpoint has a descriptor to lose."""
+    global _kept
+    _kept = []
+    try:
+        yield
+    finally:
+        _stop_keeping()
+
+
+def _stop_keeping() -> None:
+    global _kept
+    kept, _kept = _kept, None
+    while connection := _take(kept):
+        connection.close()
+
+
+os.register_at_fork(after_in_child=_stop_keeping)
+
+
+def _take(kept: list[socket.socket] | None) -> socket.socket | None:
+    try:
+        return kept.pop() if kept else None
+    except IndexError:  # Another thread was first.
+        return None
+
 
 def call(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-    request, address, answer = _encode(name, args, kwargs), _address(name), _Answer(name)
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(None)  # Init keeps the time, whatever default the cell has set.
-        connection.connect(address)
+    request, answer = _encode(name, args, kwargs), _Answer(name)
+    connection = _take(_kept) or _connect(_address(name))
+    try:
         connection.sendall(request, socket.MSG_NOSIGNAL)
+        # Linux would also wake a blocked recv when init reads the request.
+        poller = select.poll()
+        poller.register(connection, select.POLLIN)
+        poller.poll()
         while not answer.add(connection.recv(_READ_BYTES)):
             pass
+    except BaseException:
+        connection.close()
+        raise
+    if answer.leaves_connection_open and (kept := _kept) is not None:
+        kept.append(connection)
+    else:
+        connection.close()
     return answer.outcome()
+
+
+def _connect(address: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(None)  # Init keeps the time, whatever default the cell has set.
+        connection.connect(address)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 async def call_async(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
@@ -81,7 +135,7 @@ def _encode(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> 
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{name}() takes only JSON values: {error}") from None
-    text = json.dumps(request, separators=(",", ":")).encode()
+    text = strict_json.encode(request)
     if len(text) > _CALL_MAX_BYTES:
         raise ValueError(f"{name}(): a call's arguments may take {_CALL_MAX_BYTES >> 20} MiB as JSON")
     return _HEADER.pack(_CALL, len(text)) + text
@@ -89,6 +143,7 @@ def _encode(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> 
 
 class _Answer:
     def __init__(self, name: str) -> None:
+        self.leaves_connection_open = False
         self._name = name
         self._unread = bytearray()
         self._text = bytearray()
@@ -107,6 +162,7 @@ class _Answer:
             self._text += self._unread[_HEADER.size : end]
             del self._unread[:end]
             if kind != _PIECE:
+                self.leaves_connection_open = kind == _END_KEPT
                 return True
         return False
 

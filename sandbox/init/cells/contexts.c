@@ -1,7 +1,6 @@
 #include "sandbox/init/cells/contexts.h"
 
 #include "common/json.h"
-#include "sandbox/init/cells/host_calls.h"
 #include "sandbox/init/cells/notices.h"
 #include "sandbox/init/core/memory_watch.h"
 
@@ -171,14 +170,4 @@ void contexts_report_memory_kill(const struct contexts *contexts, pid_t victim)
     TAILQ_FOREACH (context, &contexts->all, link)
         if (context->running || !any_running)
             context_report_memory_kill(context, false);
-}
-
-int contexts_answer_host_call(const struct contexts *contexts, struct job_stream *stream,
-                              const struct frame *id, struct error *err)
-{
-    const struct context *context;
-    TAILQ_FOREACH (context, &contexts->all, link)
-        if (context->host_calls && host_calls_take_answer(context->host_calls, stream, id))
-            return 0;
-    return host_calls_nobody_waits(err);
 }

@@ -45,6 +45,3 @@ bool contexts_are_running(const struct contexts *contexts);
 struct process_role contexts_role_of(const struct contexts *contexts, pid_t pid);
 /* As the memory watch tells of one. */
 void contexts_report_memory_kill(const struct contexts *contexts, pid_t victim);
-/* MESSAGE_TOOL_ANSWER. */
-int contexts_answer_host_call(const struct contexts *contexts, struct job_stream *stream,
-                              const struct frame *id, struct error *err);

@@ -17,14 +17,16 @@
 enum call_frame {
     FRAME_CALL = 1, /* from the caller: JSON "name", "args" and "kwargs" */
     FRAME_PIECE,    /* of the client's answer */
-    FRAME_END,
-    FRAME_FAILURE, /* a whole answer of ours, in place of any pieces */
+    FRAME_END,      /* its last piece */
+    FRAME_FAILURE,  /* a whole answer of ours, in place of any pieces */
+    FRAME_END_KEPT, /* as END, and the connection may bring another call */
 };
 
 enum call_state {
     CALL_ARRIVING,
     CALL_WAITING, /* the client has been told */
     CALL_CLOSING, /* its last frame is queued */
+    CALL_KEPT,    /* only the connection is left, and it does not count */
 };
 
 struct host_call {
@@ -45,6 +47,7 @@ struct host_calls {
     ev_io listener;
     LIST_HEAD(, host_call) all;
     size_t count;
+    struct host_call *kept; /* from its last frame until its connection's next call */
 };
 
 /* As they are written in the caller's frame. */
@@ -85,7 +88,10 @@ static void call_free(struct host_call *call)
     ev_timer_stop(calls->loop, &call->deadline);
     channel_free(call->caller);
     LIST_REMOVE(call, link);
-    calls->count--;
+    if (call->state != CALL_KEPT)
+        calls->count--;
+    if (calls->kept == call)
+        calls->kept = NULL;
     free(call);
     host_calls_update_flow(calls);
 }
@@ -166,10 +172,36 @@ static void tell_client(struct host_call *call, const struct call_members *membe
     call->calls->ops->send_event(call->calls->owner, event);
 }
 
+static void call_begin(struct host_call *call)
+{
+    struct host_calls *calls = call->calls;
+    call->state = CALL_ARRIVING;
+    snprintf(call->id, sizeof call->id, "%08x%08x", arc4random(), arc4random());
+    set_deadline(call, TOOL_DEFAULT_TIMEOUT_SECONDS);
+    if (calls->kept == call)
+        calls->kept = NULL;
+    calls->count++;
+    host_calls_update_flow(calls);
+}
+
+static void call_end(struct host_call *call)
+{
+    if (call->calls->kept != call) {
+        call_free(call);
+        return;
+    }
+    call->state = CALL_KEPT;
+    ev_timer_stop(call->calls->loop, &call->deadline);
+    call->calls->count--;
+    host_calls_update_flow(call->calls);
+}
+
 static void on_caller_frame(void *owner, const struct frame *frame)
 {
     struct host_call *call = owner;
     struct call_members members = { 0 };
+    if (call->state == CALL_KEPT)
+        call_begin(call);
     if (call->state != CALL_ARRIVING)
         return;
     if (!parse_call(frame, &members)) {
@@ -202,7 +234,7 @@ static void on_caller_drain(void *owner)
 {
     struct host_call *call = owner;
     if (call->state == CALL_CLOSING)
-        call_free(call);
+        call_end(call);
     else if (call->answer)
         channel_set_paused(call->answer->channel, false);
 }
@@ -222,14 +254,10 @@ static void on_connection(struct ev_loop *loop, ev_io *listener, UNUSED int even
     if (!call || !(call->caller = channel_new(loop, take_fd(&fd), CALL_MAX_BYTES, &ops, call)))
         return;
     call->calls = calls;
-    snprintf(call->id, sizeof call->id, "%08x%08x", arc4random(), arc4random());
     ev_init(&call->deadline, on_deadline);
     call->deadline.data = call;
-    set_deadline(call, TOOL_DEFAULT_TIMEOUT_SECONDS);
     LIST_INSERT_HEAD(&calls->all, call, link);
-    call = NULL;
-    calls->count++;
-    host_calls_update_flow(calls);
+    call_begin(take_pointer(&call));
 }
 
 void host_calls_update_flow(struct host_calls *calls)
@@ -238,7 +266,10 @@ void host_calls_update_flow(struct host_calls *calls)
         return;
     const struct cell *cell = calls->ops->find_cell(calls->owner, &(const char *){ NULL });
     bool client_is_behind = cell && events_are_behind(&cell->events);
-    if (calls->count < CALLS_AT_ONCE_MAX && !client_is_behind)
+    bool has_room = calls->count < CALLS_AT_ONCE_MAX && !client_is_behind;
+    if (calls->kept && calls->kept->state == CALL_KEPT)
+        channel_set_paused(calls->kept->caller, !has_room);
+    if (has_room)
         ev_io_start(calls->loop, &calls->listener);
     else
         ev_io_stop(calls->loop, &calls->listener);
@@ -275,6 +306,7 @@ int host_calls_new(struct ev_loop *loop, const struct host_calls_ops *ops, void 
     calls->owner = owner;
     ev_io_init(&calls->listener, on_connection, take_fd(&fd), EV_READ);
     calls->listener.data = calls;
+    ev_set_priority(&calls->listener, -1); /* or new connections could starve the kept one */
     host_calls_update_flow(calls);
     *out = take_pointer(&calls);
     return 0;
@@ -307,8 +339,7 @@ static void on_answer_frame(void *job, const struct frame *frame)
         channel_set_paused(call->answer->channel, channel_is_congested(call->caller));
         return;
     }
-    channel_send(call->caller, FRAME_END, NULL, 0);
-    call->state = CALL_CLOSING;
+    host_call_answer(call, NULL, 0);
     struct job_stream *answer = take_pointer(&call->answer);
     channel_set_paused(answer->channel, false);
     channel_send(answer->channel, MESSAGE_ACCEPTED, NULL, 0);
@@ -323,27 +354,37 @@ static void on_answer_close(void *job)
     call_fail(call, "ConnectionError", "the client's answer was cut off");
 }
 
-static struct host_call *find_waiting(const struct host_calls *calls, const struct frame *id)
+static struct host_call *find_waiting(const struct host_calls *calls, const char *id, size_t size)
 {
     struct host_call *call;
     LIST_FOREACH (call, &calls->all, link)
-        if (call->state == CALL_WAITING && !call->answer && id->size == strlen(call->id) &&
-            memcmp(id->payload, call->id, id->size) == 0)
+        if (call->state == CALL_WAITING && !call->answer && size == strlen(call->id) &&
+            memcmp(id, call->id, size) == 0)
             return call;
     return NULL;
 }
 
-bool host_calls_take_answer(struct host_calls *calls, struct job_stream *stream,
-                            const struct frame *id)
+struct host_call *host_calls_claim(struct host_calls *calls, const char *id, size_t size)
+{
+    struct host_call *call = calls ? find_waiting(calls, id, size) : NULL;
+    if (call && !call->caller)
+        call_free(take_pointer(&call));
+    return call;
+}
+
+void host_call_answer(struct host_call *call, const char *json, size_t size)
+{
+    bool is_kept = !call->calls->kept;
+    if (is_kept)
+        call->calls->kept = call;
+    channel_send(call->caller, is_kept ? FRAME_END_KEPT : FRAME_END, json, size);
+    call->state = CALL_CLOSING;
+}
+
+void host_call_answer_from(struct host_call *call, struct job_stream *stream)
 {
     static const struct job_stream_ops ops = { .on_frame = on_answer_frame,
                                                .on_close = on_answer_close };
-    struct host_call *call = find_waiting(calls, id);
-    if (call && !call->caller)
-        call_free(take_pointer(&call));
-    if (!call)
-        return false;
     call->answer = stream;
     job_stream_attach(stream, &ops, call);
-    return true;
 }

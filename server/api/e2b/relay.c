@@ -159,7 +159,7 @@ int relay_start_as(const struct call *call, const struct relay_kind *kind, const
             call->sandbox, &stream_ops, relay, &relay->stream, err) < 0)
         return error_result(err);
     sampler_expect_work(&call->sandbox->sampler);
-    if (kind->max_body_bytes)
+    if (kind->max_body_bytes && !kind->has_live_body)
         channel_hold(relay->stream->channel, BODY_WAIT_SECONDS);
     if (user)
         instance_stream_name_user(relay->stream, user);

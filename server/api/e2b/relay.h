@@ -19,6 +19,7 @@ struct relay_kind {
     relay_begin_fn *begin; /* in place of content_type */
     size_t max_body_bytes; /* if not 0, the request's body goes to the sandbox as DATA... END */
     bool has_envelopes;    /* a Connect stream: one around the body, and one around each DATA */
+    bool has_live_body;    /* each piece of it is awaited, so none is held back for the next */
     bool is_answer;        /* see sandbox_open_answer_stream */
 };
 

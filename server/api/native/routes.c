@@ -15,6 +15,15 @@ static int answer_tool_call(const struct call *call, struct error *err)
     return relay_start(call, &kind, MESSAGE_TOOL_ANSWER, id, err);
 }
 
+static int answer_tool_calls(const struct call *call, struct error *err)
+{
+    static const struct relay_kind kind = { .content_type = "application/json",
+                                            .max_body_bytes = ANSWER_MAX_BYTES,
+                                            .is_answer = true,
+                                            .has_live_body = true };
+    return relay_start(call, &kind, MESSAGE_TOOL_ANSWER, "", err);
+}
+
 const struct route native_routes[] = {
     { "GET", "/hutch/v1/ready", native_ready, .is_public = true },
     { "GET", "/hutch/v1/metrics", native_metrics, .takes_bearer = true, .is_for_metrics_key = true,
@@ -24,6 +33,8 @@ const struct route native_routes[] = {
     { "POST", "/hutch/v1/contexts/{id}/interrupt", e2b_act_on_context,
       .service = SERVICE_INTERPRETER },
     { "POST", "/hutch/v1/tool-calls/{id}", answer_tool_call, .service = SERVICE_INTERPRETER,
+      .is_urgent = true, .streams_body = true, .need = NEED_INSTANCE },
+    { "POST", "/hutch/v1/tool-calls", answer_tool_calls, .service = SERVICE_INTERPRETER,
       .is_urgent = true, .streams_body = true, .need = NEED_INSTANCE },
     { "GET", "/hutch/v1/files/archive", native_download_folder, .service = SERVICE_ENVD,
       .need = NEED_INSTANCE },

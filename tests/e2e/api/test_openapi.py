@@ -291,6 +291,10 @@ def test_tag_tools(api):
             api.interpreter("POST", f"/hutch/v1/tool-calls/{call['id']}", answer)
         assert next_event(events, "error")["name"] == "Refused"
     api.interpreter("POST", f"/hutch/v1/tool-calls/{call['id']}", {"value": 0}, status=404)
+    late = f'{call["id"]} {{"value": 0}}\n'.encode()
+    assert (
+        api.interpreter("POST", "/hutch/v1/tool-calls", late, headers={"Content-Type": "text/plain"})["delivered"] == 0
+    )
     assert_covered(api, "Tools")
 
 

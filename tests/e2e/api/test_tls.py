@@ -52,7 +52,7 @@ def run_client(server, trusted, *arguments):
     """In a process of its own, as the SDK reads the certificates that it trusts only once."""
     return subprocess.run(
         [sys.executable, ROOT / "tests/e2e/programs/over_tls.py", *arguments],
-        env=os.environ | server.env | {"SSL_CERT_FILE": str(trusted)},
+        env=os.environ | server.env | {"SSL_CERT_FILE": str(trusted), "PYTHONPATH": str(ROOT / "client-sdk/python")},
         capture_output=True,
         text=True,
         timeout=3 * PATIENCE_SECONDS,
@@ -77,6 +77,10 @@ def test_mcp_gives_https_links(secure):
 
 def test_the_sdk_gets_output_while_the_cell_runs(secure, pki):
     assert observe(secure, pki, "stream") == "waiting\nreleased\n"
+
+
+def test_streamed_answers_of_tools_pass_at_once(secure, pki):
+    assert observe(secure, pki, "answer") == "1225"
 
 
 def test_the_sdks_timeout_interrupts_the_cell(secure, pki):

@@ -9,6 +9,8 @@ from pathlib import Path
 from e2b import TimeoutException
 from e2b_code_interpreter import Sandbox
 
+import hutch
+
 WAITING_CELL = """
 import os, time
 print('waiting', flush=True)
@@ -50,8 +52,17 @@ def transfer(sandbox, path):
     }
 
 
+def answer(sandbox):
+    """The request that carries the answers stays open, so the cell ends only if each passes at once."""
+    hutch._answers._GAP_SECONDS = hutch._answers._STREAM_SECONDS = 120
+    tool = hutch.host_tool(lambda number: number, name="echo")
+    return (
+        hutch.Sandbox.connect(sandbox.sandbox_id).run_code("sum(map(echo, range(50)))", tools=[tool], timeout=30).text
+    )
+
+
 if __name__ == "__main__":
     assert all(os.environ[name].startswith("https://127.0.0.1:") for name in ("E2B_API_URL", "E2B_SANDBOX_URL"))
-    job = {"stream": stream, "interrupt": interrupt, "transfer": transfer}[sys.argv[1]]
+    job = {"stream": stream, "interrupt": interrupt, "transfer": transfer, "answer": answer}[sys.argv[1]]
     with Sandbox.create() as created:
         print(json.dumps(job(created, *sys.argv[2:])))

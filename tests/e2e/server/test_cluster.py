@@ -21,6 +21,7 @@ from e2b import SandboxQuery
 from e2b.exceptions import NotFoundException
 from e2b_code_interpreter import Sandbox
 
+from harness.answers import assert_answers_pass_at_once
 from harness.client import read_reply
 from harness.keys import Tenant, keys, run_keys
 from harness.mcp_client import (
@@ -432,6 +433,10 @@ def test_output_passes_at_once_and_leaving_interrupts(proxy):
     with proxy.interpreter(sandbox).execute(code) as events:
         assert next(event for event in events if event["type"] == "stdout")["text"].startswith("begun")
     assert sandbox.run_code("end", timeout=PATIENCE_SECONDS).text == "interrupted"
+
+
+def test_streamed_answers_of_tools_pass_at_once(proxy):
+    assert_answers_pass_at_once(proxy.interpreter(proxy.create_sandbox()))
 
 
 def test_refusals_pass_through_in_the_nodes_words(proxy):

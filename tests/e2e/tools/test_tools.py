@@ -176,6 +176,59 @@ await asyncio.gather(*calls)"""
         assert next_event(events, "result")["json"] == list(range(40))
 
 
+def test_the_kept_connection_waits_for_its_turn_too(box, wire):
+    code = """
+import asyncio, os, threading
+ask('first')
+calls = [asyncio.create_task(ask.aio(n)) for n in range(16)]
+while not os.path.exists('go'):
+    await asyncio.sleep(0.01)
+threading.Timer(0.05, print, ['it waits']).start()
+ask('last')"""
+    with wire.execute(code, tools=ASK) as events:
+        answer(wire, next_event(events, "tool_call"), json={"value": 0})
+        waiting = [next_event(events, "tool_call") for _ in range(16)]
+        box.files.write("go", "")
+        assert next(event for event in events if event["type"] != "keepalive")["text"].startswith("it waits")
+        answer(wire, waiting[0], json={"value": 0})
+        assert next_event(events, "tool_call")["args"] == ["last"]
+
+
+def test_the_kept_connection_is_not_shared_with_a_fork_or_left_for_the_next_cell(box):
+    code = """
+        import os
+        def descriptors(): return len(os.listdir('/proc/self/fd'))
+        before = descriptors()
+        echo(0), echo(1)
+        if (child := os.fork()) == 0:
+            os._exit(descriptors() - before + sum(echo(-n) != -n for n in range(50)))
+        print(descriptors() - before, sum(echo(n) != n for n in range(50)), os.waitpid(child, 0)[1])
+    """
+    assert printed(box, code, echo) == "1 0 0"
+    assert printed(box, "print(descriptors() - before)") == "0"
+
+
+def test_a_call_that_a_signal_ends_leaves_its_answer_to_no_other(wire):
+    code = """
+import signal
+signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+ask('first')
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    ask('given up')
+except ZeroDivisionError:
+    value = ask('last')
+value"""
+    with wire.execute(code, tools=ASK) as events:
+        answer(wire, next_event(events, "tool_call"), json={"value": 0})
+        calls = [next_event(events, "tool_call")]
+        while calls[-1]["args"] != ["last"]:
+            calls.append(next_event(events, "tool_call"))
+        for call in calls:
+            answer(wire, call, json={"value": call["args"][0]})
+        assert next_event(events, "result")["text"] == "last"
+
+
 CALL_ON_A_THREAD = """
 import threading
 def call():

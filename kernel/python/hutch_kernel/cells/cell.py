@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import _hutch
 
-from .. import shell, tools
+from .. import shell, tool_calls, tools
 from ..base import environment, eventloop, streams, strict_json, tracebacks
 from ..display import events
 from ..packages import imports, system_libraries
@@ -22,7 +22,7 @@ def run_cell(code: str, envs: dict[str, str], declared_tools: str | None = None)
     cell = _Cell(code, envs, declared_tools)
     try:
         # Only what can run the user's code is interruptible, so that SIGINT cannot tear the clean-up.
-        with environment.overridden(envs):
+        with environment.overridden(envs), tool_calls.keeping_connection():
             interrupts.call_interruptibly(cell.run)
     except BaseException as error:
         cell.fail(error)
