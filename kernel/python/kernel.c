@@ -4,7 +4,6 @@
 #include "kernel/python/host_module.h"
 #include "kernel/python/hot_pages.h"
 #include "kernel/python/kernel.h"
-#include "kernel/python/mapped_files.h"
 #include "kernel/python/template_file.h"
 #include "kernel/python/variables.h"
 #include "kernel/python/written_pages.h"
@@ -130,7 +129,6 @@ static int run_cell(struct kernel *kernel, const struct frame *code, struct erro
         kernel->cell_envs ? take_pointer(&kernel->cell_envs) : PyDict_New();
     AUTO_PYTHON PyObject *tools = take_pointer(&kernel->cell_tools);
     written_pages_stop_copying();
-    mapped_files_mark();
     host_module_begin_cell();
     int result = interpreter_call("run_cell", err, "(s#OO)", code->payload, (Py_ssize_t)code->size,
                                   envs, tools ? tools : Py_None);

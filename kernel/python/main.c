@@ -14,7 +14,6 @@
 #include "kernel/python/hot_pages.h"
 #include "kernel/python/kernel.h"
 #include "kernel/python/kinds.h"
-#include "kernel/python/mapped_files.h"
 #include "kernel/python/pickle_module.h"
 #include "kernel/python/template_file.h"
 #include "kernel/python/template_size.h"
@@ -47,8 +46,7 @@ static int extend_python(struct error *err)
     if (PyImport_AppendInittab(HOST_MODULE_NAME, host_module_create) < 0 ||
         PyImport_AppendInittab(PICKLE_MODULE_NAME, pickle_module_create) < 0)
         return error_set(err, ENOMEM, "cannot register the built-in modules");
-    if (PySys_AddAuditHook(template_size_audit, NULL) < 0 ||
-        PySys_AddAuditHook(mapped_files_audit, NULL) < 0)
+    if (PySys_AddAuditHook(template_size_audit, NULL) < 0)
         return error_set(err, ENOMEM, "cannot add an audit hook");
     return 0;
 }

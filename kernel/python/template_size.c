@@ -62,7 +62,7 @@ pid_t template_size_begin(const struct size *size, struct error *err)
         close_fd(&ours);
         become_helper(theirs, size);
     }
-    return size_calls_divert(ours, false, NULL, err) < 0 ? error_result(err) : helper;
+    return size_calls_divert(ours, false, false, NULL, err) < 0 ? error_result(err) : helper;
 }
 
 void template_size_end(pid_t helper)

@@ -125,7 +125,7 @@ int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
     const struct process_roles roles = { role_of, awaits_standby, &services,
                                          kinds->template_file_bytes };
     services = (struct services){
-        .init = { .loop = loop, .spec = spec },
+        .init = { .loop = loop, .spec = spec, .roles = &roles },
         .commands = { .init = init },
         .saves = { .contexts = &services.contexts,
                    .commands = &services.commands,

@@ -11,6 +11,7 @@
 #include <seccomp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 
@@ -39,8 +40,27 @@ struct call {
     const struct size_call_ops *ops;
 };
 
-int size_calls_divert(int socket, bool with_sync, const struct sock_fprog *others,
-                      struct error *err)
+/* Any other call goes on to the step after these. */
+static const struct sock_filter mapping_steps[] = {
+    LOAD(nr, 0),
+    IF_EQUAL(SYS_mmap, 0, 6),
+    LOAD(args[2], 0),
+    BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_WRITE, 0, 4),
+    LOAD(args[3], 0),
+    BPF_STMT(BPF_ALU | BPF_AND | BPF_K, MAP_SHARED | MAP_ANONYMOUS),
+    IF_EQUAL(MAP_SHARED, 0, 1),
+    RETURN(SECCOMP_RET_USER_NOTIF),
+};
+
+static void add_steps(struct sock_fprog *program, const struct sock_filter *steps, size_t count)
+{
+    assert(program->len + count <= STEPS_MAX);
+    memcpy(program->filter + program->len, steps, count * sizeof *steps);
+    program->len += (unsigned short)count;
+}
+
+int size_calls_divert(int socket, bool with_sync, bool with_mappings,
+                      const struct sock_fprog *others, struct error *err)
 {
     /* By hand, since libseccomp would take longer to compile it than a command takes to start. */
     struct sock_filter steps[] = {
@@ -66,12 +86,13 @@ int size_calls_divert(int socket, bool with_sync, const struct sock_fprog *other
         RETURN(SECCOMP_RET_USER_NOTIF),
     };
     struct sock_filter all[STEPS_MAX];
-    size_t count = others ? others->len : 0;
-    assert(count + ARRAY_SIZE(steps) <= STEPS_MAX && (with_sync || !others));
+    struct sock_fprog program = { .filter = all };
+    assert(with_sync || !others);
     if (others)
-        memcpy(all, others->filter, count * sizeof *all);
-    memcpy(all + count, steps, sizeof steps);
-    const struct sock_fprog program = { (unsigned short)(count + ARRAY_SIZE(steps)), all };
+        add_steps(&program, others->filter, others->len);
+    if (with_mappings)
+        add_steps(&program, mapping_steps, ARRAY_SIZE(mapping_steps));
+    add_steps(&program, steps, ARRAY_SIZE(steps));
     /* With the second flag, no signal takes a caller away while its answer is being written. */
     const unsigned long listen = SECCOMP_FILTER_FLAG_NEW_LISTENER;
     AUTO_CLOSE int listener =
@@ -180,8 +201,11 @@ bool size_calls_answer(int listener, int timeout_ms, const struct size *size,
     uint64_t used = number == SYS_sysinfo ? ops->used_bytes(owner) : 0;
     AUTO_CLOSE int memory_fd = call.memory_fd = open_memory(listener, &call.request);
     struct seccomp_notif_resp response = { .id = call.request.id };
-    if (number != SYS_sysinfo && number != SYS_sched_getaffinity &&
-        number != SYS_sched_setaffinity) {
+    if (number == SYS_mmap) {
+        ops->on_mapping(&call.request);
+        response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+    } else if (number != SYS_sysinfo && number != SYS_sched_getaffinity &&
+               number != SYS_sched_setaffinity) {
         response.error = memory_fd < 0 ? -EPERM : ops->perform_other(&call.request, memory_fd);
     } else if (memory_fd < 0) {
         /* A process that has made itself undumpable gets Linux's own answer. */

@@ -24,9 +24,10 @@ struct sock_fprog;
  *
  * For that reason sync and syncfs can share this listener. They can never be diverted again. With
  * them, so can the calls that the steps of `others` pick out, unless that is NULL.
+ * with_mappings adds each mmap that shares a file for writing.
  */
-int size_calls_divert(int socket, bool with_sync, const struct sock_fprog *others,
-                      struct error *err);
+int size_calls_divert(int socket, bool with_sync, bool with_mappings,
+                      const struct sock_fprog *others, struct error *err);
 
 struct size_call_ops {
     uint64_t (*used_bytes)(void *owner);
@@ -36,6 +37,8 @@ struct size_call_ops {
     void (*on_sync)(void *owner, int listener, const struct seccomp_notif *request);
     /* Needed only with others. It stands in for the call, and returns its result. */
     int (*perform_other)(const struct seccomp_notif *request, int memory_fd);
+    /* Needed only with_mappings. The call goes on afterwards. */
+    void (*on_mapping)(const struct seccomp_notif *request);
 };
 
 /* Returns 0 or a negative errno. */

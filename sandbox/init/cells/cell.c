@@ -1,6 +1,7 @@
 #include "sandbox/init/cells/cell.h"
 
 #include "common/clock.h"
+#include "sandbox/init/core/mapped_files.h"
 
 void cell_free(struct cell *cell)
 {
@@ -10,7 +11,6 @@ void cell_free(struct cell *cell)
     json_decref(cell->envs);
     json_decref(cell->tools);
     json_decref(cell->error);
-    file_listing_done(&cell->files_before);
     free(cell);
 }
 
@@ -18,7 +18,10 @@ void cell_begin(struct cell *cell, const char *cwd, struct file_history *file_hi
 {
     cell->cwd = cwd;
     cell->file_history = file_history;
-    file_listing_take(&cell->files_before, file_history, cell->init->spec, cwd);
+    /* A file changes when it is first written through a mapping, and each time that it is marked.
+     */
+    if (file_changes_begin(file_history, cell->init->spec, cwd, cell->init->fresh_at))
+        mapped_files_mark_all(cell->init->roles);
     cell->began_at = monotonic_seconds();
 }
 
@@ -41,8 +44,7 @@ static json_t *make_report(const struct cell *cell)
         "peak_memory_bytes",
         cell->has_usage ? json_integer((json_int_t)(usage->peak_resident_bytes & INT64_MAX))
                         : json_null());
-    return file_changes_report(&cell->files_before, cell->file_history, cell->init->spec, cell->cwd,
-                               report) < 0
+    return file_changes_report(cell->file_history, cell->init->spec, cell->cwd, report) < 0
                ? NULL
                : take_pointer(&report);
 }

@@ -19,7 +19,6 @@ struct cell {
     double began_at; /* monotonic; 0 until it is sent to a kernel */
     const char *cwd;
     struct file_history *file_history;
-    struct file_listing files_before;
     bool has_started; /* the kernel has armed SIGINT for it */
     uint32_t execution_count;
     bool was_given_notice;

@@ -378,6 +378,7 @@ void context_free(struct context *context, const char *error_name, const char *e
     while (!TAILQ_EMPTY(&context->visitors))
         give_turn(TAILQ_FIRST(&context->visitors), NULL);
     stray_output_done(&context->stray_output);
+    file_history_done(&context->file_history);
     free(context->cwd);
     free(context);
 }

@@ -41,8 +41,23 @@ static bool has_any_gap(const bool has_gaps[AREAS_MAX])
 
 struct survey {
     struct file_listing *listing;
-    bool has_file_of_this_tick, has_recent_change, has_lost_file;
+    struct timespec last_taken_at;
+    bool has_file_of_this_tick, has_recent_change, has_lost_file, has_newer_file;
 };
+
+static void add_witness(struct file_listing *listing, const char *path, const struct stat *status)
+{
+    if (has_changed_since(status, listing->taken_at)) /* its next change may not show */
+        file_witnesses_dismiss(&listing->witnesses);
+    file_witnesses_add(&listing->witnesses, path, status->st_ctim);
+}
+
+/* The walk may meet neither the links that lead to an area, nor its root if that is the image's. */
+static void remember_area(void *owner, const char *path)
+{
+    const struct survey *survey = owner;
+    add_witness(survey->listing, path, &(struct stat){ .st_ctim = file_witness_ctime(path) });
+}
 
 static bool remember(void *owner, UNUSED size_t area, const char *path, const struct stat *status)
 {
@@ -50,7 +65,9 @@ static bool remember(void *owner, UNUSED size_t area, const char *path, const st
     struct file_listing *listing = survey->listing;
     survey->has_recent_change |= has_changed_since(status, listing->taken_at) &&
                                  status->st_ctim.tv_sec <= listing->taken_at.tv_sec + 1;
+    add_witness(listing, path, status);
     if (S_ISREG(status->st_mode)) {
+        survey->has_newer_file |= has_changed_since(status, survey->last_taken_at);
         uint64_t key = fingerprint_at(path, status);
         survey->has_lost_file |= buffer_append(&listing->fingerprints, &key, sizeof key) < 0;
         survey->has_file_of_this_tick |= file_times_are_equal(status->st_ctim, listing->taken_at);
@@ -58,15 +75,24 @@ static bool remember(void *owner, UNUSED size_t area, const char *path, const st
     return false;
 }
 
-void file_listing_take(struct file_listing *listing, const struct file_history *history,
-                       const struct sandbox_spec *spec, const char *cwd)
+bool file_changes_begin(struct file_history *history, const struct sandbox_spec *spec,
+                        const char *cwd, struct timespec epoch)
 {
+    struct file_listing *listing = &history->before;
+    if (file_witnesses_saw_no_change(&listing->witnesses))
+        return false;
+    struct survey survey = { .listing = listing,
+                             .last_taken_at = listing->taken_at.tv_sec ? listing->taken_at : epoch,
+                             .has_recent_change = history->has_changes };
+    file_history_done(history);
     *listing = (struct file_listing){ .taken_at = file_clock_now() };
-    struct survey survey = { .listing = listing, .has_recent_change = history->has_changes };
-    result_files_walk(spec, cwd, (struct result_visitor){ remember, &survey, history->has_gaps },
-                      listing->has_gaps);
+    result_files_walk(
+        spec, cwd, (struct result_visitor){ remember, &survey, history->has_gaps, remember_area },
+        listing->has_gaps);
     if (survey.has_lost_file)
         memset(listing->has_gaps, true, sizeof listing->has_gaps);
+    if (has_any_gap(listing->has_gaps))
+        file_witnesses_dismiss(&listing->witnesses);
     if (count_of(listing) > 0)
         qsort(listing->fingerprints.memory, count_of(listing), sizeof(uint64_t), compare);
     /* Files beyond the listing are judged by their age, so the last cell's must be in the past. */
@@ -74,11 +100,13 @@ void file_listing_take(struct file_listing *listing, const struct file_history *
         (survey.has_recent_change && has_any_gap(listing->has_gaps)))
         file_clock_outwait(listing->taken_at);
     listing->taken_at = file_clock_now();
+    return survey.has_newer_file || history->has_changes;
 }
 
-void file_listing_done(struct file_listing *listing)
+void file_history_done(struct file_history *history)
 {
-    buffer_done(&listing->fingerprints);
+    buffer_done(&history->before.fingerprints);
+    file_witnesses_dismiss(&history->before.witnesses);
 }
 
 struct comparison {
@@ -112,12 +140,16 @@ static bool report_if_new(void *owner, size_t area, const char *path, const stru
     return is_recent;
 }
 
-int file_changes_report(const struct file_listing *before, struct file_history *history,
-                        const struct sandbox_spec *spec, const char *cwd, json_t *report)
+int file_changes_report(struct file_history *history, const struct sandbox_spec *spec,
+                        const char *cwd, json_t *report)
 {
+    const struct file_listing *before = &history->before;
     struct comparison comparison = { .before = before, .paths = json_array() };
-    result_files_walk(spec, cwd, (struct result_visitor){ report_if_new, &comparison, NULL },
-                      history->has_gaps);
+    memset(history->has_gaps, false, sizeof history->has_gaps);
+    if (!file_witnesses_saw_no_change(&before->witnesses))
+        result_files_walk(spec, cwd,
+                          (struct result_visitor){ .visit = report_if_new, .owner = &comparison },
+                          history->has_gaps);
     history->has_changes = json_array_size(comparison.paths) > 0;
     bool is_complete = !has_any_gap(history->has_gaps) && !has_any_gap(before->has_gaps) &&
                        !comparison.has_lost_path;

@@ -290,10 +290,13 @@ static uint64_t mount_of(int folder_fd, const char *name)
 }
 
 /* One that cannot be resolved is left to the area around it. */
-static void add_area(struct areas *areas, const char *path)
+static void add_area(struct areas *areas, const char *path, const struct result_visitor *visitor)
 {
+    bool is_new = !is_root_of_area(areas, path);
+    if (is_new && visitor->visit_area)
+        visitor->visit_area(visitor->owner, path);
     AUTO_LOOKUP struct lookup found = LOOKUP_EMPTY;
-    if (!is_root_of_area(areas, path) && lookup_path(path, LOOKUP_FOLLOW, &found) == 0 &&
+    if (is_new && lookup_path(path, LOOKUP_FOLLOW, &found) == 0 &&
         !is_root_of_area(areas, found.path)) {
         areas->roots[areas->count] = strdup(found.path);
         areas->are_on_disk[areas->count] =
@@ -306,12 +309,12 @@ void result_files_walk(const struct sandbox_spec *spec, const char *cwd,
                        struct result_visitor visitor, bool has_gaps[AREAS_MAX])
 {
     struct areas areas = { .disk_mount = spec->limits.has_disk ? mount_of(AT_FDCWD, "/") : 0 };
-    add_area(&areas, SANDBOX_DATA_DIR);
-    add_area(&areas, SANDBOX_HOME);
-    add_area(&areas, cwd);
+    add_area(&areas, SANDBOX_DATA_DIR, &visitor);
+    add_area(&areas, SANDBOX_HOME, &visitor);
+    add_area(&areas, cwd, &visitor);
     for (size_t i = 0; i < spec->share_count; i++)
-        add_area(&areas, spec->share_paths[i]);
-    add_area(&areas, "/");
+        add_area(&areas, spec->share_paths[i], &visitor);
+    add_area(&areas, "/", &visitor);
 
     for (size_t area = 0; area < AREAS_MAX; area++)
         has_gaps[area] = walk_area(&areas, area, visitor);

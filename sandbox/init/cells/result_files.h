@@ -11,7 +11,7 @@
 
 #include <sys/stat.h>
 
-/* Each cell pays for two walks, so a large area is looked at only in part. */
+/* A cell may pay for two walks, so a large area is looked at only in part. */
 #define AREA_MAX_ENTRIES 2000
 /* New files are in folders that have changed. Only a cell that wrote there pays for these. */
 #define AREA_MAX_ENTRIES_OF_CHANGED_FOLDERS 10000
@@ -22,6 +22,8 @@ struct result_visitor {
     bool (*visit)(void *owner, size_t area, const char *path, const struct stat *status);
     void *owner;
     const bool *glance_only; /* for each area, whether its allowance is tiny; or NULL */
+    /* Optional. Is given each area's path before that is resolved. */
+    void (*visit_area)(void *owner, const char *path);
 };
 
 /* Sets, for each area, whether something in it could not be looked at. */

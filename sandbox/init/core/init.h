@@ -14,6 +14,7 @@ struct init {
     struct ev_loop *loop;
     const struct sandbox_spec *spec;
     struct buffer envs; /* the sandbox's variables as JSON; empty until it is claimed */
+    const struct process_roles *roles;
     struct memory_watch *memory_watch;
     struct size_service *size_service;
     int programs_fd; /* SANDBOX_KERNEL_DIR, to whose path root can put another folder */

@@ -5,6 +5,7 @@
 #include "sandbox/confine/filter.h"
 #include "sandbox/files/proc.h"
 #include "sandbox/init/core/disk_sync.h"
+#include "sandbox/init/core/mapped_files.h"
 #include "sandbox/init/core/memory_watch.h"
 #include "sandbox/init/core/process_totals.h"
 #include "sandbox/init/core/rights.h"
@@ -127,7 +128,7 @@ static int set_mask_as(pid_t caller, pid_t target, const struct cpu_mask *real)
 static bool answer(struct size_service *service, int listener)
 {
     static const struct size_call_ops ops = { measure_used_bytes, set_mask_as, on_sync,
-                                              setid_calls_perform };
+                                              setid_calls_perform, mapped_files_mark_one };
     AUTO_RIGHTS struct rights_scope scope = { 0 };
     rights_oversee(&scope);
     return size_calls_answer(listener, 0, &service->files->size, &ops, service);
@@ -193,7 +194,7 @@ int size_service_join(const struct size_service *service, struct error *err)
     const struct sandbox_spec *spec = service->init->spec;
     bool has_disk = spec->limits.has_disk,
          guards_modes = spec->has_root && spec->has_writable_share;
-    int result = size_calls_divert(service->joining_fd, has_disk,
+    int result = size_calls_divert(service->joining_fd, has_disk, mapped_files_need_diversion(spec),
                                    guards_modes ? &setid_calls_diversion : NULL, err);
     if (result != 0)
         return MIN(result, 0);

@@ -75,6 +75,55 @@ def test_a_change_through_a_mapping_is_listed(server, sandbox):
     assert files_of(server, sandbox, "assert open('/tmp/a').read() == chr(ord('x') + 3)") == ([], True)
 
 
+MAPPER = """
+import mmap, sys
+with open(sys.argv[1], 'r+b') as file:
+    mapping = mmap.mmap(file.fileno(), 0)
+for _ in sys.stdin:
+    mapping[0] += 1
+    print(flush=True)
+"""
+
+
+def assert_another_programs_mapping_is_followed(server, sandbox, path, prefix=()):
+    """It reads before it writes, which leaves no trace on a tmpfs. On a disk, its second write leaves none."""
+    command = [*prefix, "python", "-Ic", MAPPER, path]
+    files_of(server, sandbox, f"write({path!r})")
+    assert files_of(server, sandbox, "pass") == ([], True)
+    assert files_of(server, sandbox, f"subprocess.run({command}, input=b'once')") == ([path], True)
+    assert files_of(server, sandbox, "pass") == ([], True)
+
+    change = "child.stdin.write(b'\\n'); child.stdout.readline()"
+    start = f"child = subprocess.Popen({command}, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)"
+    for code in f"{start}; {change}", change, change, f"{change}; child.communicate()":
+        assert files_of(server, sandbox, code) == ([path], True)
+    assert files_of(server, sandbox, f"assert open({path!r}).read() == chr(ord('x') + 5)") == ([], True)
+
+
+@ways("own", "single-uid")
+def test_a_change_through_another_programs_mapping_is_listed(bounded, confined):
+    assert_another_programs_mapping_is_followed(bounded, confined, "/tmp/two\nlines")
+
+
+@needs_root
+def test_a_change_through_roots_mapping_is_listed(server, sandbox):
+    assert_another_programs_mapping_is_followed(server, sandbox, "/tmp/a", ["sudo"])
+
+
+def test_each_kind_of_change_is_listed_after_a_cell_that_made_none(server, sandbox):
+    sandbox.commands.run("mkdir -p a/b .cache/one .cache/two; touch a/b/old .cache/two/there; ln -s one .cache/link")
+    context = sandbox.create_code_context(cwd="/home/user/.cache/link")
+    for code, path in [
+        ("write('/home/user/a/b/old')", "/home/user/a/b/old"),
+        ("write('/home/user/a/b/new')", "/home/user/a/b/new"),
+        ("write('/var/tmp/a')", "/var/tmp/a"),
+        ("write('here')", "/home/user/.cache/one/here"),
+        ("os.remove('../link'); os.symlink('two', '../link')", "/home/user/.cache/two/there"),
+    ]:
+        assert files_of(server, sandbox, "import time; time.sleep(0.02)", context) == ([], True)
+        assert files_of(server, sandbox, code, context) == ([path], True)
+
+
 def test_a_folder_that_cannot_be_read_makes_the_list_incomplete(server, sandbox):
     code = "write('/tmp/shut/a'); write('/tmp/beside'); os.chmod('/tmp/shut', 0)"
     assert files_of(server, sandbox, code) == (["/tmp/beside"], False)

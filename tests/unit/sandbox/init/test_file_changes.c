@@ -22,14 +22,13 @@ static void write_file(const char *path, const char *text)
 /* Whether the path is reported when it is written straight after a listing. */
 static bool is_write_reported(const char *folder, const char *path, const char *text)
 {
-    struct file_listing before;
     AUTO_JSON json_t *report = json_object();
-    file_listing_take(&before, &history, &spec, folder);
+    file_changes_begin(&history, &spec, folder, (struct timespec){ 0 });
     /* As in a large tree, where files are also judged by their age. */
-    memset(before.has_gaps, true, sizeof before.has_gaps);
+    memset(history.before.has_gaps, true, sizeof history.before.has_gaps);
     write_file(path, text);
-    file_changes_report(&before, &history, &spec, folder, report);
-    file_listing_done(&before);
+    file_changes_report(&history, &spec, folder, report);
+    file_history_done(&history);
 
     const json_t *files = json_object_get(report, "files");
     for (size_t i = 0; i < json_array_size(files); i++)
@@ -64,12 +63,11 @@ TEST(a_listing_waits_out_the_tick_of_a_change)
     int still_in_tick = 0;
     for (int i = 0; i < 20; i++) {
         struct stat status;
-        struct file_listing listing;
         write_file(path, "a");
         assert_ok(stat(path, &status));
-        file_listing_take(&listing, &history, &spec, folder);
+        file_changes_begin(&history, &spec, folder, (struct timespec){ 0 });
         still_in_tick += file_times_are_equal(file_clock_now(), status.st_ctim);
-        file_listing_done(&listing);
+        file_history_done(&history);
         assert_ok(unlink(path));
     }
 
