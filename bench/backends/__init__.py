@@ -38,6 +38,7 @@ def run_checked(session: Session, code: str, expected: object = "") -> None:
     expect(session.run(code).text, str(expected), code)
 
 
-def plain_environment(home: Path) -> dict[str, str]:
-    """None of the user's configuration, and one-thread pools as in a sandbox."""
-    return {"HOME": str(home), "PATH": "/usr/bin:/bin", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+def plain_environment(home: Path, pool_threads: int = 1) -> dict[str, str]:
+    """None of the user's configuration, and numerical pools of the size that a sandbox's have."""
+    pools = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(pool_threads))
+    return {"HOME": str(home), "PATH": "/usr/bin:/bin"} | pools

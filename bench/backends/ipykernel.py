@@ -34,7 +34,7 @@ def collect(output: Output, message: dict[str, Any]) -> None:
 
 
 class Kernel:
-    def __init__(self, home: Path, name: str) -> None:
+    def __init__(self, home: Path, name: str, pool_threads: int) -> None:
         self._manager = KernelManager(
             # With no folders to search, the kernel is this environment's own ipykernel.
             kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
@@ -42,7 +42,7 @@ class Kernel:
             ip=str(home / name),
             connection_file=str(home / f"{name}.json"),
         )
-        self._manager.start_kernel(env=plain_environment(home), cwd=str(home), stderr=subprocess.DEVNULL)
+        self._manager.start_kernel(env=plain_environment(home, pool_threads), cwd=str(home), stderr=subprocess.DEVNULL)
         self._client = self._manager.blocking_client()
         self._client.start_channels(hb=False)
 
@@ -68,12 +68,13 @@ class Kernel:
 
 
 class Jupyter:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, pool_threads: int) -> None:
         self._home = home
+        self._pool_threads = pool_threads
         self._numbers = itertools.count()
 
     def create(self) -> Kernel:
-        kernel = Kernel(self._home, f"kernel{next(self._numbers)}")
+        kernel = Kernel(self._home, f"kernel{next(self._numbers)}", self._pool_threads)
         try:
             kernel.wait_until_ready()
         except BaseException:
@@ -83,6 +84,6 @@ class Jupyter:
 
 
 @contextmanager
-def serve() -> Iterator[Jupyter]:
+def serve(pool_threads: int = 1) -> Iterator[Jupyter]:
     with TemporaryDirectory(prefix="hutch-bench-") as home:
-        yield Jupyter(Path(home))
+        yield Jupyter(Path(home), pool_threads)

@@ -1,5 +1,6 @@
 """An analyst's session on a table of a million orders, beside ipykernel."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -104,10 +105,12 @@ def twenty_cells(plan: Plan) -> Iterator[Row]:
     names = [hutch.NAME, ipykernel.NAME] if plan.with_peers else [hutch.NAME]
     times = {name: {cell.name: Series() for cell in _CELLS} for name in names}
     results: dict[str, str] = {}
+    processor_count = len(os.sched_getaffinity(0))
     with (
         TemporaryDirectory(prefix="hutch-bench-", dir=hutch.DISK_FOLDER) as folder,
-        sdk.serve() as server,
-        ipykernel.serve() as jupyter,
+        # pandas reads a large file on every processor that it has, so both sides get them all.
+        sdk.serve(f"--cpus={processor_count}") as server,
+        ipykernel.serve(pool_threads=processor_count) as jupyter,
     ):
         with closing(plain.Interpreter()) as maker:
             revenue = maker.run(f"folder = {folder!r}{_MAKE_TABLES}").text

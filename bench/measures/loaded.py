@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-from bench.backends import Backend, hutch, ipykernel, run_checked
+from bench.backends import Backend, bare_fork, hutch, ipykernel, run_checked
 from bench.figures import Goal, Row, Series
 from bench.plan import Plan
 
@@ -68,3 +68,10 @@ def spaced(plan: Plan) -> Iterator[Row]:
 def back_to_back(plan: Plan) -> Iterator[Row]:
     yield _compare(plan, "`x = 1` back to back, with 1 GB in 10,000 arrays", _ARRAYS, 2)
     yield _compare(plan, "`x = 1` back to back, empty", _EMPTY, 0.5)
+
+
+def beside_bare_fork(plan: Plan) -> Iterator[Row]:
+    with hutch.serve() as server, bare_fork.serve(keeps_copy=True) as forks:
+        for title, work in (("with 1 GB", _ARRAYS), ("empty", _EMPTY)):
+            sides = plan.take_turns({hutch.NAME: server, bare_fork.NAME: forks}, partial(_sample, work))
+            yield Row(f"`x = 1` back to back, {title}, beside a bare fork after each", "ms", sides)

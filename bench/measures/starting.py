@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
-from bench.backends import Backend, Session, expect, hutch, run_checked
+from bench.backends import Backend, Session, bare_fork, expect, hutch, run_checked
 from bench.figures import Goal, Row, Series
 from bench.plan import Plan
 
@@ -87,3 +88,12 @@ def sustained(plan: Plan) -> Iterator[Row]:
     with plan.backends() as backends:
         sides = plan.take_turns(backends, _cycles_per_second, warm_up=first_result, rest_seconds=0.5)
     yield Row(f"Create, pandas cell, kill: {_CLIENTS} clients", "cycles/s", sides, Goal("50 times", min_ratio=50))
+
+
+def beside_bare_fork(plan: Plan) -> Iterator[Row]:
+    with hutch.serve(hutch.NO_POOL) as server, bare_fork.serve() as forks:
+        backends: dict[str, Backend] = {hutch.NAME: server, bare_fork.NAME: forks}
+        starts = replace(plan, rounds=4 * plan.rounds).take_turns(backends, first_result, warm_up=first_result)
+        cycles = plan.take_turns(backends, _cycles_per_second, rest_seconds=0.5)
+    yield Row("Create to first pandas result, no pool, beside a bare fork", "ms", starts)
+    yield Row("Create, pandas cell, kill, beside a bare fork", "cycles/s", cycles)
