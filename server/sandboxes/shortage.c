@@ -23,7 +23,7 @@
 struct shortage {
     ev_timer timer;
     unsigned processor_count;
-    bool is_on, forbids_copies;
+    bool is_on, forbids_copies, any_is_forbidden;
     uint64_t available_bytes;          /* at the last look */
     uint64_t surveyed_bytes;           /* what was available at the last survey */
     uint64_t payer_serial;             /* of the instance whose memory is awaited, or 0 */
@@ -234,6 +234,19 @@ static void look(struct registry *registry, uint64_t available_bytes)
         make_pay(payer);
 }
 
+static void tell_of_copies(struct registry *registry)
+{
+    struct shortage *shortage = registry->shortage;
+    shortage->any_is_forbidden = false;
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
+        struct instance *instance = sandbox->instance;
+        if (instance && instance->ready && !instance->is_frozen)
+            instance_forbid_copies(instance, shortage->forbids_copies);
+        shortage->any_is_forbidden |= instance && instance->forbids_copies;
+    }
+}
+
 /*
  * The pages that kernels copy ahead go first, and long before anyone must pay: a kernel cannot give
  * them back in the middle of a cell. Returns how much must be available for them to be kept.
@@ -244,10 +257,8 @@ static uint64_t ration_copies(struct registry *registry, struct memory_level mem
     uint64_t plenty_bytes = shortage_floor_bytes(registry) + memory.total_bytes / 4;
     uint64_t slack_bytes = shortage->forbids_copies ? memory.total_bytes / 32 : 0;
     shortage->forbids_copies = memory.available_bytes < plenty_bytes + slack_bytes;
-    struct sandbox *sandbox;
-    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        if (sandbox->instance && sandbox->instance->ready && !sandbox->instance->is_frozen)
-            instance_forbid_copies(sandbox->instance, shortage->forbids_copies);
+    if (shortage->forbids_copies || shortage->any_is_forbidden)
+        tell_of_copies(registry);
     return shortage->forbids_copies ? 0 : plenty_bytes;
 }
 
