@@ -73,7 +73,7 @@ enum message_type {
     /*
      * To an idle kernel or a copy, a struct checkpoint_request with one socket: fork a copy that
      * waits on it, as a child of init and in a session of its own. On that socket comes READY with
-     * its pid_t, or FAILED.
+     * its pid_t, or FAILED. See also CHECKPOINT_IF_CHANGED.
      */
     MESSAGE_CHECKPOINT,
     MESSAGE_HOLD, /* to a kernel, with a pipe: keep the GIL until that is closed */
@@ -143,7 +143,8 @@ enum folder_format {
 
 enum checkpoint_purpose {
     CHECKPOINT_TO_RECOVER,
-    CHECKPOINT_IN_A_RUN, /* the same, between cells that leave no idle time */
+    CHECKPOINT_IN_A_RUN,   /* the same, between cells that leave no idle time */
+    CHECKPOINT_IF_CHANGED, /* the same, or ACCEPTED if no background work has run since the last */
     CHECKPOINT_TO_BRANCH,
     CHECKPOINT_TO_SAVE, /* a kernel must run no Python until the HOLD that follows is over */
 };

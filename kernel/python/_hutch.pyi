@@ -18,7 +18,7 @@ def send_error(event: bytes, /) -> None:
     """Send the cell's one `error` event."""
 
 def note_background_work() -> None:
-    """Say that threads or tasks outlive this cell, so that init takes a new checkpoint just before the next."""
+    """Say that threads or tasks outlive this cell, so that init asks before the next whether they have run."""
 
 def note_idle_loop(fd: int, /) -> None:
     """Say that the loop need not run until this descriptor is readable or a signal arrives."""

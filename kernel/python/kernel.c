@@ -5,6 +5,7 @@
 #include "kernel/python/hot_pages.h"
 #include "kernel/python/kernel.h"
 #include "kernel/python/template_file.h"
+#include "kernel/python/threads.h"
 #include "kernel/python/variables.h"
 #include "kernel/python/written_pages.h"
 
@@ -28,6 +29,7 @@ struct kernel {
     struct buffer storage;
     PyObject *cell_envs, *cell_tools; /* for the next cell; may be NULL */
     struct hot_pages cold_pages;
+    struct threads_progress at_checkpoint;
     size_t run_length;
     bool is_hurried, awaits_hold;
 };
@@ -78,6 +80,14 @@ static int open_context(const struct frame *frame, struct error *err)
                             json_integer_value(json_object_get(json, "lastCell")));
 }
 
+/* Neither the event loop nor another Python thread has run since the last checkpoint. */
+static bool is_unchanged(const struct kernel *kernel)
+{
+    struct threads_progress now = threads_measure_progress();
+    return host_module_idle_loop_fd() >= 0 && now.count == kernel->at_checkpoint.count &&
+           now.cpu_ns == kernel->at_checkpoint.cpu_ns;
+}
+
 static void prepare_memory(struct kernel *kernel, const struct checkpoint_request *request)
 {
     bool is_in_a_run = request->purpose == CHECKPOINT_IN_A_RUN;
@@ -103,7 +113,14 @@ static int checkpoint(struct kernel *kernel, const struct frame *frame, struct f
     /* A kernel that is out of descriptors gets no socket, and init sees its own end close. */
     if (fds->count != 1)
         return 0;
+    if (request.purpose == CHECKPOINT_IF_CHANGED && is_unchanged(kernel)) {
+        frame_write(fds->fds[0], MESSAGE_ACCEPTED, NULL, 0);
+        return 0;
+    }
 
+    /* A branch or a save has its own copy, and leaves the standby as old as it was. */
+    if (request.purpose != CHECKPOINT_TO_BRANCH && request.purpose != CHECKPOINT_TO_SAVE)
+        kernel->at_checkpoint = threads_measure_progress();
     prepare_memory(kernel, &request);
     checkpoint_take(take_fd(&fds->fds[0]));
     if (kernel->pid == getpid()) {
@@ -152,6 +169,9 @@ static bool sleep_until_request(const struct kernel *kernel, int idle_loop_fd)
             PyErr_Clear();
             return false;
         }
+        /* The checkpoint that the next cell then needs would undo the copying. */
+        if (written_pages_await_copying() && !is_unchanged(kernel))
+            written_pages_stop_copying();
         PyThreadState *state = PyEval_SaveThread();
         count = poll(watched, ARRAY_SIZE(watched), written_pages_await_copying() ? delay_ms : -1);
         if (count == 0)

@@ -19,6 +19,8 @@
 /* A call that will be restarted is stopped at its instruction, and any other just behind it. */
 #define SYSCALL_INSTRUCTION_MAX_BYTES 4
 #define SCHED_YIELD_MAX_BYTES 24
+/* As pthread_getcpuclockid makes it. That would read the memory of a thread that may have ended. */
+#define THREAD_CLOCK(id) ((clockid_t)(~(unsigned)(id) << 3 | 6))
 
 struct thread {
     pid_t id;
@@ -81,6 +83,23 @@ static bool is_python_thread_starting(void)
         if (state->native_thread_id == 0 || find_python_state(state->native_thread_id) != state)
             return true;
     return false;
+}
+
+struct threads_progress threads_measure_progress(void)
+{
+    struct threads_progress progress = { 0 };
+    for (PyThreadState *state = first_python_state(); state; state = PyThreadState_Next(state)) {
+        if (state == PyThreadState_Get())
+            continue;
+        /* A thread that is still starting has no clock, so it counts as always running. */
+        struct timespec time;
+        if (state->native_thread_id == 0 ||
+            clock_gettime(THREAD_CLOCK(state->native_thread_id), &time) < 0)
+            clock_gettime(CLOCK_MONOTONIC, &time);
+        progress.count++;
+        progress.cpu_ns += (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+    }
+    return progress;
 }
 
 static bool read_about(int tasks_fd, pid_t id, const char *file, char *text, size_t capacity)

@@ -12,6 +12,12 @@
 /* In the calling process, or 0 if that is not known. */
 size_t threads_count(void);
 
+/* Two that are equal show that no other Python thread has run between them. Needs the GIL. */
+struct threads_progress {
+    uint64_t count, cpu_ns;
+};
+struct threads_progress threads_measure_progress(void);
+
 /*
  * Waits briefly until the process can be copied. If it has workers, all other threads then stay
  * stopped until threads_release. Keep the GIL from here until the fork.

@@ -20,7 +20,8 @@ static void note_failure(struct checkpoints *checkpoints, const char *reason)
 static void on_answer(void *owner, const struct error *err)
 {
     struct checkpoints *checkpoints = owner;
-    note_failure(checkpoints, err ? err->message : "");
+    if (!err || err->code != EALREADY)
+        note_failure(checkpoints, err ? err->message : "");
     standby_free(take_pointer(err ? &checkpoints->pending : &checkpoints->current));
     if (!err)
         checkpoints->current = take_pointer(&checkpoints->pending);
@@ -42,17 +43,22 @@ void checkpoints_take_if_due(struct checkpoints *checkpoints)
     /* Code may have killed it since, as pkill would. */
     bool has_died =
         !checkpoints->pending && checkpoints->current && !standby_is_alive(checkpoints->current);
-    if (!checkpoints->is_due && !has_died)
+    bool is_due = checkpoints->is_due || has_died;
+    if (!is_due && !checkpoints->may_be_stale)
         return;
-    checkpoints->is_due = checkpoints->state_drifts;
-    standby_free(take_pointer(&checkpoints->pending));
-
-    const struct checkpoint_request wanted = {
+    struct checkpoint_request wanted = {
         .purpose = checkpoints->is_in_a_run ? CHECKPOINT_IN_A_RUN : CHECKPOINT_TO_RECOVER,
         .spare_bytes =
             checkpoints->expects_cell ? memory_watch_room_for_copies(init->memory_watch) : 0,
     };
-    checkpoints->may_hold_copies = wanted.spare_bytes > 0;
+    if (!is_due && checkpoints->current && !checkpoints->pending && !*checkpoints->failure)
+        wanted.purpose = CHECKPOINT_IF_CHANGED;
+    checkpoints->is_due = false;
+    checkpoints->may_be_stale = checkpoints->state_drifts;
+    standby_free(take_pointer(&checkpoints->pending));
+    checkpoints->may_hold_copies =
+        wanted.spare_bytes > 0 ||
+        (checkpoints->may_hold_copies && wanted.purpose == CHECKPOINT_IF_CHANGED);
     struct error err;
     if (standby_request(checkpoints->kernel, checkpoints->last_cell, wanted, on_answer, checkpoints,
                         &checkpoints->pending, &err) < 0)
@@ -92,7 +98,7 @@ void checkpoints_clear(struct checkpoints *checkpoints)
     ev_timer_stop(checkpoints->kernel->init->loop, &checkpoints->idle);
     standby_free(take_pointer(&checkpoints->pending));
     standby_free(take_pointer(&checkpoints->current));
-    checkpoints->is_due = checkpoints->may_hold_copies = false;
+    checkpoints->is_due = checkpoints->may_be_stale = checkpoints->may_hold_copies = false;
 }
 
 void checkpoints_schedule(struct checkpoints *checkpoints, uint32_t last_cell)
@@ -115,13 +121,13 @@ void checkpoints_follow_cell(struct checkpoints *checkpoints, uint32_t cell)
     double gap_seconds = checkpoints->cell_began_at - checkpoints->cell_ended_at;
     checkpoints->cell_ended_at = ev_now(init->loop);
     checkpoints_schedule(checkpoints, cell);
-    /* The checkpoint before the next cell would undo any preparation. */
-    if (checkpoints->state_drifts)
-        return;
     checkpoints->expects_cell = gap_seconds < REST_SECONDS ||
                                 memory_watch_last_bytes(init->memory_watch) > SMALL_SANDBOX_BYTES;
-    /* Cells that follow each other at once leave no idle moment, so the fork overlaps the reply. */
-    if ((checkpoints->is_in_a_run = gap_seconds < IDLE_SECONDS))
+    /*
+     * Cells that follow each other at once leave no idle moment, so the fork overlaps the reply.
+     * Not so with background work, which could outdate it and cost each cell a second fork.
+     */
+    if ((checkpoints->is_in_a_run = gap_seconds < IDLE_SECONDS) && !checkpoints->state_drifts)
         wait_for(checkpoints, 0);
 }
 

@@ -18,7 +18,8 @@ struct checkpoints {
     struct standby *current, *pending;
     uint32_t last_cell;
     bool is_due;
-    bool state_drifts; /* threads or tasks change it between cells, so each cell gets a new one */
+    bool state_drifts; /* threads or tasks may change it between cells */
+    bool may_be_stale; /* it was taken while they could, so the kernel is asked before a cell */
     bool is_in_a_run;  /* of cells that follow each other at once */
     bool expects_cell; /* and so lets the kernel prepare for one */
     bool may_hold_copies;

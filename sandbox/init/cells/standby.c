@@ -30,6 +30,8 @@ static void on_frame(void *owner, const struct frame *frame)
     if (frame->type == MESSAGE_FAILED) {
         error_from_wire(&err, frame->payload, frame->size);
         answer(standby, &err);
+    } else if (frame->type == MESSAGE_ACCEPTED) {
+        answer(standby, error_format(&err, EALREADY, "the interpreter has not changed"));
     } else if (pid <= 1) {
         on_close(standby, EPROTO);
     } else {

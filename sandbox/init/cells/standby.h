@@ -8,7 +8,10 @@
 
 #include "sandbox/init/cells/kernel_process.h"
 
-/* Called once, from the loop or from standby_poll. err is NULL if the standby now exists. */
+/*
+ * Called once, from the loop or from standby_poll. err is NULL if the standby now exists. Its code
+ * is EALREADY if the kernel found no need for one.
+ */
 typedef void standby_answer_fn(void *owner, const struct error *err);
 
 struct standby {

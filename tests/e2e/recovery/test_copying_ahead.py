@@ -111,6 +111,53 @@ def test_a_cell_that_writes_what_the_last_one_did_hardly_faults_and_can_still_be
     assert value_of(watched.sandbox, "set(area[::4096]), set(area[1::4096])") == ({3}, {0})
 
 
+def test_threads_that_only_wait_do_not_stop_the_copying(watched):
+    watched.run("""
+        import concurrent.futures
+        pool = concurrent.futures.ThreadPoolExecutor()
+        area = pool.submit(make).result()
+    """)
+    watched.run("stamp(area, 2)")
+    watched.wait_for_copies()
+    assert int(watched.run("stamp(area, 3)")) < 100
+
+    watched.wait_for_copies()
+    assert watched.sandbox.run_code("stamp(area, 4); os.abort()").error.name == "KernelCrash"
+    assert value_of(watched.sandbox, "pool.submit(lambda: set(area[::4096])).result()") == {3}
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "threading.Thread(target=work).start()",
+        "threading.Thread(target=lambda: (work(), threading.Event().wait())).start()",
+        "threading.Thread(target=lambda: (select.select([fifo], [], []), loop.call_soon_threadsafe(work))).start()",
+        "loop.add_reader(fifo, lambda: (loop.remove_reader(fifo), work()))",
+    ],
+)
+def test_what_is_done_in_the_background_after_the_copying_outlasts_a_crash(watched, start):
+    watched.run(f"""
+        import asyncio, select, threading
+        os.mkfifo('fifo')
+        area, fifo, loop = make(), os.open('fifo', os.O_RDWR), asyncio.get_running_loop()
+        def work():
+            global loop_was_running
+            os.read(fifo, 1)
+            loop_was_running = loop.is_running()
+            stamp(area, 7)
+            open('done', 'w').close()
+        {start}
+    """)
+    watched.run("stamp(area, 2)")
+    watched.wait_for_copies()
+
+    watched.sandbox.commands.run("echo > fifo")
+    wait_until(lambda: watched.sandbox.files.exists("done"), "the work is done")
+
+    assert watched.sandbox.run_code("stamp(area, 8); os.abort()").error.name == "KernelCrash"
+    assert value_of(watched.sandbox, "set(area[::4096]), loop_was_running") == ({7}, True)
+
+
 def test_pages_are_copied_for_as_long_as_cells_write_them(watched):
     # Apart, since pages are forgotten a region at a time.
     gap = "mmap.mmap(-1, 128 << 20, prot=0)"

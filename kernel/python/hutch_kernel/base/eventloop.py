@@ -24,6 +24,10 @@ _LOOP_FILES = (__file__, sysconfig.get_path("stdlib") + "/", "<frozen ")
 
 class KernelLoop(asyncio.SelectorEventLoop):
     cell_task: asyncio.Task[Any] | None = None
+    is_dozing = False
+
+    def is_running(self) -> bool:
+        return self.is_dozing or super().is_running()
 
     def cancel_cell(self) -> None:
         if self.cell_task is not None:
@@ -49,8 +53,16 @@ def activate() -> KernelLoop:
     global _loop
     if _loop is None or _loop.is_closed():
         _loop = KernelLoop()
+    _loop.is_dozing = False
     asyncio._set_running_loop(_loop)
     return _loop
+
+
+def doze() -> int:
+    """Return a descriptor that is readable once the loop has work. Until then, other threads see it as running."""
+    loop: Any = activate()
+    loop.is_dozing = True
+    return int(loop._selector.fileno())
 
 
 def close() -> None:

@@ -12,11 +12,12 @@ from ..base import eventloop
 def report() -> None:
     """Tell the host whether the variables can change before the next cell, and so outdate a checkpoint."""
     loop: Any = eventloop.activate()
+    has_callbacks = bool(loop._ready or loop._scheduled)
     # The loop always watches one descriptor of its own.
-    if loop._ready or loop._scheduled or len(loop._selector._fd_to_key) > 1 or len(sys._current_frames()) > 1:
+    if has_callbacks or len(loop._selector._fd_to_key) > 1 or len(sys._current_frames()) > 1:
         _hutch.note_background_work()
-    else:
-        _hutch.note_idle_loop(loop._selector.fileno())
+    if not has_callbacks:
+        _hutch.note_idle_loop(eventloop.doze())
 
 
 def task_names() -> list[str]:
