@@ -170,7 +170,7 @@ const struct option_spec option_specs[] = {
     { "pool-size", "N", parse_number, INHERITED(pool_size), "4",
       "sandboxes kept ready", .min = 0, .max = 256 },
     { "no-usual-preload", NULL, parse_flag, FIELD(templates.inherited.no_usual_preload),
-      .help = "start sooner, and leave NumPy, pandas and matplotlib for each sandbox to import" },
+      .help = "start sooner, and leave pandas and the other usual packages for each sandbox to import" },
     { "max-sandboxes", "N", parse_number, FIELD(registry.max_sandboxes), "1024",
       "sandboxes running at once", .min = 1, .max = 7500 },
     { "max-lifetime-seconds", "N", parse_number, FIELD(registry.max_lifetime_seconds), "86400",

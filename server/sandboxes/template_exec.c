@@ -14,7 +14,7 @@
 #define PATH_AFTER_VENV SANDBOX_RUNTIME_DIR "/bin:/usr/local/bin:/usr/bin:/bin"
 #define PATH_WITH_PACKAGES SANDBOX_VENV_DIR "/bin:" SANDBOX_PACKAGES_DIR "/bin:" PATH_AFTER_VENV
 
-static const char *const usual_preload[] = { "numpy", "pandas", "matplotlib.pyplot" };
+static const char *const usual_preload[] = { "numpy", "pandas", "matplotlib.pyplot", "openpyxl" };
 
 /* The whole environment of every sandbox, before its template's variables and its own. */
 static const struct {

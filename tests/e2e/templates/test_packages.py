@@ -240,6 +240,11 @@ class TestPreloadedPackages:
         sandbox.restart_code_context("python")
         assert value_of(sandbox, "dateutil.__file__", "import dateutil, pandas").startswith(VENV)
 
+    def test_openpyxl_is_preloaded_and_does_not_keep_lxml_from_being_replaced(self, sandbox):
+        assert value_of(sandbox, "'openpyxl' in sys.modules, 'lxml' in sys.modules", "import sys") == (True, False)
+        run(sandbox, "import openpyxl\n!pip " + upload(sandbox, wheel("lxml", "99")))
+        assert version(sandbox, "lxml") == "99"
+
     def test_a_file_of_the_same_name_comes_first(self, sandbox):
         sandbox.files.write("packaging.py", "__version__ = 'mine'")
         sandbox.files.write("vendor/pandas/__init__.py", "__version__ = 'vendored'")

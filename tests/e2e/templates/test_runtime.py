@@ -16,7 +16,7 @@ FOR_THE_KERNEL = {"cloudpickle", "ipython", "matplotlib-inline"}
 # pandas loads pytz if it is there, to recognise its time zones.
 PRELOADED = FOR_THE_KERNEL | {
     *("cycler", "fonttools", "kiwisolver", "matplotlib", "numpy", "packaging", "pandas", "pillow", "pyarrow"),
-    *("pygments", "pyparsing", "python-dateutil", "pytz", "traitlets"),
+    *("pygments", "pyparsing", "python-dateutil", "pytz", "traitlets", "openpyxl", "et-xmlfile", "defusedxml"),
 }
 
 PROJECTS = """

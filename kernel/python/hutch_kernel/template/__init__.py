@@ -12,7 +12,8 @@ import ssl
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from .. import shell, variables, workers
 from ..base import cell_sources, environment, eventloop, seeding, streams, warning_places
@@ -103,9 +104,23 @@ def _finish() -> None:
 
 def _preload(name: str) -> None:
     try:
-        importlib.import_module(name)
+        with _without_unused_lxml() if name == "openpyxl" else nullcontext():
+            importlib.import_module(name)
     except BaseException as error:
         raise startup.TemplateError(f"preload {name}: {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def _without_unused_lxml() -> Iterator[None]:
+    """openpyxl loads lxml even when told not to use it, and once preloaded, no `pip install` could replace that."""
+    hides = "lxml" not in sys.modules and os.environ.get("OPENPYXL_LXML") != "True"
+    if hides:
+        sys.modules["lxml"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hides:
+            del sys.modules["lxml"]
 
 
 def start() -> None:
