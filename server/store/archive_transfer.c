@@ -119,17 +119,29 @@ static int check_room(const struct store *store, int file_fd)
     return disk.f_bavail * disk.f_frsize < store->kept_free_bytes ? -1 : 0;
 }
 
-/* Returns the size of the next block, or 0 at the end. */
+/*
+ * Returns the size of the next block, or 0 at the end. All but the last are whole, since the page
+ * cache takes aligned writes in larger units.
+ */
 static ssize_t receive_block(const struct archive_transfer *transfer, char *block,
                              struct error *err)
 {
-    ssize_t size;
-    do {
+    size_t size = 0;
+    while (size < BLOCK_BYTES) {
         if (await_data(transfer, POLLIN, err) < 0)
             return error_result(err);
-        size = read(transfer->sockets.data, block, BLOCK_BYTES);
-    } while (size < 0 && errno == EAGAIN);
-    return size < 0 ? stream_failed(-errno, err) : size;
+        ssize_t count = read(transfer->sockets.data, block + size, BLOCK_BYTES - size);
+        if (count == 0)
+            break;
+        if (count < 0 && errno == EAGAIN)
+            continue;
+        if (count < 0)
+            return stream_failed(-errno, err);
+        if (archive_grow(transfer->request.archive, (uint64_t)count, err) < 0)
+            return error_result(err);
+        size += (size_t)count;
+    }
+    return (ssize_t)size;
 }
 
 static int receive_data(struct archive_transfer *transfer, int file_fd, struct error *err)
@@ -141,8 +153,6 @@ static int receive_data(struct archive_transfer *transfer, int file_fd, struct e
         return error_set(err, ENOMEM, "no memory to write an archive");
     ssize_t size;
     for (uint64_t flushed = 0; (size = receive_block(transfer, block, err)) > 0;) {
-        if (archive_grow(archive, (uint64_t)size, err) < 0)
-            return error_result(err);
         if (check_room(archive->store, file_fd) < 0 || write_all(file_fd, block, (size_t)size) < 0)
             return disk_failed(err);
         checksum_add(checksum, block, (size_t)size);
