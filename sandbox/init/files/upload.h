@@ -19,6 +19,7 @@ struct upload {
     bool is_on_disk; /* rather than in memory, where a sync means nothing */
     int fd;
     uint64_t size;
+    struct buffer unwritten; /* the start of the next block */
     char draft_name[48];
     bool draft_is_named;
 };
