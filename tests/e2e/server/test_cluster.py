@@ -21,7 +21,6 @@ from e2b import SandboxQuery
 from e2b.exceptions import NotFoundException
 from e2b_code_interpreter import Sandbox
 
-from harness.answers import assert_answers_pass_at_once
 from harness.client import read_reply
 from harness.keys import Tenant, keys, run_keys
 from harness.mcp_client import (
@@ -36,6 +35,7 @@ from harness.mcp_client import (
 )
 from harness.proxy import SCRIPTS, node_of, running_proxy
 from harness.server import refused_start, running_server
+from harness.tool_answers import assert_answers_pass_at_once
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 # One name begins another, and one looks like the digits of an id.

@@ -6,8 +6,8 @@ import math
 import pytest
 
 import hutch
-from harness.answers import assert_answers_pass_at_once
 from harness.client import next_event
+from harness.tool_answers import assert_answers_pass_at_once
 from harness.waiting import PATIENCE_SECONDS
 from hutch import _answers
 
