@@ -36,6 +36,7 @@ tags:
   - name: Watches
   - name: Commands
   - name: Cells
+  - name: History
   - name: Tools
   - name: MCP
 
@@ -841,13 +842,20 @@ paths:
     post:
       operationId: connectCommand
       tags: [Commands]
-      summary: Stream a command's output from now on
+      summary: Stream a command's output from now on, or from given offsets
       security: [accessToken: []]
       requestBody:
         required: true
         content:
           application/connect+json:
-            schema: {type: array, minItems: 1, maxItems: 1, items: {$ref: "#/components/schemas/Selection"}}
+            schema:
+              type: array
+              minItems: 1
+              maxItems: 1
+              items:
+                allOf:
+                  - $ref: "#/components/schemas/Selection"
+                  - {type: object, properties: {from: {$ref: "#/components/schemas/Offsets"}}}
       responses:
         "200": {$ref: "#/components/responses/CommandEvents"}
         default: {$ref: "#/components/responses/ConnectError"}
@@ -990,8 +998,13 @@ paths:
       operationId: execute
       tags: [Cells]
       summary: Run a cell
-      description: Closing the connection interrupts it.
+      description: Closing the connection interrupts it, unless it is detached.
       security: [trafficToken: []]
+      parameters:
+        - name: Idempotency-Key
+          in: header
+          description: While the cell is remembered, a repeat joins it from its first event, or gets 409 if the body differs.
+          schema: {type: string, minLength: 1, maxLength: 255}
       requestBody:
         required: true
         content:
@@ -1000,6 +1013,7 @@ paths:
       responses:
         "200":
           description: The cell's events as they happen. A cell that fails answers 200 too, with an `error` event.
+          headers: {Hutch-Execution-Id: {$ref: "#/components/headers/ExecutionId"}}
           content:
             application/x-ndjson:
               schema: {type: array, items: {$ref: "#/components/schemas/CellEvent"}}
@@ -1092,6 +1106,106 @@ paths:
                   - {type: object, required: [interrupted], properties: {interrupted: {type: boolean}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /hutch/v1/executions:
+    parameters: *interpreter
+    get:
+      operationId: listExecutions
+      tags: [History]
+      summary: List the cells that the sandbox remembers
+      security: [trafficToken: []]
+      parameters:
+        - {name: context_id, in: query, description: Only this context's., schema: {type: string}}
+        - {name: limit, in: query, description: Only the newest so many., schema: {type: integer, minimum: 1, maximum: 1000}}
+      responses:
+        "200":
+          description: The records, oldest first.
+          headers:
+            Hutch-Dropped-Executions:
+              description: How many cells the sandbox has forgotten.
+              required: true
+              schema: {type: integer}
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Execution"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/executions/{executionID}:
+    parameters: &execution
+      - $ref: "#/components/parameters/Sandbox"
+      - $ref: "#/components/parameters/InterpreterPort"
+      - {name: executionID, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getExecution
+      tags: [History]
+      summary: Describe a cell, or wait for it
+      security: [trafficToken: []]
+      parameters:
+        - name: wait
+          in: query
+          description: The seconds to wait for its end. The record is sent then, whether or not it has ended.
+          schema: {type: integer, minimum: 0, maximum: 600, default: 0}
+      responses:
+        "200":
+          description: Its record.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Execution"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/executions/{executionID}/events:
+    parameters: *execution
+    get:
+      operationId: followExecution
+      tags: [History]
+      summary: Stream a cell's events to its end
+      description: Closing the connection leaves the cell running. A stream that ends without `end_of_execution` was cut.
+      security: [trafficToken: []]
+      parameters:
+        - name: from
+          in: query
+          description: How many events to leave out. A `keepalive` counts as none, and a `dropped` as its `count`.
+          schema: {type: integer, minimum: 0, default: 0}
+      responses:
+        "200":
+          description: The events so far, and then the others as they happen.
+          headers: {Hutch-Execution-Id: {$ref: "#/components/headers/ExecutionId"}}
+          content:
+            application/x-ndjson:
+              schema: {type: array, items: {$ref: "#/components/schemas/CellEvent"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/executions/{executionID}/interrupt:
+    parameters: *execution
+    post:
+      operationId: interruptExecution
+      tags: [History]
+      summary: Interrupt a cell, or take it out of its queue
+      security: [trafficToken: []]
+      responses:
+        "200":
+          description: Whether the cell had yet to end.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, interrupted]
+                properties: {id: {type: string}, interrupted: {type: boolean}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/contexts/{contextID}/notebook:
+    parameters: *context
+    get:
+      operationId: downloadNotebook
+      tags: [History]
+      summary: Download a context's cells as a Jupyter notebook
+      security: [trafficToken: []]
+      responses:
+        "200":
+          description: A notebook of format 4.5.
+          content:
+            application/x-ipynb+json: {}
+        default: {$ref: "#/components/responses/Error"}
+
   /hutch/v1/tool-calls:
     parameters: *interpreter
     post:
@@ -1145,7 +1259,7 @@ paths:
       tags: [MCP]
       summary: Send a message or a batch of the Model Context Protocol
       description: |
-        This is its streamable HTTP transport, with every answer in plain JSON. Other HTTP methods answer 405. The
+        This is its streamable HTTP transport, with answers in plain JSON unless a call reports progress. Other HTTP methods answer 405. The
         protocol defines `params` and `result`; `tools/list` and [the manual](mcp.md) describe the tools.
       security: [bearer: [], apiKey: []]
       parameters:
@@ -1160,6 +1274,10 @@ paths:
           in: header
           description: Whether results link to files. The default is `off` with `Hutch-Sandbox-Id`, and else `on`.
           schema: {enum: ["on", "off"]}
+        - name: Idempotency-Key
+          in: header
+          description: A repeated call of `run_code` or `bash` joins its cell.
+          schema: {type: string, minLength: 1, maxLength: 255}
         - {name: Mcp-Session-Id, in: header, description: From the reply to `initialize`., schema: {type: string}}
       requestBody:
         required: true
@@ -1185,6 +1303,8 @@ paths:
                   - $ref: "#/components/schemas/McpError"
                   - type: array
                     items: {oneOf: [$ref: "#/components/schemas/McpResult", $ref: "#/components/schemas/McpError"]}
+            text/event-stream:
+              schema: {type: string, description: "Progress notifications, and then the answer."}
         "202": {description: The notification was taken.}
         default:
           description: An error.
@@ -1233,6 +1353,7 @@ components:
     NextToken: {name: nextToken, in: query, description: The last page's `X-Next-Token`., schema: {type: string}}
 
   headers:
+    ExecutionId: {description: The cell's id., required: true, schema: {type: string}}
     NextToken: {description: Present if there is another page., schema: {type: string}}
 
   requestBodies:
@@ -1370,6 +1491,8 @@ components:
           type: object
           properties:
             hutch.recovery: {enum: ["on", "off"]}
+            hutch.detach: {enum: ["on", "off"], description: Whether cells outlive their callers. Off by default.}
+            hutch.history: {enum: ["on", "off"], description: Whether delivered cells are remembered. On by default.}
             hutch.cell_timeout: {type: string, description: The default time limit of a cell in seconds.}
           additionalProperties: {type: string}
         allow_internet_access: {type: boolean, default: true}
@@ -1595,12 +1718,22 @@ components:
           description: "`pty` for a command on a terminal, and otherwise `stdin`."
           type: object
           properties: {stdin: {$ref: "#/components/schemas/Base64"}, pty: {$ref: "#/components/schemas/Base64"}}
+    Offsets:
+      description: Bytes from the start of each stream. A `start` event has them only if the request had `from`.
+      type: object
+      properties:
+        stdout: {type: integer, minimum: 0}
+        stderr: {type: integer, minimum: 0}
+        pty: {type: integer, minimum: 0}
     CommandEvent:
       type: object
       minProperties: 1
       maxProperties: 1
       properties:
-        start: {type: object, required: [pid], properties: {pid: {type: integer}}}
+        start:
+          type: object
+          required: [pid]
+          properties: {pid: {type: integer}, offsets: {$ref: "#/components/schemas/Offsets"}}
         data:
           type: object
           properties:
@@ -1632,6 +1765,34 @@ components:
         env_vars: {type: [object, "null"], additionalProperties: {type: string}, description: For this cell alone.}
         timeout: {type: [number, "null"], exclusiveMinimum: 0, description: Seconds until it ends with `CellTimeout`.}
         tools: {type: [array, "null"], maxItems: 128, items: {$ref: "#/components/schemas/Tool"}}
+        detach: {type: [boolean, "null"], description: Whether it goes on without its caller. The default is `hutch.detach`.}
+    Execution:
+      description: "[The manual](history.md#a-cells-record) describes the fields."
+      type: object
+      required: [id, index, context_id, language, detached, code, code_bytes_dropped, status, error, execution_count,
+                 submitted_at, started_at, ended_at, wall_us, cpu_us, peak_memory_bytes, events, events_dropped]
+      properties:
+        id: {type: string}
+        index: {type: integer}
+        context_id: {type: string}
+        language: {$ref: "#/components/schemas/Language"}
+        detached: {type: boolean}
+        code: {type: string}
+        code_bytes_dropped: {type: integer}
+        status: {enum: [queued, running, ok, error, interrupted, timed_out, out_of_memory, crashed, aborted, lost]}
+        error:
+          type: [object, "null"]
+          required: [name, value]
+          properties: {name: {type: string}, value: {type: string}}
+        execution_count: {type: [integer, "null"]}
+        submitted_at: {$ref: "#/components/schemas/Time"}
+        started_at: {type: [string, "null"], format: date-time}
+        ended_at: {type: [string, "null"], format: date-time}
+        wall_us: {type: [integer, "null"]}
+        cpu_us: {type: [integer, "null"]}
+        peak_memory_bytes: {type: [integer, "null"]}
+        events: {type: integer}
+        events_dropped: {type: integer}
     Tool:
       description: A function for a Python cell to call. With `source` it runs in the sandbox, and otherwise on the client.
       type: object
@@ -1690,15 +1851,20 @@ components:
           required: [type, name, value, traceback]
           properties: {type: {const: error}, name: {type: string}, value: {type: string}, traceback: {type: string}}
         - title: Tool call
-          description: The cell waits for `answerToolCall`.
+          description: The cell waits for `answerToolCall`. A `past_tool_call` no longer waits, so do not run it.
           type: object
           required: [type, id, name, args, kwargs]
           properties:
-            type: {const: tool_call}
+            type: {enum: [tool_call, past_tool_call]}
             id: {type: string, pattern: "^[A-Za-z0-9]{1,64}$"}
             name: {type: string}
             args: {type: array}
             kwargs: {type: object}
+        - title: Dropped
+          description: Stands for this many events that are no longer kept.
+          type: object
+          required: [type, count]
+          properties: {type: {const: dropped}, count: {type: integer}}
         - title: Keepalive
           type: object
           required: [type]
