@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/ioctl.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -33,6 +34,7 @@ struct channel {
     int pipe_fd;
     size_t piped_bytes; /* that wait in it, to follow out */
     uint64_t sent_bytes;
+    size_t frame_rest_bytes; /* at the start of out, of a frame that has been sent in part */
     STAILQ_HEAD(, enclosure) enclosures;
     size_t max_frame_bytes;
     const struct channel_ops *ops;
@@ -62,7 +64,7 @@ static void drop_first_enclosure(struct channel *channel)
 static void drop_output(struct channel *channel)
 {
     buffer_done(&channel->out);
-    channel->piped_bytes = 0;
+    channel->piped_bytes = channel->frame_rest_bytes = 0;
     while (!STAILQ_EMPTY(&channel->enclosures))
         drop_first_enclosure(channel);
 }
@@ -217,11 +219,21 @@ static bool has_output(const struct channel *channel)
     return buffer_size(&channel->out) > 0 || channel->piped_bytes > 0;
 }
 
+static void consume_output(struct channel *channel, size_t count)
+{
+    struct buffer *out = &channel->out;
+    size_t next_frame = count == buffer_size(out) ? count : channel->frame_rest_bytes;
+    for (struct frame_header header; next_frame < count; next_frame += sizeof header + header.size)
+        memcpy(&header, buffer_data(out) + next_frame, sizeof header);
+    channel->frame_rest_bytes = next_frame - count;
+    buffer_consume(out, count);
+}
+
 static void write_once(struct channel *channel)
 {
     struct buffer *out = &channel->out;
     ssize_t count = buffer_size(out) > 0 ? send_some(channel) : 0;
-    buffer_consume(out, (size_t)MAX(count, 0));
+    consume_output(channel, (size_t)MAX(count, 0));
     if (buffer_size(out) == 0 && channel->piped_bytes > 0)
         count = splice_some(channel);
     if (count < 0 && (errno == EPIPE || errno == ECONNRESET)) {
@@ -322,6 +334,18 @@ void channel_free_with_error(struct channel *channel, const struct error *err)
                              { (void *)err, header.size } };
     if (channel->piped_bytes == 0 && STAILQ_EMPTY(&channel->enclosures))
         send_with_fds(channel->writer.fd, parts, ARRAY_SIZE(parts), NULL, 0, MSG_DONTWAIT);
+    channel_free(channel);
+}
+
+void channel_free_with_farewell(struct channel *channel, uint32_t type)
+{
+    assert(channel->piped_bytes == 0);
+    struct frame_header header = { .type = type };
+    struct iovec parts[] = { { (void *)buffer_data(&channel->out), channel->frame_rest_bytes },
+                             { &header, sizeof header } };
+    /* Linux grants twice its usual size, so even a full socket then has room for a frame. */
+    setsockopt(channel->writer.fd, SOL_SOCKET, SO_SNDBUF, &(int){ INT_MAX }, sizeof(int));
+    send_with_fds(channel->writer.fd, parts, ARRAY_SIZE(parts), NULL, 0, MSG_DONTWAIT);
     channel_free(channel);
 }
 

@@ -31,6 +31,11 @@ struct channel *channel_try_new(struct ev_loop *loop, int *socket, size_t max_fr
 void channel_free(struct channel *channel);
 /* First sends what is queued and then the error, if the socket has room. It needs no memory. */
 void channel_free_with_error(struct channel *channel, const struct error *err);
+/*
+ * First sends an empty frame, even to a peer that is not reading. Queued frames are dropped, apart
+ * from one that has begun to leave. It needs no memory.
+ */
+void channel_free_with_farewell(struct channel *channel, uint32_t type);
 /* For an owner that could not make a frame: only the earlier ones are sent, then on_close comes. */
 void channel_fail(struct channel *channel, int code);
 void channel_set_owner(struct channel *channel, const struct channel_ops *ops, void *owner);

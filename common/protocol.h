@@ -3,9 +3,11 @@
  *
  * Control sockets carry packets (packet.h). For each request hutchd hands init a socket, a
  * stream, which carries frames (frame.h): the host kernel then does the flow control, and closing
- * it cancels the request. hutchd closes first, unless init has said FAILED. If init's END has a
- * payload, hutchd may instead use the stream again for a later request. All peers come from one
- * build, so numbers are in host order and there is no version.
+ * it cancels the request. A cell, a command's output and a tool's answer outlast a server, so for
+ * those hutchd says CANCEL first. A stream of theirs that just ends was cut: the server died or
+ * was replaced, and the client may come back. hutchd closes first, unless init has said FAILED. If
+ * init's END has a payload, hutchd may instead use the stream again for a later request. All peers
+ * come from one build, so numbers are in host order and there is no version.
  */
 #pragma once
 
@@ -23,9 +25,12 @@ enum message_type {
     /* May come before a stream's first frame: the account to act as, or nothing for `user`. */
     MESSAGE_USER,
     /* The first frame of a stream, and what follows it. Init may say FAILED at any point. */
-    /* JSON: "envs", "recovery", "cellTimeout" and any "note" for the next cell -> ACCEPTED */
+    /* JSON: "envs", "recovery", "cellTimeout", "detach", "history" and any "note" for the next
+       cell -> ACCEPTED */
     MESSAGE_CONFIGURE,
-    MESSAGE_EXECUTE, /* DATA... END of a JSON cell -> ACCEPTED, DATA... END of event lines */
+    /* Any Idempotency-Key; DATA... END of a JSON cell -> ACCEPTED with the execution's id, DATA...
+       END of event lines */
+    MESSAGE_EXECUTE,
     /* A path, then perhaps a NUL and JSON metadata; DATA... END -> ACCEPTED with the full path.
        May repeat */
     MESSAGE_UPLOAD,
@@ -49,7 +54,8 @@ enum message_type {
        the archive too. With "tellsEnvs", DATA... of the envs as JSON comes before the answer */
     MESSAGE_RESTORE,
     MESSAGE_USAGE, /* -> ACCEPTED with a struct sandbox_usage */
-    /* A tool's name; DATA... END of an MCP call -> ACCEPTED with a result (toolset.h), then for
+    /* A tool's name, a NUL, one byte of enum toolset_wishes and any Idempotency-Key;
+       DATA... END of an MCP call -> any PROGRESS, ACCEPTED with a result (toolset.h), then for
        each image IMAGE, DATA... of base64, FILE for each file made, and at last END */
     MESSAGE_TOOLSET,
     MESSAGE_IMAGE, /* its media type */
@@ -95,6 +101,7 @@ enum message_type {
     /*
      * From hutch-archive, after init's SAVE, RESTORE or DOWNLOAD_FOLDER with JSON. An archive
      * leaves it as ACCEPTED, DATA... END, and reaches it as DATA... END on its standard input.
+     * The cells' history follows SAVE as DATA... END, and comes back as DATA... before MANIFEST.
      */
     MESSAGE_MANIFEST,  /* the files are restored: the archive's hutch.json */
     MESSAGE_VARIABLES, /* a context's uint32_t index -> VARIABLES, with a socket or with none */
@@ -109,6 +116,17 @@ enum message_type {
     MESSAGE_INCIDENT, /* a packet from init, after READY: one byte of enum incident */
     MESSAGE_DEMAND,   /* a packet to init: one byte of enum memory_demand */
     MESSAGE_BALLAST,  /* a packet to init: one byte, 1 to take up its disk's free room or 0 */
+
+    MESSAGE_CANCEL, /* may be hutchd's last frame on a stream: the caller has gone */
+    /*
+     * A stream's first frame. JSON: an "action", an "id" and a "number".
+     *   list       A context's id or null, and a limit -> ACCEPTED with the uint64_t count of the
+     *              dropped, DATA... END of JSON
+     *   follow     The lines to leave out -> as for EXECUTE
+     *   describe   The seconds to wait -> ACCEPTED, DATA... END of JSON, as for interrupt
+     */
+    MESSAGE_HISTORY,
+    MESSAGE_PROGRESS, /* of a tool that MCP offers: a line of text */
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \
@@ -196,6 +214,17 @@ struct sandbox_usage {
 #define ARCHIVER_IMAGE_FD 6
 #define MANIFEST_MAX_BYTES (8 * MIB)
 #define DECISION_MAX_BYTES 768
+#define IDEMPOTENCY_KEY_MAX_BYTES 255
+#define EXECUTION_ID_LENGTH 16
 /* A report is JSON: "notCarried", an array of sentences, and "isPartial" if one tells of a failure.
  */
 #define REPORT_MAX_BYTES (16 * KIB)
+
+/* Reads EXECUTION_ID_LENGTH bytes, which need no NUL after them. */
+static inline bool is_execution_id(const char *text)
+{
+    for (size_t i = 0; i < EXECUTION_ID_LENGTH; i++)
+        if (!text[i] || !strchr("0123456789abcdef", text[i]))
+            return false;
+    return true;
+}

@@ -13,6 +13,12 @@ enum toolset_outcome {
     TOOLSET_FAILED = 'f',
 };
 
+enum toolset_wishes {
+    TOOLSET_WITH_PROGRESS = 'p',
+    TOOLSET_WITHOUT_PROGRESS = '-',
+};
+
+#define TOOLSET_PROGRESS_MAX_BYTES 512
 #define TOOLSET_REQUEST_MAX_BYTES (8 * MIB)
 /* What a file tool shows. Notes come on top, and all of it fits a frame. */
 #define TOOLSET_TEXT_BYTES ((size_t)100000)

@@ -129,6 +129,12 @@ static bool must_wait(const struct call *call)
     return false;
 }
 
+static void pass_on(void *context, const json_t *notification)
+{
+    const struct call *call = context;
+    send_message(call->server, notification);
+}
+
 static void *run_call(void *context)
 {
     struct call *call = context;
@@ -140,7 +146,7 @@ static void *run_call(void *context)
 
     if (!call_is_cancelled(call))
         reply_add(call->reply,
-                  bridge_forward(&server->bridge, call->request, call_is_cancelled, call));
+                  bridge_forward(&server->bridge, call->request, call_is_cancelled, pass_on, call));
     reply_release(call->reply);
 
     pthread_mutex_lock(&server->lock);

@@ -105,8 +105,34 @@ static int make_headers(struct bridge *bridge, const json_t *request, struct hea
     return 0;
 }
 
-static int read_response(hutch_response *response, json_t **out, hutch_error *err)
+/* The server writes each message on one line. */
+static int read_events(hutch_response *response, bridge_notify_fn *notify, void *user_data,
+                       json_t **out, hutch_error *err)
 {
+    static const char field[] = "data:";
+    const char *line;
+    size_t size;
+    int result;
+    while ((result = hutch_response_read_line(response, &line, &size, err)) > 0) {
+        if (size < strlen(field) || memcmp(line, field, strlen(field)) != 0)
+            continue;
+        AUTO_JSON json_t *json =
+            json_loadb(line + strlen(field), size - strlen(field), JSON_ALLOW_NUL, NULL);
+        if (json_get(json, "method")) {
+            notify(user_data, json);
+        } else if (json_get(json, "jsonrpc")) {
+            *out = take_pointer(&json);
+            return 0;
+        }
+    }
+    return result < 0 ? result : fail(err, EPROTO, "the server's events ended with no answer");
+}
+
+static int read_response(hutch_response *response, bridge_notify_fn *notify, void *user_data,
+                         json_t **out, hutch_error *err)
+{
+    if (skip_prefix(hutch_response_header(response, "Content-Type") ?: "", "text/event-stream"))
+        return read_events(response, notify, user_data, out, err);
     AUTO_BUFFER struct buffer body = { 0 };
     const char *data;
     size_t size;
@@ -127,7 +153,7 @@ static int read_response(hutch_response *response, json_t **out, hutch_error *er
 }
 
 json_t *bridge_forward(struct bridge *bridge, const json_t *request, hutch_cancel_fn *is_cancelled,
-                       void *user_data)
+                       bridge_notify_fn *notify, void *user_data)
 {
     AUTO_FREE char *body = json_dumps(request, JSON_COMPACT);
     if (!body)
@@ -145,7 +171,7 @@ json_t *bridge_forward(struct bridge *bridge, const json_t *request, hutch_cance
     bool has_failed =
         make_headers(bridge, request, &headers, &err) < 0 || is_cancelled(user_data) ||
         hutch_request(bridge->invocation->client, "POST", "/mcp", &options, &response, &err) < 0 ||
-        read_response(response, &answer, &err) < 0;
+        read_response(response, notify, user_data, &answer, &err) < 0;
     hutch_response_free(response);
     json_t *id = json_object_get(request, "id");
     if (is_cancelled(user_data))

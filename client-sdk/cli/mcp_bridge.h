@@ -18,6 +18,9 @@ struct bridge {
     char revision[16]; /* that a handshake agreed on, or empty */
 };
 
+/* Gets a message that comes ahead of the response, such as a report of progress. */
+typedef void bridge_notify_fn(void *user_data, const json_t *notification);
+
 /* Returns the response, which tells of any failure; NULL if it was cancelled or memory ran out. */
 json_t *bridge_forward(struct bridge *bridge, const json_t *request, hutch_cancel_fn *is_cancelled,
-                       void *user_data);
+                       bridge_notify_fn *notify, void *user_data);

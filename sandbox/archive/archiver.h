@@ -13,6 +13,7 @@
 
 #define ARCHIVE_FORMAT 3
 #define ARCHIVE_MANIFEST "hutch.json"
+#define ARCHIVE_HISTORY "history"
 #define ARCHIVE_FILES "files"
 #define ARCHIVE_REMOVED "removed"
 #define ARCHIVE_VARIABLES "variables"

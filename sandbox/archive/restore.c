@@ -60,6 +60,18 @@ static int remove_listed(struct unpack *unpack, const json_t *paths, struct erro
 }
 
 /* These go on while the entries are of their kind, and leave the next one in *entry. */
+static int restore_history(struct tar_input *input, struct archive_entry **entry, struct error *err)
+{
+    while (path_under(*entry, ARCHIVE_HISTORY "/")) {
+        char data[64 * KIB];
+        ssize_t size = tar_input_read(input, data, sizeof data, err);
+        if (size < 0 || (size > 0 ? link_send(MESSAGE_DATA, data, (size_t)size, err)
+                                  : tar_input_next(input, entry, err)) < 0)
+            return error_result(err);
+    }
+    return 0;
+}
+
 static int restore_files(struct tar_input *input, const json_t *manifest, const json_t *request,
                          struct omissions *omissions, struct archive_entry **entry,
                          struct error *err)
@@ -124,6 +136,7 @@ static int restore_entries(struct tar_input *input, const json_t *request, json_
     struct archive_entry *entry;
     bool wants_files = json_is_true(json_object_get(request, "files"));
     if (read_manifest(input, &manifest, err) < 0 || tar_input_next(input, &entry, err) < 0 ||
+        restore_history(input, &entry, err) < 0 ||
         (wants_files ? restore_files(input, manifest, request, &omissions, &entry, err)
                      : pass_over_files(input, manifest, request, &omissions, &entry, err)) < 0 ||
         link_send_json(MESSAGE_MANIFEST, manifest, err) < 0)

@@ -1,6 +1,8 @@
-/* Writes a snapshot: the manifest, the files, each context's variables, and the report. */
+/* Writes a snapshot: the manifest, the history, the files, each context's variables, and the
+ * report. */
 #include "sandbox/archive/archiver.h"
 
+#include "common/frame.h"
 #include "common/json.h"
 #include "common/protocol.h"
 #include "sandbox/archive/handle.h"
@@ -63,6 +65,29 @@ static int add_files(struct tar_output *output, json_t *fresh, struct omissions 
     return pack_tree(&pack, err);
 }
 
+/* Init sends it straight after the request. */
+static int add_history(struct tar_output *output, struct error *err)
+{
+    AUTO_BUFFER struct buffer storage = { 0 }, piece = { 0 };
+    struct frame frame = { .type = MESSAGE_DATA };
+    for (unsigned number = 0; frame.type == MESSAGE_DATA;) {
+        if ((errno = -frame_read(CONTROL_FD, DATA_FRAME_MAX_BYTES, &storage, &frame)))
+            return error_errno(err, "read the history");
+        if (buffer_append(&piece, frame.payload, frame.size) < 0)
+            return error_set(err, ENOMEM, "no memory for the history");
+        size_t size = buffer_size(&piece);
+        if (frame.type == MESSAGE_DATA ? size + DATA_FRAME_MAX_BYTES <= ARCHIVE_PIECE_BYTES
+                                       : size == 0)
+            continue;
+        char name[32];
+        snprintf(name, sizeof name, ARCHIVE_HISTORY "/%06u", number++);
+        if (tar_output_add(output, name, buffer_data(&piece), size, err) < 0)
+            return error_result(err);
+        buffer_consume(&piece, size);
+    }
+    return 0;
+}
+
 /* A tar header needs the size, so a stream that is staged nowhere is stored in pieces. */
 static int add_variables(struct tar_output *output, uint32_t index, struct error *err)
 {
@@ -106,7 +131,7 @@ int save_sandbox(const json_t *request, struct error *err)
     AUTO_TAR_OUTPUT struct tar_output output = { 0 };
     struct omissions omissions = { 0 };
     if (tar_output_init(&output, TAR_SNAPSHOT, err) < 0 ||
-        add_json(&output, ARCHIVE_MANIFEST, manifest, err) < 0 ||
+        add_json(&output, ARCHIVE_MANIFEST, manifest, err) < 0 || add_history(&output, err) < 0 ||
         (has_files && add_files(&output, json_object_get(request, "fresh"), &omissions, err) < 0))
         return error_result(err);
     for (uint32_t index = 0; index < json_array_size(contexts); index++)

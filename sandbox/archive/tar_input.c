@@ -80,6 +80,12 @@ int tar_input_next(struct tar_input *input, struct archive_entry **out, struct e
     return take_full_name(*out, err);
 }
 
+ssize_t tar_input_read(struct tar_input *input, char *out, size_t capacity, struct error *err)
+{
+    la_ssize_t size = archive_read_data(input->archive, out, capacity);
+    return size < 0 ? describe_failure(input, err) : size;
+}
+
 int tar_input_read_json(struct tar_input *input, struct archive_entry *entry, const char *name,
                         json_t **out, struct error *err)
 {

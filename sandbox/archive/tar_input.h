@@ -24,6 +24,8 @@ void tar_input_done(struct tar_input *input);
 
 /* The entry is valid until the next call. A snapshot never ends before its report does. */
 int tar_input_next(struct tar_input *input, struct archive_entry **out, struct error *err);
+/* More of the current entry's bytes. Returns how many, which is 0 at its end. */
+ssize_t tar_input_read(struct tar_input *input, char *out, size_t capacity, struct error *err);
 /* Reads the current entry, which must be of this name, as a JSON object. */
 int tar_input_read_json(struct tar_input *input, struct archive_entry *entry, const char *name,
                         json_t **out, struct error *err);

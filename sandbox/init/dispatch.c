@@ -9,6 +9,7 @@
 #include "sandbox/init/files/filesystem_service.h"
 #include "sandbox/init/files/folder_download.h"
 #include "sandbox/init/files/watch_service.h"
+#include "sandbox/init/history/history_api.h"
 #include "sandbox/init/saves/notes.h"
 #include "sandbox/init/saves/restore.h"
 #include "sandbox/init/toolset/toolset.h"
@@ -26,6 +27,7 @@ static int configure(struct services *services, struct job_stream *stream,
     if (json_append(envs, json_object_get(settings, "envs")) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's variables");
     contexts_configure(&services->contexts, settings);
+    services->commands.forgets_output = services->contexts.history.is_off;
     const char *note = json_plain_text(json_get(settings, "note"));
     if (note) {
         AUTO_JSON json_t *notes = json_array();
@@ -57,7 +59,9 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
     case MESSAGE_CONFIGURE:
         return configure(services, stream, frame, err);
     case MESSAGE_EXECUTE:
-        return cell_stream_start(contexts, stream, err);
+        return cell_stream_start(contexts, stream, frame, err);
+    case MESSAGE_HISTORY:
+        return history_api_start(&contexts->history, stream, frame, err);
     case MESSAGE_CONTEXTS:
         return context_api_start(contexts, stream, frame, err);
     case MESSAGE_TOOL_ANSWER:

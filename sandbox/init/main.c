@@ -126,7 +126,8 @@ int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
                                          kinds->template_file_bytes };
     services = (struct services){
         .init = { .loop = loop, .spec = spec, .roles = &roles },
-        .commands = { .init = init },
+        .commands = { .init = init,
+                      .tails.all = TAILQ_HEAD_INITIALIZER(services.commands.tails.all) },
         .saves = { .contexts = &services.contexts,
                    .commands = &services.commands,
                    .receivers = &services.receivers,

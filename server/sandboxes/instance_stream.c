@@ -20,6 +20,8 @@ static void on_frame(void *owner, const struct frame *frame)
     struct instance_stream *stream = owner;
     LOG_WITHIN(&stream->log);
     struct error err;
+    if (frame->type == MESSAGE_END || frame->type == MESSAGE_FAILED)
+        stream->needs_cancel = false;
     if (frame->type == MESSAGE_FAILED) {
         int result = error_from_wire(&err, frame->payload, frame->size);
         if (result == -EAGAIN)
@@ -133,7 +135,10 @@ void instance_stream_close(struct instance_stream *stream)
     LIST_REMOVE(stream, link);
     stream->instance->stream_count--;
     stream->instance->closed_stream_count++;
-    channel_free(stream->channel);
+    if (stream->needs_cancel)
+        channel_free_with_farewell(stream->channel, MESSAGE_CANCEL);
+    else
+        channel_free(stream->channel);
     free(stream);
 }
 

@@ -25,6 +25,8 @@ struct instance_stream {
     void *owner;
     LIST_ENTRY(instance_stream) link;
     struct log_context log;
+    /* Set by its owner, for work that init keeps when a server dies: closing then says CANCEL. */
+    bool needs_cancel;
 };
 
 /* -EAGAIN if max_count are open. */

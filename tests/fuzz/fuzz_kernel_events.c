@@ -3,28 +3,10 @@
  * the last may close the cell. The input is a series of a kind, a length and that many bytes.
  */
 #include "common/json.h"
-#include "common/protocol.h"
-#include "sandbox/init/cells/event_lines.h"
+#include "sandbox/init/cells/events.h"
+#include "sandbox/init/history/event_lines.h"
+#include "sandbox/init/history/executions.h"
 #include "tests/fuzz/fuzz.h"
-
-#include <sys/socket.h>
-
-struct caller {
-    struct buffer lines;
-    bool has_ended;
-};
-
-static void on_frame(void *owner, const struct frame *frame)
-{
-    struct caller *caller = owner;
-    append(&caller->lines, frame->payload, frame->size);
-    caller->has_ended = frame->type == MESSAGE_END;
-}
-
-static void on_close(UNUSED void *owner, int code)
-{
-    ck_abort_msg("the channel closed: %s", strerror(code));
-}
 
 static void play(struct events *events, struct bytes input)
 {
@@ -40,7 +22,8 @@ static void play(struct events *events, struct bytes input)
         else
             events_add_text(events, kind % 2 ? TEXT_STDERR : TEXT_STDOUT, data, payload.size);
     }
-    events_finish(events, error, NULL);
+    events_finish(events);
+    event_lines_end(events->execution, EXECUTION_OK, error, NULL);
 }
 
 static void check_line(const char *line, size_t size, bool is_last)
@@ -57,36 +40,26 @@ static void check_line(const char *line, size_t size, bool is_last)
     }
     const char *type = json_plain_text(json_object_get(event, "type"));
     REQUIRE(type && streq(type, "end_of_execution") == is_last);
-    REQUIRE(is_last || strstr("stdout stderr result error keepalive", type));
+    REQUIRE(is_last || strstr("stdout stderr result error", type));
 }
 
 void fuzz_one(struct bytes input)
 {
-    static const struct channel_ops ops = { .on_frame = on_frame, .on_close = on_close };
     struct ev_loop *loop = ev_default_loop(EVBACKEND_POLL);
-    struct caller caller = { 0 };
-    int pair[2];
-    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
-    struct channel *sender = channel_new(loop, pair[0], 0, &ops, &caller);
-    struct channel *receiver = channel_new(loop, pair[1], DATA_FRAME_MAX_BYTES, &ops, &caller);
-    struct event_lines lines = { .loop = loop, .channel = sender };
-    event_lines_start(&lines);
+    AUTO(executions_done) struct executions history;
+    executions_init(&history, loop, &(struct sandbox_limits){ 0 });
+    AUTO_JSON json_t *code = json_string("");
+    struct execution *execution;
+    REQUIRE(executions_add(&history, code, &execution, &(struct error){ 0 }) == 0);
     struct events events;
-    events_init(&events, loop, &event_lines_sink, &lines, 1);
+    events_init(&events, loop, execution, 1);
     play(&events, input);
-    channel_send(sender, MESSAGE_END, NULL, 0);
-    RUN_UNTIL(loop, caller.has_ended);
-    events_done(&events);
-    event_lines_done(&lines);
-    channel_free(sender);
-    channel_free(receiver);
 
-    struct bytes rest = { buffer_data(&caller.lines), buffer_size(&caller.lines) };
+    struct bytes rest = { tape_data(&execution->lines), tape_size(&execution->lines) };
     REQUIRE(rest.size > 0 && rest.data[rest.size - 1] == '\n');
     while (rest.size > 0) {
         const char *end = memchr(rest.data, '\n', rest.size);
         struct bytes line = take_bytes(&rest, (size_t)(end - rest.data) + 1);
         check_line(line.data, line.size, rest.size == 0);
     }
-    buffer_done(&caller.lines);
 }

@@ -98,7 +98,7 @@ void scene_init(struct scene *scene)
     scene->neighbour = init_create(&scene->rig);
     scene->neighbours_cell = begin_call(&scene->rig, &scene->neighbour, &cell);
     play_frames(&scene->neighbours_cell.stream,
-                (struct step[SCRIPT_MAX_STEPS]){ ACCEPT, DATA("before, ") });
+                (struct step[SCRIPT_MAX_STEPS]){ BEGIN_CELL, DATA("before, ") });
     scene->fd_count = count_open_fds();
 }
 

@@ -34,6 +34,7 @@ struct step {
 #define FAIL(code, n)        { .type = MESSAGE_FAILED, .payload = &(const struct error){ code, "no" }, .size = (n) }
 #define REFUSE(code)         FAIL(code, sizeof(int) + 2)
 #define ACCEPT               SAY(MESSAGE_ACCEPTED)
+#define BEGIN_CELL           SAY_TEXT(MESSAGE_ACCEPTED, "0123456789abcdef")
 #define CONFIRM              SAY_TEXT(MESSAGE_ACCEPTED, "/a")
 #define DATA(text)           SAY_TEXT(MESSAGE_DATA, text)
 #define RESULT(text)         SAY_TEXT(MESSAGE_ACCEPTED, "s" text)

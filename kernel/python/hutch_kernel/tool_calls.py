@@ -26,7 +26,7 @@ _CALL_MAX_BYTES = 4 << 20
 _READ_BYTES = 64 << 10
 _RETRY_SECONDS = 0.05
 _HEADER = struct.Struct("=II")
-_CALL, _PIECE, _END, _FAILURE, _END_KEPT = range(1, 6)
+_CALL, _PIECE, _END, _FAILURE, _END_KEPT, _AFRESH = range(1, 7)
 # The escapes of a backslash, of a surrogate pair, and of half of one.
 _ESCAPES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
 
@@ -157,11 +157,11 @@ class _Answer:
             kind, size = _HEADER.unpack_from(self._unread)
             if len(self._unread) < (end := _HEADER.size + size):
                 break
-            if kind == _FAILURE:
+            if kind in (_FAILURE, _AFRESH):
                 self._text.clear()
             self._text += self._unread[_HEADER.size : end]
             del self._unread[:end]
-            if kind != _PIECE:
+            if kind not in (_PIECE, _AFRESH):
                 self.leaves_connection_open = kind == _END_KEPT
                 return True
         return False

@@ -2,11 +2,11 @@
 
 #include "common/clock.h"
 #include "sandbox/init/core/mapped_files.h"
+#include "sandbox/init/history/event_lines.h"
 
 void cell_free(struct cell *cell)
 {
     request_body_done(&cell->request);
-    events_done(&cell->events);
     json_decref(cell->code);
     json_decref(cell->envs);
     json_decref(cell->tools);
@@ -23,6 +23,8 @@ void cell_begin(struct cell *cell, const char *cwd, struct file_history *file_hi
     if (file_changes_begin(file_history, cell->init->spec, cwd, cell->init->fresh_at))
         mapped_files_mark_all(cell->init->roles);
     cell->began_at = monotonic_seconds();
+    cell->execution->status = EXECUTION_RUNNING;
+    cell->execution->started_at = ev_time();
 }
 
 void cell_set_error(struct cell *cell, const char *name, const char *value)
@@ -30,34 +32,51 @@ void cell_set_error(struct cell *cell, const char *name, const char *value)
     AUTO_JSON json_t *old = cell->error;
     cell->error = events_make_error(name, value, json_object_get(old, "traceback"));
     if (!cell->error)
-        events_fail(&cell->events);
+        execution_lose_line(cell->execution);
 }
 
-/* The SDKs ignore the closing event's fields. A kernel that died reported no usage. */
+/* A kernel that died reported no usage. */
+static void record_usage(const struct cell *cell)
+{
+    struct execution *execution = cell->execution;
+    execution->wall_us = (int64_t)((monotonic_seconds() - cell->began_at) * 1e6);
+    if (cell->has_usage) {
+        execution->cpu_us = (int64_t)(cell->usage.cpu_us & INT64_MAX);
+        execution->peak_memory_bytes = (int64_t)(cell->usage.peak_resident_bytes & INT64_MAX);
+    }
+}
+
+/* The SDKs ignore the closing event's fields. */
 static json_t *make_report(const struct cell *cell)
 {
-    const struct cell_usage *usage = &cell->usage;
+    const struct execution *execution = cell->execution;
     AUTO_JSON json_t *report = json_pack(
-        "{sI so so}", "wall_us", (json_int_t)((monotonic_seconds() - cell->began_at) * 1e6),
-        "cpu_us",
-        cell->has_usage ? json_integer((json_int_t)(usage->cpu_us & INT64_MAX)) : json_null(),
-        "peak_memory_bytes",
-        cell->has_usage ? json_integer((json_int_t)(usage->peak_resident_bytes & INT64_MAX))
-                        : json_null());
+        "{sI so so}", "wall_us", (json_int_t)execution->wall_us, "cpu_us",
+        cell->has_usage ? json_integer(execution->cpu_us) : json_null(), "peak_memory_bytes",
+        cell->has_usage ? json_integer(execution->peak_memory_bytes) : json_null());
     return file_changes_report(cell->file_history, cell->init->spec, cell->cwd, report) < 0
                ? NULL
                : take_pointer(&report);
 }
 
-void cell_finish(struct cell *cell)
+void cell_finish(struct cell *cell, enum execution_status status)
 {
-    if (cell_has_caller(cell)) {
-        AUTO_JSON json_t *report = NULL;
-        if (cell->began_at > 0 && !(report = make_report(cell)))
-            events_fail(&cell->events);
-        if (events_were_cut(&cell->events))
-            init_report_incident(cell->init, INCIDENT_OUTPUT_LIMIT);
-        events_finish(&cell->events, cell->error, report);
+    AUTO_JSON json_t *report = NULL;
+    cell->execution->ended_at = ev_time();
+    if (cell->began_at > 0) {
+        record_usage(cell);
+        if (!(report = make_report(cell)))
+            execution_lose_line(cell->execution);
     }
+    if (events_were_cut(&cell->events))
+        init_report_incident(cell->init, INCIDENT_OUTPUT_LIMIT);
+    events_finish(&cell->events);
+    event_lines_end(cell->execution, status, cell->error, report);
     cell_free(cell);
+}
+
+void cell_abort(struct cell *cell, const char *name, const char *value)
+{
+    cell_set_error(cell, name, value);
+    cell_finish(cell, EXECUTION_ABORTED);
 }

@@ -14,6 +14,7 @@ struct cell {
     json_t *code;
     json_t *envs, *tools; /* may be NULL */
     double time_limit_seconds;
+    struct execution *execution; /* its record, which outlasts it */
     struct events events;
 
     double began_at; /* monotonic; 0 until it is sent to a kernel */
@@ -28,16 +29,19 @@ struct cell {
     TAILQ_ENTRY(cell) link;
 };
 
-static inline bool cell_has_caller(const struct cell *cell)
+/* Whether somebody has been told what it says, or will come to read it. */
+static inline bool cell_is_wanted(const struct cell *cell)
 {
-    return cell && cell->events.sink;
+    return cell && !cell->execution->is_abandoned;
 }
 
 /* Call as it goes to the kernel, to start measuring. Borrows both. */
 void cell_begin(struct cell *cell, const char *cwd, struct file_history *file_history);
 /* Replaces the kernel's error, if there was one, but keeps its traceback. */
 void cell_set_error(struct cell *cell, const char *name, const char *value);
-/* Sends the last events to the caller, if it is still there, and frees the cell. */
-void cell_finish(struct cell *cell);
-/* For one that was never submitted. */
+/* Adds the last events, ends its execution, and frees the cell. */
+void cell_finish(struct cell *cell, enum execution_status status);
+/* The same for one that is taken away before its end, with this error. */
+void cell_abort(struct cell *cell, const char *name, const char *value);
+/* For one that has no execution yet. */
 void cell_free(struct cell *cell);

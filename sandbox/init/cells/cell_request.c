@@ -4,6 +4,8 @@
 #include "common/json.h"
 #include "sandbox/init/cells/tools.h"
 
+#include <stdio.h>
+
 static int read_time_limit(struct cell *cell, const json_t *request, double usual_seconds,
                            struct error *err)
 {
@@ -74,6 +76,21 @@ static int read_fields(struct cell *cell, struct contexts *contexts, const json_
     return read_tools(cell, request, cell->context, err);
 }
 
+static int add_execution(struct cell *cell, struct contexts *contexts, const json_t *request,
+                         struct error *err)
+{
+    bool is_detached = contexts->detaches;
+    if (json_get_bool(request, "detach", &is_detached, err) < 0 ||
+        executions_add(&contexts->history, cell->code, &cell->execution, err) < 0)
+        return error_result(err);
+    struct execution *execution = cell->execution;
+    execution->is_detached = is_detached;
+    snprintf(execution->context_id, sizeof execution->context_id, "%s", cell->context->id);
+    snprintf(execution->language, sizeof execution->language, "%s", cell->context->kind->name);
+    events_init(&cell->events, cell->init->loop, execution, cell->init->spec->limits.max_output_mb);
+    return 0;
+}
+
 int cell_request_read(struct contexts *contexts, const json_t *request, struct request_body *body,
                       struct cell **out, struct error *err)
 {
@@ -83,7 +100,8 @@ int cell_request_read(struct contexts *contexts, const json_t *request, struct r
     buffer_done(&body->data);
     *cell = (struct cell){ .init = contexts->kernels.init, .request = *body };
     body->charged_bytes = 0;
-    if (read_fields(cell, contexts, request, err) < 0) {
+    if (read_fields(cell, contexts, request, err) < 0 ||
+        add_execution(cell, contexts, request, err) < 0) {
         cell_free(cell);
         return error_result(err);
     }

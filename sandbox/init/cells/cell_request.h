@@ -9,8 +9,8 @@
 #define CELL_BACKLOG_MAX_BYTES (2 * CELL_REQUEST_MAX_BYTES)
 
 /*
- * Frees the body's data, and takes over its share of the backlog. Call events_init on the cell's
- * events next, and submit it to its context.
+ * Frees the body's data, and takes over its share of the backlog. The cell has an execution in
+ * the history. Let its caller follow that, and then submit the cell to its context, or abort it.
  */
 int cell_request_read(struct contexts *contexts, const json_t *request, struct request_body *body,
                       struct cell **out, struct error *err);

@@ -3,4 +3,5 @@
 
 #include "sandbox/init/cells/contexts.h"
 
-int cell_stream_start(struct contexts *contexts, struct job_stream *stream, struct error *err);
+int cell_stream_start(struct contexts *contexts, struct job_stream *stream, const struct frame *key,
+                      struct error *err);

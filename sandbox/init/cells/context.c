@@ -28,7 +28,7 @@ struct ending_cause context_describe_cause(const struct context *context, enum s
 
 void context_update_flow(struct context *context)
 {
-    bool is_behind = context->running && events_are_behind(&context->running->events);
+    bool is_behind = context->running && execution_is_behind(context->running->execution);
     /* Nothing with a deadline may miss it for the sake of a slow reader. */
     bool has_deadline =
         context->stop_reason != STOP_NONE || context->kernel_state == KERNEL_RESUMING;
@@ -52,16 +52,31 @@ static void keep_notice(struct context *context, const struct ending *ending)
     ending_append(notice, " Then: %s", ending->text);
 }
 
+static enum execution_status status_of(const struct context *context, const struct cell *cell,
+                                       const struct ending *ending)
+{
+    bool was_interrupted =
+        context->stop_reason == STOP_CALLER_LEFT || context->stop_reason == STOP_INTERRUPT_ASKED;
+    if (ending && streq(ending->name, ENDING_TIMEOUT))
+        return EXECUTION_TIMED_OUT;
+    if (ending && streq(ending->name, ENDING_MEMORY))
+        return EXECUTION_OUT_OF_MEMORY;
+    if (was_interrupted && (ending || cell->error))
+        return EXECUTION_INTERRUPTED;
+    return ending ? EXECUTION_CRASHED : cell->error ? EXECUTION_ERROR : EXECUTION_OK;
+}
+
 void context_end_cell(struct context *context, const struct ending *ending)
 {
     notices_drain(context->notices);
     struct cell *cell = take_pointer(&context->running);
-    if (cell_has_caller(cell) && context->notice.name) {
+    if (cell_is_wanted(cell) && context->notice.name) {
         if (!cell->was_given_notice)
             events_add_note(&cell->events, "Before this cell: %s", context->notice.text);
         context->notice.name = NULL;
     }
-    if (ending && !cell_has_caller(cell))
+    /* Nobody may ever read a detached cell's ending, and the next cell depends on what it says. */
+    if (ending && !(cell_is_wanted(cell) && execution_is_followed(cell->execution)))
         keep_notice(context, ending);
     if (!cell)
         return;
@@ -71,7 +86,7 @@ void context_end_cell(struct context *context, const struct ending *ending)
     context_update_flow(context);
     if (ending)
         cell_set_error(cell, ending->name, ending->text);
-    cell_finish(cell);
+    cell_finish(cell, status_of(context, cell, ending));
 }
 
 static void send_interrupt(const struct context *context)
@@ -118,13 +133,14 @@ static bool on_cell_started(struct context *context, struct cell *cell, const st
         return false;
     memcpy(&cell->execution_count, frame->payload, frame->size);
     cell->has_started = true;
+    cell->execution->execution_count = cell->execution_count;
     context->idle_deaths = 0;
     events_add_count(&cell->events, cell->execution_count);
     if ((cell->was_given_notice = context->notice.name))
         events_add_note(&cell->events, "Before this cell: %s", context->notice.text);
     if (context->kernel.kernels->init->ballast.is_held)
         events_add_note(&cell->events, BALLAST_NOTE ".");
-    if (cell_has_caller(cell))
+    if (cell_is_wanted(cell))
         stray_output_report(&context->stray_output, &cell->events);
     bool is_stopping = context->stop_reason != STOP_NONE;
     if (is_stopping)
@@ -164,6 +180,10 @@ static void on_cell_done(struct context *context, struct cell *cell, const struc
     struct ending_cause cause = context_describe_cause(context, context->stop_reason);
     if (hit_limit)
         ending_of_interrupt(&ending, &cause);
+    if (context->stop_reason == STOP_CALLER_LEFT) {
+        ending_of_departure(&ending, cell->execution_count, cell->error != NULL);
+        keep_notice(context, &ending);
+    }
     context_end_cell(context, hit_limit ? &ending : NULL);
     context_run_next(context);
 }
@@ -238,7 +258,7 @@ static const struct cell *find_cell_for_call(void *owner, const char **why_not)
     const struct context *context = owner;
     if (!context->running)
         *why_not = "the cell has ended";
-    else if (!cell_has_caller(context->running))
+    else if (!cell_is_wanted(context->running))
         *why_not = "the client has gone";
     else if (context->stop_reason != STOP_NONE)
         *why_not = "the cell was interrupted";
@@ -299,7 +319,7 @@ static void run_cell(struct context *context, struct cell *cell)
     struct error err;
     if (send_cell(context, cell, &err) < 0) {
         cell_set_error(cell, ENDING_CRASH, err.message);
-        cell_finish(cell);
+        cell_finish(cell, EXECUTION_CRASHED);
         return;
     }
     context->running = cell;
@@ -369,12 +389,9 @@ void context_free(struct context *context, const char *error_name, const char *e
     kernel_process_done(&context->kernel);
     ev_timer_stop(context->init->loop, &context->timer);
     if (context->running)
-        TAILQ_INSERT_HEAD(&context->queue, context->running, link);
-    while (!TAILQ_EMPTY(&context->queue)) {
-        struct cell *cell = dequeue(context, TAILQ_FIRST(&context->queue));
-        cell_set_error(cell, error_name, error_value);
-        cell_finish(cell);
-    }
+        cell_abort(take_pointer(&context->running), error_name, error_value);
+    while (!TAILQ_EMPTY(&context->queue))
+        cell_abort(dequeue(context, TAILQ_FIRST(&context->queue)), error_name, error_value);
     while (!TAILQ_EMPTY(&context->visitors))
         give_turn(TAILQ_FIRST(&context->visitors), NULL);
     stray_output_done(&context->stray_output);
@@ -383,19 +400,46 @@ void context_free(struct context *context, const char *error_name, const char *e
     free(context);
 }
 
-void context_submit(struct context *context, struct cell *cell)
+static void stop_cell(struct cell *cell, enum stop_reason reason, const char *if_queued)
 {
-    TAILQ_INSERT_TAIL(&context->queue, cell, link);
-    context_run_next(context);
+    struct context *context = cell->context;
+    if (cell != context->running) {
+        cell_abort(dequeue(context, cell), ENDING_ABORTED, if_queued);
+        return;
+    }
+    context_interrupt(context, reason);
+    context_update_flow(context);
 }
 
-void context_abandon(struct context *context, struct cell *cell)
+static void on_abandon(void *cell)
 {
-    events_done(&cell->events);
-    if (cell == context->running)
-        context_interrupt(context, STOP_CALLER_LEFT);
-    else
-        cell_finish(dequeue(context, cell));
+    stop_cell(cell, STOP_CALLER_LEFT, "Its caller left before the cell began.");
+}
+
+static void on_interrupt(void *cell)
+{
+    stop_cell(cell, STOP_INTERRUPT_ASKED, "The cell was interrupted before it began.");
+}
+
+static void on_catch_up(void *owner)
+{
+    const struct cell *cell = owner;
+    context_update_flow(cell->context);
+}
+
+static bool awaits_call(void *owner, const char *id, size_t size)
+{
+    const struct cell *cell = owner;
+    return host_calls_awaits(cell->context->host_calls, id, size);
+}
+
+void context_submit(struct context *context, struct cell *cell)
+{
+    static const struct execution_ops ops = { on_abandon, on_interrupt, on_catch_up, awaits_call };
+    cell->execution->ops = &ops;
+    cell->execution->cell = cell;
+    TAILQ_INSERT_TAIL(&context->queue, cell, link);
+    context_run_next(context);
 }
 
 void context_visit(struct context *context, struct context_visitor *visitor)

@@ -14,8 +14,6 @@
 #include "sandbox/init/cells/file_changes.h"
 #include "sandbox/init/cells/stray_output.h"
 
-#define CONTEXT_ID_BYTES 33
-
 /* Takes its turn between two cells. */
 struct context_visitor {
     /* context is NULL if it was removed first. Its kernel may have no process. */
@@ -74,13 +72,14 @@ void context_resume_branch(struct context *context, struct standby *standby);
 /* Passes the sandbox's variables, once they are known, to the kernel. */
 void context_configure(struct context *context);
 
-/* Takes over the cell, and in time calls cell_finish. */
+/*
+ * Takes over the cell, and in time calls cell_finish. If its execution is abandoned or interrupted,
+ * it is aborted if queued, and interrupted if running.
+ */
 void context_submit(struct context *context, struct cell *cell);
-/* The cell's caller has gone: it is dropped if queued, and interrupted if running. */
-void context_abandon(struct context *context, struct cell *cell);
 /* Does nothing if no cell runs. A cell that has not ended after a short grace is killed. */
 void context_interrupt(struct context *context, enum stop_reason reason);
-/* Call when the running cell's caller may have caught up. */
+/* Call when the running cell's followers may have caught up. */
 void context_update_flow(struct context *context);
 
 /* Its turn may come before this returns. */

@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "sandbox/files/paths.h"
 #include "sandbox/init/core/rpc.h"
+#include "sandbox/init/history/history_listing.h"
 
 #define FORK_TIMEOUT_SECONDS 30.0
 
@@ -156,6 +157,18 @@ static int act_on(struct contexts *contexts, struct job_stream *stream, struct c
     return rpc_reply_json(stream, take_pointer(&answer), err);
 }
 
+/* A context that was removed still has its history. */
+static int send_notebook(struct contexts *contexts, struct job_stream *stream, const char *id,
+                         struct error *err)
+{
+    const struct execution *first = executions_first_shown(&contexts->history, 0, id);
+    struct context *context = NULL;
+    if (!first && contexts_find(contexts, id, &context, err) < 0)
+        return error_result(err);
+    return history_send_notebook(&contexts->history, stream, id,
+                                 first ? first->language : context->kind->name, err);
+}
+
 int context_api_start(struct contexts *contexts, struct job_stream *stream,
                       const struct frame *frame, struct error *err)
 {
@@ -169,6 +182,8 @@ int context_api_start(struct contexts *contexts, struct job_stream *stream,
         return create(contexts, stream, request, err);
     if (streq(action, "list"))
         return list(contexts, stream, err);
+    if (streq(action, "notebook"))
+        return send_notebook(contexts, stream, id, err);
     struct context *context;
     return contexts_find(contexts, id, &context, err) < 0
                ? error_result(err)

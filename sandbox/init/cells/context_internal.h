@@ -5,7 +5,7 @@
 
 void context_set_timer(struct context *context, double seconds);
 struct ending_cause context_describe_cause(const struct context *context, enum stop_reason reason);
-/* Ends the running cell, if any. With no caller to tell, an ending is kept for the next. */
+/* Ends the running cell, if any. With nobody there to tell, an ending is kept for the next. */
 void context_end_cell(struct context *context, const struct ending *ending);
 void context_run_next(struct context *context);
 /* The kernel is idle, and has finished last_cell. */

@@ -26,6 +26,7 @@ int contexts_init(struct contexts *contexts, struct init *init, const struct ker
 {
     *contexts = (struct contexts){ .kernels = { .init = init, .kinds = kinds } };
     TAILQ_INIT(&contexts->all);
+    executions_init(&contexts->history, init->loop, &init->spec->limits);
     return notices_new(init->loop, on_notice, contexts, &contexts->notices, err);
 }
 
@@ -33,6 +34,8 @@ void contexts_configure(struct contexts *contexts, const json_t *settings)
 {
     contexts->kernels.has_recovery = json_is_true(json_object_get(settings, "recovery"));
     contexts->cell_timeout_seconds = json_number_value(json_object_get(settings, "cellTimeout"));
+    contexts->detaches = json_is_true(json_object_get(settings, "detach"));
+    contexts->history.is_off = json_is_false(json_object_get(settings, "history"));
     context_configure(TAILQ_FIRST(&contexts->all));
 }
 
@@ -55,7 +58,7 @@ void contexts_remove(struct contexts *contexts, struct context *context)
 {
     TAILQ_REMOVE(&contexts->all, context, link);
     contexts->count--;
-    context_free(context, "ExecutionAborted", "The context was removed.");
+    context_free(context, ENDING_ABORTED, "The context was removed.");
 }
 
 int contexts_restart(struct contexts *contexts, struct context *context, struct error *err)

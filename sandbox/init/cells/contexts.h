@@ -5,6 +5,7 @@
 #include "sandbox/init/cells/context.h"
 #include "sandbox/init/core/job_stream.h"
 #include "sandbox/init/core/memory_survey.h"
+#include "sandbox/init/history/executions.h"
 
 #define CONTEXTS_MAX 32
 
@@ -13,6 +14,8 @@ struct contexts {
     struct notices *notices;
     TAILQ_HEAD(, context) all; /* in order of creation */
     size_t count;
+    struct executions history;
+    bool detaches;               /* a cell that does not say */
     double cell_timeout_seconds; /* for a cell that names none; 0 for the ceiling */
     size_t waiting_cell_bytes;   /* of the cells that are arriving or queued */
 };

@@ -38,6 +38,13 @@ void ending_of_interrupt(struct ending *ending, const struct ending_cause *cause
     ending_append(ending, ". Variables are kept.");
 }
 
+void ending_of_departure(struct ending *ending, uint32_t cell, bool has_error)
+{
+    *ending = (struct ending){ .name = ENDING_ABORTED };
+    ending_append(ending, "Cell %u was interrupted, as its caller had gone%s. Variables are kept.",
+                  cell, has_error ? "" : ", but it ended with no error");
+}
+
 void ending_of_exit(struct ending *ending, const struct ending_cause *cause, int wait_status)
 {
     char how[WAIT_STATUS_TEXT_BYTES];

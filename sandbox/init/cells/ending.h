@@ -3,6 +3,7 @@
 
 #include "sandbox/confine/spec.h"
 
+#define ENDING_ABORTED "ExecutionAborted"
 #define ENDING_CRASH "KernelCrash"
 #define ENDING_MEMORY "MemoryError"
 #define ENDING_TIMEOUT "CellTimeout"
@@ -32,6 +33,8 @@ struct ending_cause {
 
 /* For a limit that the kernel survived. The text is complete. */
 void ending_of_interrupt(struct ending *ending, const struct ending_cause *cause);
+/* For the next cell, after one whose caller left and which the kernel survived. */
+void ending_of_departure(struct ending *ending, uint32_t cell, bool has_error);
 /* For a kernel that has gone. One of the next two then says what became of the state. */
 void ending_of_exit(struct ending *ending, const struct ending_cause *cause, int wait_status);
 

@@ -4,6 +4,7 @@
 #include "common/json.h"
 #include "common/json_scan.h"
 #include "common/text.h"
+#include "sandbox/init/history/event_lines.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,21 +14,10 @@
 #define TAIL_BYTES (64 * KIB)
 #define NOTE_MAX_BYTES (4 * KIB)
 
-void events_fail(struct events *events)
-{
-    if (events->sink)
-        events->sink->on_loss(events->owner);
-}
-
-bool events_are_behind(const struct events *events)
-{
-    return events->sink && events->sink->is_behind && events->sink->is_behind(events->owner);
-}
-
 static void send_text(struct events *events, enum text_stream stream, const char *data, size_t size)
 {
     if (size > 0)
-        events->sink->on_text(events->owner, stream, data, size);
+        event_lines_add_text(events->execution, stream, data, size);
 }
 
 static void send_pending(struct events *events, enum text_stream stream, size_t size)
@@ -52,13 +42,12 @@ static void on_flush_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED 
     flush_texts(timer->data);
 }
 
-void events_init(struct events *events, struct ev_loop *loop, const struct event_sink *sink,
-                 void *owner, uint32_t max_output_mb)
+void events_init(struct events *events, struct ev_loop *loop, struct execution *execution,
+                 uint32_t max_output_mb)
 {
     *events = (struct events){
         .loop = loop,
-        .sink = sink,
-        .owner = owner,
+        .execution = execution,
         .max_output_mb = max_output_mb,
         .text_budget_bytes = max_output_mb * MIB - TEXT_STREAM_COUNT * TAIL_BYTES,
         .result_budget_bytes = max_output_mb * MIB,
@@ -67,26 +56,13 @@ void events_init(struct events *events, struct ev_loop *loop, const struct event
     events->flush_timer.data = events;
 }
 
-void events_done(struct events *events)
-{
-    if (!events->sink)
-        return;
-    events->sink = NULL;
-    ev_timer_stop(events->loop, &events->flush_timer);
-    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
-        buffer_done(&events->texts[stream].pending);
-        buffer_done(&events->texts[stream].tail);
-    }
-}
-
 void events_add_count(struct events *events, uint32_t execution_count)
 {
     char json[80];
     snprintf(json, sizeof json,
              "{\"type\":\"number_of_executions\",\"execution_count\":%" PRIu32 "}",
              execution_count);
-    if (events->sink)
-        events->sink->on_event(events->owner, json, strlen(json), false);
+    execution_add_line(events->execution, json, strlen(json));
 }
 
 static void add_to_tail(struct event_text *text, const char *data, size_t size)
@@ -110,13 +86,11 @@ static void add_to_tail(struct event_text *text, const char *data, size_t size)
 
 void events_add_text(struct events *events, enum text_stream stream, const char *data, size_t size)
 {
-    if (!events->sink)
-        return;
     struct event_text *text = &events->texts[stream];
     size_t head = MIN(size, events->text_budget_bytes);
     events->text_budget_bytes -= head;
     if (buffer_append(&text->pending, data, head) < 0)
-        events_fail(events);
+        execution_lose_line(events->execution);
     if (head < size)
         add_to_tail(text, data + head, size - head);
 
@@ -134,19 +108,11 @@ void events_add_text(struct events *events, enum text_stream stream, const char 
 
 void events_add_note(struct events *events, const char *format, ...)
 {
-    if (!events->sink)
-        return;
     char note[NOTE_MAX_BYTES], line[sizeof note + 16];
     format_arguments(note, sizeof note, format);
     snprintf(line, sizeof line, "[hutch] %s\n", note);
     flush_texts(events);
     send_text(events, TEXT_STDERR, line, strlen(line));
-}
-
-static bool is_written_as(const char *text, size_t size, const char *expected)
-{
-    return size == strlen(expected) + 2 && *text == '"' &&
-           memcmp(text + 1, expected, size - 2) == 0;
 }
 
 /* The SDKs hand a result's members to a constructor, so only the known ones may pass. */
@@ -157,18 +123,17 @@ static bool check_result_member(void *has_type, const char *name, size_t name_si
         "is_main_result", "text", "html", "markdown", "latex", "svg",   "javascript", "png",
         "jpeg",           "pdf",  "json", "data",     "chart", "extra",
     };
-    if (is_written_as(name, name_size, "type"))
-        return *(bool *)has_type = is_written_as(value, value_size, "result");
+    if (event_member_is((struct event_member){ name, name_size }, "type"))
+        return *(bool *)has_type =
+                   event_member_is((struct event_member){ value, value_size }, "result");
     for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-        if (is_written_as(name, name_size, fields[i]))
+        if (event_member_is((struct event_member){ name, name_size }, fields[i]))
             return true;
     return false;
 }
 
 void events_add_result(struct events *events, const char *json, size_t size)
 {
-    if (!events->sink)
-        return;
     if (size > events->result_budget_bytes) {
         events->dropped_results++;
         return;
@@ -181,15 +146,13 @@ void events_add_result(struct events *events, const char *json, size_t size)
         return;
     }
     flush_texts(events);
-    events->sink->on_event(events->owner, json, size, false);
+    execution_add_line(events->execution, json, size);
 }
 
 void events_add_tool_call(struct events *events, const char *json)
 {
-    if (!events->sink)
-        return;
     flush_texts(events);
-    events->sink->on_event(events->owner, json, strlen(json), true);
+    execution_add_line(events->execution, json, strlen(json));
 }
 
 static void send_held_text(struct events *events, enum text_stream stream)
@@ -213,10 +176,8 @@ bool events_were_cut(const struct events *events)
            events->dropped_results > 0;
 }
 
-void events_finish(struct events *events, const json_t *error, const json_t *report)
+void events_finish(struct events *events)
 {
-    if (!events->sink)
-        return;
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++)
         send_held_text(events, stream);
     if (events->dropped_results > 0)
@@ -228,7 +189,11 @@ void events_finish(struct events *events, const json_t *error, const json_t *rep
         events_add_note(events,
                         "%" PRIu64 " results were left out: they were not valid JSON events.",
                         events->malformed_results);
-    events->sink->on_end(events->owner, error, report);
+    ev_timer_stop(events->loop, &events->flush_timer);
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        buffer_done(&events->texts[stream].pending);
+        buffer_done(&events->texts[stream].tail);
+    }
 }
 
 static json_t *pack_error(json_t *name, json_t *value, json_t *traceback)

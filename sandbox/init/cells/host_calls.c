@@ -20,6 +20,7 @@ enum call_frame {
     FRAME_END,      /* its last piece */
     FRAME_FAILURE,  /* a whole answer of ours, in place of any pieces */
     FRAME_END_KEPT, /* as END, and the connection may bring another call */
+    FRAME_AFRESH,   /* forget the pieces so far: their answer was cut off, and may come again */
 };
 
 enum call_state {
@@ -265,7 +266,7 @@ void host_calls_update_flow(struct host_calls *calls)
     if (!calls)
         return;
     const struct cell *cell = calls->ops->find_cell(calls->owner, &(const char *){ NULL });
-    bool client_is_behind = cell && events_are_behind(&cell->events);
+    bool client_is_behind = cell && execution_is_behind(cell->execution);
     bool has_room = calls->count < CALLS_AT_ONCE_MAX && !client_is_behind;
     if (calls->kept && calls->kept->state == CALL_KEPT)
         channel_set_paused(calls->kept->caller, !has_room);
@@ -350,16 +351,34 @@ static void on_answer_frame(void *job, const struct frame *frame)
 static void on_answer_close(void *job)
 {
     struct host_call *call = job;
-    call->answer = NULL;
-    call_fail(call, "ConnectionError", "the client's answer was cut off");
+    const struct job_stream *answer = take_pointer(&call->answer);
+    const struct cell *cell =
+        call->calls->ops->find_cell(call->calls->owner, &(const char *){ NULL });
+    if (answer->was_cut || (cell && cell->execution->is_detached))
+        channel_send(call->caller, FRAME_AFRESH, NULL, 0);
+    else
+        call_fail(call, "ConnectionError", "the client's answer was cut off");
+}
+
+static bool has_id(const struct host_call *call, const char *id, size_t size)
+{
+    return size == strlen(call->id) && memcmp(id, call->id, size) == 0;
+}
+
+bool host_calls_awaits(const struct host_calls *calls, const char *id, size_t size)
+{
+    for (const struct host_call *call = calls ? LIST_FIRST(&calls->all) : NULL; call;
+         call = LIST_NEXT(call, link))
+        if (call->state == CALL_WAITING && has_id(call, id, size))
+            return true;
+    return false;
 }
 
 static struct host_call *find_waiting(const struct host_calls *calls, const char *id, size_t size)
 {
     struct host_call *call;
     LIST_FOREACH (call, &calls->all, link)
-        if (call->state == CALL_WAITING && !call->answer && size == strlen(call->id) &&
-            memcmp(id, call->id, size) == 0)
+        if (call->state == CALL_WAITING && !call->answer && has_id(call, id, size))
             return call;
     return NULL;
 }

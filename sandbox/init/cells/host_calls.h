@@ -16,7 +16,7 @@ struct host_calls;
 struct host_calls_ops {
     /* The running cell if it can take calls. Otherwise NULL, and why_not is set. */
     const struct cell *(*find_cell)(void *owner, const char **why_not);
-    void (*send_event)(void *owner, const char *json); /* to that cell's caller */
+    void (*send_event)(void *owner, const char *json); /* to that cell's execution */
 };
 
 int host_calls_new(struct ev_loop *loop, const struct host_calls_ops *ops, void *owner,
@@ -24,12 +24,13 @@ int host_calls_new(struct ev_loop *loop, const struct host_calls_ops *ops, void 
 /* The socket's name, without its leading NUL. */
 const char *host_calls_address(const struct host_calls *calls);
 
-/* These four accept NULL. */
+/* These five accept NULL. */
 void host_calls_free(struct host_calls *calls);
 /* Makes the calls that are waiting raise, with a reason such as "the cell has ended". */
 void host_calls_abort(struct host_calls *calls, const char *reason);
 /* Call when the running cell changes, or its caller may have caught up. */
 void host_calls_update_flow(struct host_calls *calls);
+bool host_calls_awaits(const struct host_calls *calls, const char *id, size_t size);
 /* The call with this id, if it waits here. Answer it at once, in one of the two ways below. */
 struct host_call *host_calls_claim(struct host_calls *calls, const char *id, size_t size);
 

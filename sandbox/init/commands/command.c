@@ -35,20 +35,12 @@ static void forget_old_commands(struct commands *commands)
         struct command *command = next;
         next = LIST_NEXT(command, link);
         if (command->state == COMMAND_ENDED && ++ended_count > ENDED_MAX &&
-            rights_kill(-command->pid, 0) < 0) {
+            LIST_EMPTY(&command->output.listeners) && rights_kill(-command->pid, 0) < 0) {
+            command_output_done(&command->output);
             LIST_REMOVE(command, link);
             command_free(&command);
         }
     }
-}
-
-static void report_end(struct command *command)
-{
-    const char *cause = *command->cause ? command->cause : NULL;
-    /* The SDKs' exceptions quote stderr, and not the error. */
-    if (cause)
-        command_output_note(&command->output, cause);
-    command_output_end(&command->output, command->wait_status, cause);
 }
 
 static void end_if_over(void *owner)
@@ -63,7 +55,8 @@ static void end_if_over(void *owner)
     ev_timer_stop(command->init->loop, &command->timer);
     command_input_done(&command->input);
     buffer_done(&command->listing);
-    report_end(command);
+    command_output_end(&command->output, command->wait_status,
+                       *command->cause ? command->cause : NULL, command->forgets_output);
 }
 
 static void blame_memory(struct command *command)
@@ -154,7 +147,8 @@ static void watch(struct commands *commands, struct command *command, struct com
                   double lifetime_seconds)
 {
     struct init *init = command->init;
-    command_output_init(&command->output, init->loop, fds, end_if_over, command);
+    command_output_init(&command->output, init->loop, fds, &commands->tails, end_if_over, command);
+    command->forgets_output = commands->forgets_output;
     command_input_init(&command->input, init->loop, &commands->waiting_input_bytes,
                        take_fd(&fds->ours[STDIN_FILENO]));
     ev_child_init(&command->exit_watcher, on_process_exit, command->pid, 0);
@@ -183,19 +177,10 @@ int command_start(struct commands *commands, const struct rpc *rpc,
 
     struct command *command = take_pointer(&owned);
     watch(commands, command, &fds, rpc->timeout_seconds);
-    int result = command_listen(command, rpc, err);
+    int result = command_output_listen(&command->output, rpc, command->pid, err);
     if (result < 0)
         command_signal(command, SIGKILL);
     return result;
-}
-
-int command_listen(struct command *command, const struct rpc *rpc, struct error *err)
-{
-    if (command_output_listen(&command->output, rpc, command->pid, err) < 0)
-        return error_result(err);
-    if (command->state == COMMAND_ENDED)
-        report_end(command);
-    return 0;
 }
 
 struct command *commands_find(const struct commands *commands, const json_t *selector,

@@ -14,11 +14,13 @@ enum command_state {
     COMMAND_ENDED,
 };
 
-/* Set init, and leave the rest zero. */
+/* Set init and the head of the tails, and leave the rest zero. */
 struct commands {
     struct init *init;
     LIST_HEAD(, command) all; /* the newest first */
     size_t waiting_input_bytes;
+    struct output_tails tails;
+    bool forgets_output; /* soon after a command's end has been delivered */
 };
 
 struct command {
@@ -31,6 +33,7 @@ struct command {
     struct command_output output;
     ev_child exit_watcher;
     ev_timer timer; /* first its lifetime, then the grace after a kill */
+    bool forgets_output;
     int wait_status;
     char cause[160]; /* why a limit ended it, if one did */
     LIST_ENTRY(command) link;
@@ -39,8 +42,6 @@ struct command {
 /* The call becomes its first listener, and the call's timeout its lifetime. */
 int command_start(struct commands *commands, const struct rpc *rpc,
                   const struct command_config *config, struct error *err);
-/* For a command that has ended, answers with its ending. */
-int command_listen(struct command *command, const struct rpc *rpc, struct error *err);
 /* To its whole tree. Fails as process_tree_signal does. */
 int command_signal(struct command *command, int signal_number);
 

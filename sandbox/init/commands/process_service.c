@@ -23,7 +23,8 @@ static int process_start(const struct rpc *rpc, struct error *err)
 static int process_connect(const struct rpc *rpc, struct error *err)
 {
     struct command *command = find_command(rpc, false, err);
-    return command ? command_listen(command, rpc, err) : error_result(err);
+    return command ? command_output_listen(&command->output, rpc, command->pid, err)
+                   : error_result(err);
 }
 
 /* The listing was written before there was a pid, which goes in after its opening brace. */
@@ -100,7 +101,7 @@ static int process_send_signal(const struct rpc *rpc, struct error *err)
 
 const struct rpc_method process_service[] = {
     { "/process.Process/Start", process_start, rpc_start_request },
-    { "/process.Process/Connect", process_connect, rpc_command_request },
+    { "/process.Process/Connect", process_connect, rpc_connect_request },
     { "/process.Process/List", process_list, rpc_empty_request },
     { "/process.Process/SendInput", input_send, rpc_input_request },
     { "/process.Process/StreamInput", .run = input_stream_start },

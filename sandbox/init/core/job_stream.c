@@ -20,6 +20,10 @@ static int name_account(struct job_stream *stream, const struct frame *frame, st
 static void on_frame(void *owner, const struct frame *frame)
 {
     struct job_stream *stream = owner;
+    if (frame->type == MESSAGE_CANCEL) {
+        stream->was_cancelled = true;
+        return;
+    }
     if (stream->started) {
         if (stream->ops && stream->ops->on_frame)
             stream->ops->on_frame(stream->job, frame);
@@ -45,6 +49,7 @@ static void on_close(void *owner, int code)
 {
     struct job_stream *stream = owner;
     struct error err;
+    stream->was_cut = code == EPIPE && !stream->was_cancelled;
     if (stream->ops)
         stream->ops->on_close(stream->job);
     if (code == EPIPE)

@@ -9,7 +9,7 @@
 struct job_stream_ops {
     void (*on_frame)(void *job, const struct frame *frame); /* optional */
     void (*on_drain)(void *job);                            /* optional */
-    void (*on_close)(void *job); /* hutchd has cancelled; the stream is gone after this */
+    void (*on_close)(void *job); /* hutchd has closed it; the stream is gone after this */
 };
 
 struct job_stream;
@@ -28,6 +28,9 @@ struct job_stream {
     void *job;
     struct account account; /* for which the request is made */
     bool started;
+    bool was_cancelled;
+    /* For on_close: it ended with no CANCEL, so the server has gone and the caller may not have. */
+    bool was_cut;
 };
 
 /* Takes over both sockets, and reports a failure on fd too. It frees itself when hutchd closes fd.

@@ -20,12 +20,15 @@ static const struct rpc_field selector[] = MESSAGE(
     { "pid", .is_number = true, .is_choice = true },
     { "tag", .is_choice = true });
 static const struct rpc_field input[] = MESSAGE({ "stdin", .is_choice = true }, { "pty", .is_choice = true });
+static const struct rpc_field offsets[] = MESSAGE(PLAIN("stdout"), PLAIN("stderr"), PLAIN("pty"));
 static const struct rpc_field data_event[] = MESSAGE({ "input", .message = input });
 
 const struct rpc_field rpc_empty_request[] = { { 0 } };
 const struct rpc_field rpc_start_request[] = MESSAGE(
     { "process", .message = config }, { "pty", .message = terminal }, PLAIN("tag"), PLAIN("stdin"));
 const struct rpc_field rpc_command_request[] = MESSAGE({ "process", .message = selector });
+const struct rpc_field rpc_connect_request[] = MESSAGE(
+    { "process", .message = selector }, { "from", .message = offsets });
 const struct rpc_field rpc_input_request[] = MESSAGE(
     { "process", .message = selector }, { "input", .message = input });
 const struct rpc_field rpc_input_event[] = MESSAGE(

@@ -25,9 +25,9 @@ struct rpc_field {
 };
 
 extern const struct rpc_field rpc_empty_request[], rpc_start_request[], rpc_command_request[],
-    rpc_input_request[], rpc_input_event[], rpc_signal_request[], rpc_update_request[],
-    rpc_path_request[], rpc_move_request[], rpc_listing_request[], rpc_watch_request[],
-    rpc_watcher_request[];
+    rpc_connect_request[], rpc_input_request[], rpc_input_event[], rpc_signal_request[],
+    rpc_update_request[], rpc_path_request[], rpc_move_request[], rpc_listing_request[],
+    rpc_watch_request[], rpc_watcher_request[];
 
 /* The types of strings, flags, lists and maps are left for the method to check. */
 int rpc_schema_parse(const struct rpc_field *message, const struct buffer *text, json_t **out,

@@ -5,6 +5,7 @@
 #include "common/json.h"
 #include "sandbox/init/core/disk_sync.h"
 #include "sandbox/init/core/rights.h"
+#include "sandbox/init/history/stored_history.h"
 #include "sandbox/init/saves/notes.h"
 #include "sandbox/init/saves/variables_load.h"
 
@@ -20,6 +21,7 @@ struct restore {
     json_t *saved_contexts; /* the manifest's, once the files are in place */
     double deadline;        /* for the variables of all contexts */
     struct archiver *archiver;
+    struct history_loader history;
     /* One at a time, so that each answers for the memory that is taken meanwhile. */
     struct variables_transfer *load;
     bool was_offered[CONTEXTS_MAX];
@@ -31,6 +33,7 @@ static void restore_free(void *owner)
     struct restore *restore = owner;
     variables_transfer_free(restore->load);
     archiver_release(restore->archiver);
+    history_loader_done(&restore->history);
     json_decref(restore->request);
     json_decref(restore->notes);
     json_decref(restore->saved_contexts);
@@ -196,6 +199,11 @@ static bool on_archiver_frame(void *owner, const struct frame *frame)
     struct error err;
     if (frame->type == MESSAGE_VARIABLES)
         return load_context(restore, frame);
+    if (frame->type == MESSAGE_DATA && !restore->saved_contexts) {
+        if (history_load(&restore->history, frame->payload, frame->size) < 0)
+            on_failed(restore, error_format(&err, ENOMEM, "no memory for the history"));
+        return true;
+    }
     if (frame->type == MESSAGE_MANIFEST && !restore->saved_contexts) {
         if (apply_manifest(restore, frame, &err) < 0)
             on_failed(restore, &err);
@@ -234,7 +242,10 @@ int restore_start(struct contexts *contexts, struct job_stream *stream, const st
     struct restore *restore = malloc(sizeof *restore);
     if (!restore)
         return error_errno(err, "restore the sandbox");
-    *restore = (struct restore){ .init = stream->init, .contexts = contexts, .stream = stream };
+    *restore = (struct restore){ .init = stream->init,
+                                 .contexts = contexts,
+                                 .stream = stream,
+                                 .history.history = &contexts->history };
     if (json_parse_object(frame->payload, frame->size, &restore->request, err) < 0 ||
         start_archiver(restore, err) < 0) {
         restore_free(restore);

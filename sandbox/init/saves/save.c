@@ -5,6 +5,7 @@
 #include "sandbox/confine/privilege.h"
 #include "sandbox/init/core/disk_sync.h"
 #include "sandbox/init/core/rights.h"
+#include "sandbox/init/history/stored_history.h"
 #include "sandbox/init/saves/kernel_copies.h"
 #include "sandbox/init/saves/notes.h"
 #include "sandbox/init/saves/running_work.h"
@@ -199,7 +200,12 @@ static int start_archiver(struct save *save, struct error *err)
     int result = archiver_start(init, &plan, &save->archiver, err);
     if (privilege_set_soft_limit(RLIMIT_NPROC, init->spec->limits.max_pids) < 0)
         return error_errno(err, "limit the number of processes");
-    return result < 0 ? result : archiver_send_json(save->archiver, MESSAGE_SAVE, request, err);
+    if (result < 0 || archiver_send_json(save->archiver, MESSAGE_SAVE, request, err) < 0)
+        return error_result(err);
+    if (history_save(&saves->contexts->history, save->archiver->channel) < 0)
+        return error_set(err, ENOMEM, "no memory to save the history");
+    channel_send(save->archiver->channel, MESSAGE_END, NULL, 0);
+    return 0;
 }
 
 /* The copies run none of the user's code until the files have been read. */

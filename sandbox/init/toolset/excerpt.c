@@ -80,3 +80,23 @@ int excerpt_write(const struct excerpt *excerpt, struct buffer *out)
     return buffer_append(out, head, head_size) ?: buffer_append(out, note, strlen(note))
                                                ?: buffer_append(out, tail, tail_size);
 }
+
+static bool is_line_break(char byte)
+{
+    return byte == '\n' || byte == '\r';
+}
+
+void excerpt_last_line(const struct excerpt *excerpt, char *out, size_t capacity)
+{
+    const struct buffer *last = buffer_size(&excerpt->tail) ? &excerpt->tail : &excerpt->head;
+    const char *text = buffer_data(last);
+    size_t end = buffer_size(last);
+    while (end > 0 && is_line_break(text[end - 1]))
+        end--;
+    size_t start = end;
+    while (start > 0 && end - start < capacity - 1 && !is_line_break(text[start - 1]))
+        start--;
+    while (start < end && utf8_is_continuation(text[start]))
+        start++;
+    snprintf(out, capacity, "%.*s", (int)(end - start), text + start);
+}

@@ -25,3 +25,5 @@ void excerpt_add(struct excerpt *excerpt, const char *text, size_t size);
 void excerpt_end_line(struct excerpt *excerpt);
 /* Appends it, with a note where it was cut. Returns 0 or -ENOMEM. */
 int excerpt_write(const struct excerpt *excerpt, struct buffer *out);
+/* The end of its last line that has any text, with a NUL. A carriage return starts a line too. */
+void excerpt_last_line(const struct excerpt *excerpt, char *out, size_t capacity);

@@ -31,6 +31,8 @@ json_t *made_files_describe(const json_t *report, struct buffer *notes)
         add_text(notes, json_string("[hutch] Files made or changed:\n"));
     for (; shown < MIN(count, TOOLSET_FILES_MAX) && buffer_size(notes) < NAMES_MAX_BYTES; shown++) {
         json_t *path = json_array_get(files, shown);
+        if (json_string_length(path) == 0 || *json_string_value(path) != '/')
+            continue; /* only from a history that was damaged */
         add_path(notes, path);
         /* A name that was not UTF-8 has been repaired, so a link to it would lead nowhere. */
         if (json_string_length(path) < PATH_MAX && !strstr(json_string_value(path), "\uFFFD"))

@@ -30,6 +30,17 @@ bool toolset_add_image(struct toolset_call *call, const char *base64, size_t siz
     return true;
 }
 
+size_t toolset_drop_images(struct toolset_call *call, size_t max_bytes)
+{
+    size_t count = 0;
+    for (; call->image_bytes > max_bytes; count++) {
+        struct buffer *last = &call->images[--call->image_count].base64;
+        call->image_bytes -= buffer_size(last);
+        buffer_done(last);
+    }
+    return count;
+}
+
 void toolset_finish(struct toolset_call *call, enum toolset_outcome outcome, const char *text,
                     size_t size)
 {

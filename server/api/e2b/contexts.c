@@ -1,4 +1,4 @@
-/* The /contexts routes, and our own two beside them. Init keeps the contexts and writes the
+/* The /contexts routes, and our own beside them. Init keeps the contexts and writes the
  * replies. */
 #include "server/api/e2b/sandbox_routes.h"
 
@@ -9,7 +9,8 @@
 
 static int ask_init(const struct call *call, const char *action, struct error *err)
 {
-    static const struct relay_kind kind = { .content_type = "application/json" };
+    static const struct relay_kind usual = { .content_type = "application/json" },
+                                   notebook = { .content_type = "application/x-ipynb+json" };
     const char *id = strstr(request_path(call->request), ID_PREFIX);
     id = id ? id + strlen(ID_PREFIX) : "";
     AUTO_JSON json_t *request =
@@ -20,7 +21,8 @@ static int ask_init(const struct call *call, const char *action, struct error *e
         return error_set(err, ENOMEM, "no memory for the request");
     if (buffer_size(&text) > DATA_FRAME_MAX_BYTES)
         return error_set(err, EINVAL, "language or cwd is too long");
-    return relay_start(call, &kind, MESSAGE_CONTEXTS, buffer_data(&text), err);
+    return relay_start(call, streq(action, "notebook") ? &notebook : &usual, MESSAGE_CONTEXTS,
+                       buffer_data(&text), err);
 }
 
 int e2b_create_context(const struct call *call, struct error *err)

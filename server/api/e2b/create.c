@@ -10,8 +10,6 @@
 #include "server/config/network_rules.h"
 #include "server/sandboxes/creation.h"
 
-#define IDEMPOTENCY_HEADER "Idempotency-Key"
-#define IDEMPOTENCY_KEY_MAX_BYTES 255
 #define METADATA_MAX_BYTES (16 * KIB)
 #define METADATA_ENTRY_OVERHEAD_BYTES 16
 
@@ -169,12 +167,11 @@ static void leave_to_waiters(UNUSED void *owner, UNUSED struct sandbox *sandbox,
 static int find_earlier(const struct call *call, struct origin_digests *origin,
                         struct sandbox **out, struct error *err)
 {
-    const char *key = request_header(call->request, IDEMPOTENCY_HEADER);
+    const char *key = NULL;
+    if (fields_read_idempotency_key(call->request, &key, err) < 0)
+        return error_result(err);
     if (!key)
         return 0;
-    if (!*key || strlen(key) > IDEMPOTENCY_KEY_MAX_BYTES)
-        return error_set(err, EINVAL, IDEMPOTENCY_HEADER " must be 1 to %d characters",
-                         IDEMPOTENCY_KEY_MAX_BYTES);
     AUTO_FREE char *body = json_dumps(call->body, JSON_COMPACT | JSON_SORT_KEYS);
     if (!body)
         return error_set(err, ENOMEM, "no memory for the request");

@@ -73,3 +73,13 @@ int fields_check_user_name(const char *name, struct error *err)
                          name, ACCOUNT_NAME_BYTES - 1);
     return 0;
 }
+
+int fields_read_idempotency_key(const struct request *request, const char **out, struct error *err)
+{
+    const char *key = request_header(request, IDEMPOTENCY_HEADER);
+    if (key && (!*key || strlen(key) > IDEMPOTENCY_KEY_MAX_BYTES))
+        return error_set(err, EINVAL, IDEMPOTENCY_HEADER " must be 1 to %d characters",
+                         IDEMPOTENCY_KEY_MAX_BYTES);
+    *out = key;
+    return 0;
+}

@@ -23,3 +23,7 @@ const char *fields_user(const struct call *call);
 /* These refuse a name that no account can have. */
 int fields_check_user(const struct call *call, struct error *err);
 int fields_check_user_name(const char *name, struct error *err);
+
+#define IDEMPOTENCY_HEADER "Idempotency-Key"
+/* Gives NULL if there is none. */
+int fields_read_idempotency_key(const struct request *request, const char **out, struct error *err);

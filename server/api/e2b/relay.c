@@ -158,6 +158,7 @@ int relay_start_as(const struct call *call, const struct relay_kind *kind, const
     if ((kind->is_answer ? sandbox_open_answer_stream : sandbox_open_stream)(
             call->sandbox, &stream_ops, relay, &relay->stream, err) < 0)
         return error_result(err);
+    relay->stream->needs_cancel = true;
     sampler_expect_work(&call->sandbox->sampler);
     if (kind->max_body_bytes && !kind->has_live_body)
         channel_hold(relay->stream->channel, BODY_WAIT_SECONDS);

@@ -2,7 +2,7 @@
 
 #include "server/api/e2b/cluster.h"
 #include "server/api/e2b/connect.h"
-#include "server/api/e2b/relay.h"
+#include "server/api/e2b/fields.h"
 #include "server/api/e2b/signature.h"
 
 #define AT_ONCE .need = NEED_INSTANCE
@@ -15,12 +15,27 @@ static int acknowledge(const struct call *call, UNUSED struct error *err)
     return 0;
 }
 
-/* Init parses the cell and writes its events; closing the stream interrupts it. */
+bool e2b_begin_events(struct request *request, UNUSED struct instance_stream *stream,
+                      const struct frame *accepted, UNUSED uint64_t *length)
+{
+    char id[EXECUTION_ID_LENGTH + 1] = "";
+    if (accepted->size != EXECUTION_ID_LENGTH || !is_execution_id(accepted->payload))
+        return false;
+    memcpy(id, accepted->payload, EXECUTION_ID_LENGTH);
+    request_begin_stream(request, "application/x-ndjson", REQUEST_UNKNOWN_LENGTH);
+    request_add_reply_header(request, "Hutch-Execution-Id", id);
+    return true;
+}
+
+/* Init parses the cell and writes its events. Cancelling interrupts it, unless it is detached. */
 static int execute(const struct call *call, struct error *err)
 {
-    static const struct relay_kind kind = { .content_type = "application/x-ndjson",
+    static const struct relay_kind kind = { .begin = e2b_begin_events,
                                             .max_body_bytes = CELL_REQUEST_MAX_BYTES };
-    return relay_start(call, &kind, MESSAGE_EXECUTE, "", err);
+    const char *key = NULL;
+    if (fields_read_idempotency_key(call->request, &key, err) < 0)
+        return error_result(err);
+    return relay_start(call, &kind, MESSAGE_EXECUTE, key ?: "", err);
 }
 
 /* clang-format off */

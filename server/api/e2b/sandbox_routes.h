@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/protocol.h"
-#include "server/api/router/router.h"
+#include "server/api/e2b/relay.h"
 
 extern const struct route e2b_sandbox_routes[];
 
@@ -16,3 +16,6 @@ handler_fn e2b_create_context, e2b_list_contexts, e2b_remove_context, e2b_act_on
 /* Checks a Connect call's headers. Returns the payload of MESSAGE_RPC, to be freed, or NULL. */
 char *rpc_read_head(const struct request *request, const char *content_type,
                     char user[ACCOUNT_NAME_BYTES], struct error *err);
+
+/* Begins a reply of a cell's events. */
+relay_begin_fn e2b_begin_events;

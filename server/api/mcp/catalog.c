@@ -5,6 +5,7 @@
 
 #define PARAMETERS_MAX 4
 #define PATH_RULE "Absolute, or relative to /home/user."
+#define EXECUTION_ID_RULE "From an earlier result, or from list_executions."
 #define ABOUT                                                                                      \
     "These tools work inside an isolated Linux sandbox, and not on the user's machine. They "      \
     "share its files. Do many steps in one piece of code and print only the answer: data that "    \
@@ -40,9 +41,28 @@ static const struct catalog_tool tools[] = {
       "expression, matplotlib figures or displayed images as images, and the paths of the files "
       "that it made or changed. pandas, numpy and "
       "matplotlib are installed; `%pip install NAME` adds more where the network allows. Top-level "
-      "await works, and input() does not. Long output loses its middle, so print summaries.",
-      { { "code", "string", "The Python source. It starts in /home/user.", true } },
+      "await works, and input() does not. Long output loses its middle, so print summaries. "
+      "A cell that outlasts the wait goes on, and the result gives its id for get_execution.",
+      { { "code", "string", "The Python source. It starts in /home/user.", true },
+        { "wait_seconds", "number", "How long to wait for its end; 50 by default. 0 leaves it running "
+                                    "and returns at once. Later cells wait their turn.", false } },
       .may_use_network = true },
+    { "get_execution", "Wait for a cell",
+      "Get the result of an earlier run_code or bash call, first waiting for it if it is still "
+      "running. If the wait runs out, it gives the output so far, and the cell goes on.",
+      { { "execution_id", "string", EXECUTION_ID_RULE, true },
+        { "from_event", "integer", "Leave out what an earlier result showed: the number that it gave.", false },
+        { "wait_seconds", "number", "How long to wait for its end; 50 by default.", false } },
+      .only_reads = true },
+    { "list_executions", "List recent cells",
+      "List the sandbox's recent cells and shell commands, oldest first. Each line has an "
+      "execution_id, a state, a context, a time and the code's first line. Use it to find work that "
+      "is still running, or whose result was lost.",
+      { { "limit", "integer", "How many of the newest; 20 by default, and 100 at most.", false } },
+      .only_reads = true },
+    { "interrupt_execution", "Interrupt a cell",
+      "Stop a cell or shell command that is running or queued, as Ctrl-C does. Variables are kept.",
+      .parameters = { { "execution_id", "string", EXECUTION_ID_RULE, true } } },
     { "file_url", "Get a URL for a file",
       "Get a temporary URL that downloads a file from the sandbox, or uploads one to it. Use it to "
       "hand a result to the user, or to take in a file of any size and type. Whoever has the URL "
@@ -59,7 +79,9 @@ static const struct catalog_tool tools[] = {
       { { "command", "string", "The command. Required unless restart is true.", false },
         { "restart", "boolean", "Start a fresh shell first. Files and Python variables are kept.", false },
         { "timeout_ms", "integer", "Interrupt the command after this many milliseconds. "
-                                   "The default is about five minutes.", false } },
+                                   "The default is about five minutes.", false },
+        { "wait_seconds", "number", "Return after this long with an id for get_execution, and leave the "
+                                    "command running. By default it waits for the end.", false } },
       .may_use_network = true, .tells_of_root = true },
     { "read", "Read a file",
       "Read a text file in the sandbox, as it is and without line numbers, or a PDF, page by page. "

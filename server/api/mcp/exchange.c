@@ -5,6 +5,10 @@
 #include "common/toolset.h"
 #include "server/api/mcp/catalog.h"
 
+#define EVENTS_TYPE "text/event-stream"
+#define EVENT_START "event: message\ndata: "
+#define EVENT_END "\n\n"
+
 static LIST_HEAD(, exchange) exchanges;
 
 static struct ev_loop *loop_of(const struct exchange *exchange)
@@ -86,6 +90,55 @@ json_t *exchange_cache_hints(const struct exchange *exchange)
                                   : json_object();
 }
 
+static json_t *progress_token(const struct exchange *exchange)
+{
+    json_t *token = json_get(json_get(exchange->params, "_meta"), "progressToken");
+    return json_is_string(token) || json_is_integer(token) ? token : NULL;
+}
+
+bool exchange_takes_progress(const struct exchange *exchange)
+{
+    const struct request *request = exchange->request;
+    return progress_token(exchange) && !exchange->batch.messages &&
+           (exchange->sends_events || !request_has_reply(request)) &&
+           strcasestr(request_header(request, "Accept") ?: "", EVENTS_TYPE);
+}
+
+static void write_text(const struct exchange *exchange, const char *text)
+{
+    request_write(exchange->request, text, strlen(text));
+}
+
+void exchange_report_progress(struct exchange *exchange, uint64_t step, const char *text,
+                              size_t size)
+{
+    if (!exchange_takes_progress(exchange) || request_is_congested(exchange->request))
+        return;
+    AUTO_JSON json_t *notification =
+        json_pack("{ss ss s{sO sI so}}", "jsonrpc", "2.0", "method", "notifications/progress",
+                  "params", "progressToken", progress_token(exchange), "progress", (json_int_t)step,
+                  "message", json_from_bytes(text, size));
+    AUTO_BUFFER struct buffer data = { 0 };
+    if (json_append(&data, notification) < 0)
+        return;
+    if (!exchange->sends_events) {
+        request_begin_stream(exchange->request, EVENTS_TYPE, REQUEST_UNKNOWN_LENGTH);
+        request_add_reply_header(exchange->request, "X-Accel-Buffering", "no");
+    }
+    exchange->sends_events = true;
+    write_text(exchange, EVENT_START);
+    request_write(exchange->request, buffer_data(&data), buffer_size(&data));
+    write_text(exchange, EVENT_END);
+}
+
+void exchange_break_silence(struct exchange *exchange)
+{
+    if (exchange->sends_events)
+        write_text(exchange, ":" EVENT_END);
+    else
+        exchange_write(exchange, " ", 1);
+}
+
 void exchange_write(struct exchange *exchange, const char *data, size_t size)
 {
     bool is_first = !request_has_reply(exchange->request);
@@ -93,6 +146,8 @@ void exchange_write(struct exchange *exchange, const char *data, size_t size)
         request_begin_stream(exchange->request, "application/json", REQUEST_UNKNOWN_LENGTH);
     if (exchange->batch.messages && !exchange->is_answering)
         request_write(exchange->request, is_first ? "[" : ",", 1);
+    if (exchange->sends_events && !exchange->is_answering)
+        write_text(exchange, EVENT_START);
     exchange->is_answering = true;
     request_write(exchange->request, data, size);
 }
@@ -120,6 +175,8 @@ void exchange_end_message(struct exchange *exchange)
     } else {
         if (exchange->batch.messages)
             request_write(request, "]", 1);
+        if (exchange->sends_events)
+            write_text(exchange, EVENT_END);
         request_end_stream(request);
     }
     exchange_free(exchange);

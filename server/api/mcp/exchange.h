@@ -1,8 +1,9 @@
 /*
  * One JSON-RPC message, or a batch of them, from its first byte to its last answer.
  *
- * An answer is always plain JSON, since clients limit the size of a server-sent event to less than
- * an image. One that is slow in coming begins with spaces, so that nothing on the way times out.
+ * An answer is plain JSON, since clients limit the size of a server-sent event to less than an
+ * image. One that is slow in coming begins with spaces, so that nothing on the way times out. Only
+ * a report of progress makes the reply a stream of events, of which the answer is the last.
  */
 #pragma once
 
@@ -41,6 +42,7 @@ struct exchange {
     json_t *id, *params; /* within that, or NULL */
     bool is_stateless;   /* it is of a revision without the handshake */
     bool is_answering;
+    bool sends_events;
     const struct exchange_ops *ops;
     void *work;                /* or NULL */
     struct file_uri *resource; /* that it reads */
@@ -68,6 +70,13 @@ void exchange_refuse_with(struct exchange *exchange, unsigned status, enum rpc_c
 PRINTF_LIKE(4)
 void exchange_refuse(struct exchange *exchange, unsigned status, enum rpc_code code,
                      const char *format, ...);
+
+/* Whether the client has asked for progress, and the reply can still carry it. */
+bool exchange_takes_progress(const struct exchange *exchange);
+/* These two are for before the answer. The first does nothing unless the exchange takes it. */
+void exchange_report_progress(struct exchange *exchange, uint64_t step, const char *text,
+                              size_t size);
+void exchange_break_silence(struct exchange *exchange);
 
 /* For an answer that is written in pieces. It begins the reply if need be. */
 void exchange_write(struct exchange *exchange, const char *data, size_t size);

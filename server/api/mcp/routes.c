@@ -5,6 +5,8 @@
 #include "server/api/mcp/routes.h"
 
 #include "common/json.h"
+#include "common/toolset.h"
+#include "server/api/e2b/fields.h"
 #include "server/api/mcp/catalog.h"
 #include "server/api/mcp/envelope.h"
 #include "server/api/mcp/file_url.h"
@@ -97,11 +99,24 @@ static void list_tools(struct exchange *exchange)
     answer_list(exchange, "tools", catalog_list(&facts));
 }
 
+/* One key cannot stand for all the calls of a batch. */
+static int read_key(const struct exchange *exchange, const char **out, struct error *err)
+{
+    return exchange->batch.messages ? 0 : fields_read_idempotency_key(exchange->request, out, err);
+}
+
 static void send_call(struct sandbox_call *call)
 {
-    const char *tool = json_plain_text(json_get(call->exchange->params, "name"));
+    const char *tool = json_plain_text(json_get(call->exchange->params, "name")), *key = NULL;
     struct buffer *body = &call->exchange->body;
-    channel_send(call->stream->channel, MESSAGE_TOOLSET, tool, strlen(tool));
+    read_key(call->exchange, &key, &(struct error){ 0 }); /* start_tool has checked it */
+    char head[64 + IDEMPOTENCY_KEY_MAX_BYTES];
+    int size = snprintf(head, sizeof head, "%.32s%c%c%.*s", tool, '\0',
+                        exchange_takes_progress(call->exchange) ? TOOLSET_WITH_PROGRESS
+                                                                : TOOLSET_WITHOUT_PROGRESS,
+                        IDEMPOTENCY_KEY_MAX_BYTES, key ?: "");
+    call->stream->needs_cancel = true;
+    channel_send(call->stream->channel, MESSAGE_TOOLSET, head, (size_t)size);
     channel_send_data(call->stream->channel, buffer_data(body), buffer_size(body));
     channel_send(call->stream->channel, MESSAGE_END, NULL, 0);
     buffer_done(body);
@@ -109,6 +124,12 @@ static void send_call(struct sandbox_call *call)
 
 static bool pass_result_on(struct sandbox_call *call, const struct frame *frame)
 {
+    if (frame->type == MESSAGE_PROGRESS && !call->writer.has_begun &&
+        frame->size <= TOOLSET_PROGRESS_MAX_BYTES) {
+        exchange_report_progress(call->exchange, ++call->progress_count, frame->payload,
+                                 frame->size);
+        return true;
+    }
     if (frame->type == MESSAGE_END && call->writer.has_begun) {
         sandbox_call_end_result(call);
         return true;
@@ -127,6 +148,7 @@ static int start_tool(struct exchange *exchange, const char *name, json_t *argum
     bool is_file_url = streq(name, FILE_URL_TOOL);
     if (catalog_check(catalog_find(name), arguments, bound_id != NULL, err) < 0 ||
         json_get_text(arguments, CATALOG_HANDLE, &handle, err) < 0 ||
+        read_key(exchange, &(const char *){ NULL }, err) < 0 ||
         (is_file_url && file_url_check(exchange, err) < 0))
         return error_result(err);
     sandbox_call_start(exchange, is_file_url ? &file_url_kind : &in_sandbox,

@@ -216,7 +216,7 @@ static void on_heartbeat(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED in
     struct sandbox_call *call = timer->data;
     keep_alive(sandbox_call_sandbox(call));
     if (!is_answering(call) && !request_is_congested(call->exchange->request))
-        exchange_write(call->exchange, " ", 1);
+        exchange_break_silence(call->exchange);
 }
 
 void sandbox_call_start(struct exchange *exchange, const struct sandbox_call_kind *kind,

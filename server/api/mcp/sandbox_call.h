@@ -35,6 +35,7 @@ struct sandbox_call {
     struct wake_waiter wake;
     struct instance_stream *stream;
     ev_timer heartbeat;
+    uint64_t progress_count;
 
     struct result_writer writer;
     struct blob_writer blob;

@@ -118,7 +118,7 @@ def test_tag_sandboxes(api):
         "templateID": "base",
         "timeout": 60,
         "envVars": {"A": "b"},
-        "metadata": {"made": "here", "hutch.recovery": "off", "hutch.cell_timeout": "5"},
+        "metadata": {"made": "here", "hutch.recovery": "off", "hutch.cell_timeout": "5", "hutch.history": "off"},
         "allow_internet_access": False,
         "network": {"allowOut": ["example.test"], "denyOut": ["0.0.0.0/0"], "allowPublicTraffic": False},
         "autoPause": True,
@@ -234,7 +234,7 @@ def test_tag_commands(api):
             assert list(reply) == [{}, {}]
         api.envd("POST", "/process.Process/CloseStdin", selection)
         assert list(started)[-2]["event"]["end"]["exitCode"] == 3
-    with api.envd.stream("/process.Process/Connect", [{"process": {"pid": pid}}]) as connected:
+    with api.envd.stream("/process.Process/Connect", [{"process": {"pid": pid}, "from": {"stdout": 1}}]) as connected:
         assert list(connected)[-1] == {}
 
     terminal = {"pty": {"size": {"rows": 24, "cols": 80}}}
@@ -276,6 +276,19 @@ def test_tag_cells(api):
     api.interpreter("POST", "/execute", {"code": "", "context_id": id}, status=404)
     assert api.interpreter("GET", "/contexts")
     assert_covered(api, "Cells")
+
+
+def test_tag_history(api):
+    cell = {"code": "1 / 0", "detach": True}
+    api.interpreter("POST", "/execute", cell, headers={"Idempotency-Key": "once"})
+    (record,) = api.interpreter("GET", "/hutch/v1/executions?context_id=python&limit=5")
+    own = f"/hutch/v1/executions/{record['id']}"
+    assert api.interpreter("GET", f"{own}?wait=1") == record
+    api.interpreter("GET", f"{own}/events?from=1")
+    api.interpreter("POST", f"{own}/interrupt")
+    api.interpreter("GET", "/hutch/v1/contexts/python/notebook")
+    api.interpreter("GET", "/hutch/v1/executions/absent", status=404)
+    assert_covered(api, "History")
 
 
 def test_tag_tools(api):

@@ -1,8 +1,11 @@
 """Cells that do not end by themselves: the client leaves, the kernel dies or the sandbox is killed."""
 
+import re
+
 import pytest
 from e2b import TimeoutException
 
+from harness.cells import CALLER_LEFT
 from harness.client import next_event
 from harness.waiting import PATIENCE_SECONDS
 
@@ -44,12 +47,12 @@ def test_the_sdks_timeout_interrupts_the_cell_and_keeps_variables(sandbox):
 
 
 @pytest.mark.parametrize("kind", ENDLESS_CELLS)
-def test_a_disconnect_interrupts_the_cell_and_leaves_no_trace_in_the_next(server, sandbox, kind):
+def test_a_disconnect_interrupts_the_cell_and_leaves_only_a_note_in_the_next(server, sandbox, kind):
     abandon(server.interpreter(sandbox), f"kept = 42; {STARTED}{ENDLESS_CELLS[kind]}")
 
     run = sandbox.run_code("kept", timeout=PATIENCE_SECONDS)
 
-    assert (run.text, run.error, run.logs.stdout, run.logs.stderr) == ("42", None, [], [])
+    assert (run.text, run.error, run.logs.stdout, run.logs.stderr) == ("42", None, [], [CALLER_LEFT])
 
 
 def test_the_cell_sees_a_keyboard_interrupt(server, sandbox):
@@ -99,7 +102,8 @@ def test_an_interrupt_that_races_with_its_cell_never_hits_the_next(server, sandb
         with interpreter.execute(f"time.sleep({attempt / 20_000})"):
             pass
         run = sandbox.run_code("time.sleep(0.01); kept")
-        assert (run.text, run.error, run.logs.stderr) == ("42", None, [])
+        assert (run.text, run.error) == ("42", None)
+        assert re.fullmatch(r"(\[hutch\] Before this cell: Cell \d+ was interrupted.*\n)?", "".join(run.logs.stderr))
 
 
 def test_a_queued_cell_whose_client_left_neither_runs_nor_interrupts(server, sandbox):

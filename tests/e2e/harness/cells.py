@@ -11,6 +11,9 @@ LOADED_AFRESH = (
     "but other state kept inside them is not."
 )
 
+# What the next cell is told if the first cell's caller left.
+CALLER_LEFT = "[hutch] Before this cell: Cell 1 was interrupted, as its caller had gone. Variables are kept.\n"
+
 # Lets a cell compare a refused call with a permitted one: outcome(lambda: ...) is "ok" or the errno's name.
 PRELUDE = """
 import ctypes, errno, os, socket, subprocess, sys

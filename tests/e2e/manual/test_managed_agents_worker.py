@@ -95,7 +95,7 @@ def test_the_six_tools_have_the_standard_inputs(server, sandbox):
         tools = agent.tools()
     for name in ("bash", "read", "write", "edit", "glob", "grep"):
         standard = getattr(beta, f"BetaManagedAgentsAgentToolset20260401{name.title()}Input").model_json_schema()
-        added = {"encoding"} if name == "write" else set()
+        added = {"write": {"encoding"}, "bash": {"wait_seconds"}}.get(name, set())
         assert tools[name].input_schema["properties"].keys() == standard["properties"].keys() | added
         assert set(tools[name].input_schema["required"]) == set(standard.get("required", []))
 

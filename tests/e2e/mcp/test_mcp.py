@@ -8,6 +8,7 @@ import pytest
 from mcp import MCPError
 
 from harness.accounts import needs_root
+from harness.cells import CALLER_LEFT
 from harness.client import read_reply
 from harness.mcp_client import REVISIONS, over_http, spin_until, text_of
 from harness.restarts import connect, info_of, state_of
@@ -18,9 +19,12 @@ pytestmark = pytest.mark.sanitized
 both_revisions = pytest.mark.parametrize("mode", REVISIONS)
 
 INPUTS = {
-    "run_code": ({"code"}, set()),
+    "run_code": ({"code"}, {"wait_seconds"}),
+    "get_execution": ({"execution_id"}, {"from_event", "wait_seconds"}),
+    "list_executions": (set(), {"limit"}),
+    "interrupt_execution": ({"execution_id"}, set()),
     "file_url": ({"file_path"}, {"upload", "expires_in"}),
-    "bash": (set(), {"command", "restart", "timeout_ms"}),
+    "bash": (set(), {"command", "restart", "timeout_ms", "wait_seconds"}),
     "read": ({"file_path"}, {"view_range"}),
     "write": ({"file_path", "content"}, {"encoding"}),
     "edit": ({"file_path", "old_string", "new_string"}, {"replace_all"}),
@@ -194,7 +198,7 @@ def test_cancelling_interrupts_the_cell_and_keeps_its_variables(server, sandbox,
         running = agent.start("run_code", code="x = 3\n" + spin_until("never"))
         wait_until(lambda: sandbox.files.exists("started"), "the cell runs")
         running.cancel()
-        assert agent.text("run_code", code="x") == "3"
+        assert agent.text("run_code", code="x") == CALLER_LEFT + "3"
 
 
 def test_a_sandbox_whose_id_nobody_learned_is_killed(server, tenant):

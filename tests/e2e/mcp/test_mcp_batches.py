@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.cells import CALLER_LEFT
 from harness.client import read_reply
 from harness.mcp_client import NOTIFICATION, answers_in, cancellation, request, spin_until, tool_call
 from harness.waiting import wait_until
@@ -60,7 +61,7 @@ def test_a_running_or_waiting_call_can_be_cancelled(bound, sandbox):
         connection.sendall(body)
         wait_until(lambda: sandbox.files.exists("started"), "the cell runs")
         assert bound.post("/mcp", json=[cancellation("waiting"), cancellation("running")]).status == 202
-        assert answers_in(read_reply(connection).json()) == {"running": -32800, "last": "1"}
+        assert answers_in(read_reply(connection).json()) == {"running": -32800, "last": CALLER_LEFT + "1"}
 
 
 def test_leaving_ends_the_batch(bound, sandbox):

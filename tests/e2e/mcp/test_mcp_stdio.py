@@ -9,6 +9,7 @@ import httpx2
 import pytest
 from mcp import MCPError, StdioServerParameters
 
+from harness.cells import CALLER_LEFT
 from harness.mcp_client import (
     NOTIFICATION,
     REVISIONS,
@@ -56,7 +57,7 @@ def call_line(id, tool="run_code", **arguments):
 @pytest.mark.parametrize("mode", REVISIONS)
 def test_calls_share_a_sandbox_that_lasts_from_first_use_until_the_client_leaves(owner, mode):
     with over_stdio(owner.env, mode, "--env", "COLOUR=red") as agent:
-        assert agent.tools()["run_code"].input_schema["properties"].keys() == {"code"}
+        assert agent.tools()["run_code"].input_schema["properties"].keys() == {"code", "wait_seconds"}
         assert owner.listed() == []
         calls = [agent.start("write", file_path="a", content="é\n" * 500_000), agent.start("run_code", code="x = 6")]
         assert not any(call.result(PATIENCE_SECONDS).is_error for call in calls)
@@ -79,7 +80,7 @@ def test_calls_overlap_and_can_be_cancelled(owner, mode):
         queued.cancel()
         agent.text("bash", command="true")
         busy.cancel()
-        assert agent.text("run_code", code="x") == "3"
+        assert agent.text("run_code", code="x") == CALLER_LEFT + "3"
 
 
 def test_a_sandbox_that_expired_is_replaced_and_one_that_was_paused_is_resumed(owner):

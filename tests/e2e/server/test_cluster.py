@@ -22,6 +22,7 @@ from e2b.exceptions import NotFoundException
 from e2b_code_interpreter import Sandbox
 
 from harness.client import read_reply
+from harness.history import assert_a_detached_cell_is_joined
 from harness.keys import Tenant, keys, run_keys
 from harness.mcp_client import (
     NOTIFICATION,
@@ -437,6 +438,11 @@ def test_output_passes_at_once_and_leaving_interrupts(proxy):
 
 def test_streamed_answers_of_tools_pass_at_once(proxy):
     assert_answers_pass_at_once(proxy.interpreter(proxy.create_sandbox()))
+
+
+def test_a_detached_cell_is_joined(proxy):
+    sandbox = proxy.create_sandbox()
+    assert_a_detached_cell_is_joined(proxy.interpreter(sandbox), sandbox)
 
 
 def test_refusals_pass_through_in_the_nodes_words(proxy):

@@ -301,6 +301,7 @@ def test_a_pause_ends_a_waiting_call(box, wire):
         box.pause()
     box.connect()
     assert outcome(box).startswith("ConnectionError")
+    assert "its caller had gone" in "".join(box.run_code("").logs.stderr)
     assert printed(box, "print(echo(1))", echo) == "1"
 
 

@@ -290,3 +290,29 @@ TEST(a_failure_is_reported_if_the_peer_leaves_without_reading)
     RUN_UNTIL(link.loop, link.close_code != 0);
     ck_assert_int_eq(link.close_code, ENOMEM);
 }
+
+TEST_ROWS(a_farewell_follows_a_whole_frame_even_if_the_socket_is_full, 8)
+{
+    static const struct channel_ops ops = { 0 };
+    static const char payload[DATA_FRAME_MAX_BYTES];
+    struct ev_loop *loop = ev_loop_new(0);
+    int pair[2];
+    assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+    AUTO_CLOSE int peer = pair[1];
+    struct channel *channel = channel_new(loop, pair[0], 0, &ops, NULL);
+    while (!channel_is_congested(channel)) {
+        channel_send(channel, MESSAGE_DATA, payload,
+                     row ? random_below(sizeof payload) : sizeof payload);
+        ev_run(loop, EVRUN_NOWAIT);
+    }
+    channel_free_with_farewell(channel, MESSAGE_CANCEL);
+
+    AUTO_BUFFER struct buffer storage = { 0 };
+    struct frame frame;
+    do
+        assert_ok(frame_read(peer, sizeof payload, &storage, &frame));
+    while (frame.type == MESSAGE_DATA);
+    ck_assert_uint_eq(frame.type, MESSAGE_CANCEL);
+    ck_assert_int_eq(frame_read(peer, 0, &storage, &frame), -EPIPE);
+    ev_loop_destroy(loop);
+}

@@ -1,9 +1,8 @@
 #include "common/json.h"
-#include "common/protocol.h"
-#include "sandbox/init/cells/event_lines.h"
+#include "sandbox/init/cells/events.h"
+#include "sandbox/init/history/event_lines.h"
+#include "sandbox/init/history/executions.h"
 #include "tests/unit/support.h"
-
-#include <sys/socket.h>
 
 #define MAX_OUTPUT_MB 1
 #define MAX_OUTPUT_BYTES (MAX_OUTPUT_MB * MIB)
@@ -12,46 +11,26 @@
 /* A cell's events, and what its caller makes of them. */
 struct run {
     struct ev_loop *loop;
-    struct channel *sender, *receiver;
-    struct event_lines writer;
+    struct executions history;
     struct events events;
-    bool ended;
     struct buffer lines;
     struct buffer types; /* of the events in order, each followed by a space */
     struct buffer texts[TEXT_STREAM_COUNT];
 };
 
-static void on_frame(void *owner, const struct frame *frame)
-{
-    struct run *run = owner;
-    append(&run->lines, frame->payload, frame->size);
-    run->ended = frame->type == MESSAGE_END;
-}
-
-static void on_close(UNUSED void *owner, int code)
-{
-    ck_abort_msg("the channel closed: %s", strerror(code));
-}
-
 static void run_init(struct run *run)
 {
-    static const struct channel_ops ops = { .on_frame = on_frame, .on_close = on_close };
-    int pair[2];
-    assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
     *run = (struct run){ .loop = ev_loop_new(0) };
-    run->sender = channel_new(run->loop, pair[0], 0, &ops, run);
-    run->receiver = channel_new(run->loop, pair[1], DATA_FRAME_MAX_BYTES, &ops, run);
-    run->writer = (struct event_lines){ .loop = run->loop, .channel = run->sender };
-    event_lines_start(&run->writer);
-    events_init(&run->events, run->loop, &event_lines_sink, &run->writer, MAX_OUTPUT_MB);
+    executions_init(&run->history, run->loop, &(struct sandbox_limits){ 0 });
+    AUTO_JSON json_t *code = json_string("");
+    struct execution *execution;
+    assert_ok(executions_add(&run->history, code, &execution, &(struct error){ 0 }));
+    events_init(&run->events, run->loop, execution, MAX_OUTPUT_MB);
 }
 
 static void run_done(struct run *run)
 {
-    events_done(&run->events);
-    event_lines_done(&run->writer);
-    channel_free(run->sender);
-    channel_free(run->receiver);
+    executions_done(&run->history);
     ev_loop_destroy(run->loop);
     buffer_done(&run->lines);
     buffer_done(&run->types);
@@ -68,8 +47,6 @@ static void read_event(struct run *run, const char *line, size_t size)
     AUTO_JSON json_t *event = json_loadb(line, size, JSON_DECODE_INT_AS_REAL, NULL);
     const char *type = json_plain_text(json_object_get(event, "type"));
     ck_assert_msg(type, "not an event: %.*s", (int)MIN(size, 200), line);
-    if (streq(type, "keepalive"))
-        return;
     append_text(&run->types, type);
     append_text(&run->types, " ");
     if (streq(type, "stdout") || streq(type, "stderr"))
@@ -79,9 +56,10 @@ static void read_event(struct run *run, const char *line, size_t size)
 
 static void finish(struct run *run, const json_t *error)
 {
-    events_finish(&run->events, error, NULL);
-    channel_send(run->sender, MESSAGE_END, NULL, 0);
-    RUN_UNTIL(run->loop, run->ended);
+    struct execution *execution = run->events.execution;
+    events_finish(&run->events);
+    event_lines_end(execution, EXECUTION_OK, error, NULL);
+    append(&run->lines, tape_data(&execution->lines), tape_size(&execution->lines));
     for (const char *line = as_text(&run->lines), *end; *line; line = end + 1) {
         end = strchr(line, '\n');
         ck_assert_ptr_nonnull(end);
@@ -120,7 +98,7 @@ TEST(text_flows_before_the_end_but_half_a_character_waits)
 {
     RUN(run);
     print(&run, "early\xE2\x82");
-    RUN_UNTIL(run.loop, strstr(as_text(&run.lines), "early"));
+    RUN_UNTIL(run.loop, run.events.execution->line_count == 1);
     print(&run, "\xAC");
     finish(&run, NULL);
     assert_holds_text(&run.texts[TEXT_STDOUT], "early€");
@@ -229,17 +207,4 @@ TEST_TABLE(an_error_from_a_kernel_is_rebuilt_from_its_three_strings, errors)
 {
     AUTO_JSON json_t *error = events_parse_error(errors[row].json, strlen(errors[row].json));
     ck_assert_uint_eq(json_object_size(error), errors[row].is_error ? 4 : 0);
-}
-
-TEST(nothing_is_sent_once_the_caller_has_gone)
-{
-    RUN(run);
-    print(&run, "held");
-    events_done(&run.events);
-    events_add_count(&run.events, 1);
-    print(&run, "late");
-    events_add_note(&run.events, "late");
-    add_result(&run, "{\"type\":\"result\"}");
-    finish(&run, NULL);
-    assert_holds_text(&run.lines, "");
 }

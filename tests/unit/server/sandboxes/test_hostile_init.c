@@ -27,9 +27,9 @@ struct scripted_call {
 
 /* The twins of the violations below, which show that it is the script that ends a sandbox. */
 static const struct scripted_call proper_answers[] = {
-    { &cell, { ACCEPT, DATA("a"), DATA("b"), END }, 200, "ab" },
+    { &cell, { BEGIN_CELL, DATA("a"), DATA("b"), END }, 200, "ab" },
     { &cell, { REFUSE(EINVAL) }, 400, "\"no\"" },
-    { &cell, { ACCEPT, DATA("a"), REFUSE(EIO) }, CUT, NULL },
+    { &cell, { BEGIN_CELL, DATA("a"), REFUSE(EIO) }, CUT, NULL },
     { &tool, { RESULT("\"}]}}\n\xFF"), END }, 200, "\"text\":\"\\\"}]}}\\n\\uFFFD\"}]}}" },
     { &tool, { RESULT(""), PNG, DATA("AA=="), END }, 200, "\"data\":\"AA==\"}]}}" },
     { &tool, { REFUSE(EINVAL) }, 200, "\"isError\":true" },
@@ -59,17 +59,19 @@ static const char long_path[PATH_MAX] = "/";
 static const struct scripted_call violations[] = {
     /* Oversized frames */
     { &cell, { CLAIM(MESSAGE_ACCEPTED, UINT32_MAX) }, GONE },
-    { &cell, { ACCEPT, CLAIM(MESSAGE_DATA, DATA_FRAME_MAX_BYTES + 1) }, CUT, NULL },
+    { &cell, { BEGIN_CELL, CLAIM(MESSAGE_DATA, DATA_FRAME_MAX_BYTES + 1) }, CUT, NULL },
     { &upload, { CLAIM(MESSAGE_FAILED, DATA_FRAME_MAX_BYTES + 1) }, GONE },
 
     /* Frames out of order */
-    { &cell, { DATA("a"), ACCEPT, END }, GONE },
+    { &cell, { DATA("a"), BEGIN_CELL, END }, GONE },
     { &cell, { END }, GONE },
     { &cell, { SAY(12345) }, GONE },
     { &cell, { DECLARE(1) }, GONE },
-    { &cell, { ACCEPT, ACCEPT, END }, CUT, NULL },
-    { &cell, { ACCEPT, SAY(MESSAGE_CELL_DONE), END }, CUT, NULL },
-    { &half_cell, { ACCEPT, END }, GONE },
+    { &cell, { ACCEPT }, GONE },
+    { &cell, { SAY_TEXT(MESSAGE_ACCEPTED, "0123456789ab\r\na:") }, GONE },
+    { &cell, { BEGIN_CELL, BEGIN_CELL, END }, CUT, NULL },
+    { &cell, { BEGIN_CELL, SAY(MESSAGE_CELL_DONE), END }, CUT, NULL },
+    { &half_cell, { BEGIN_CELL, END }, GONE },
     { &download, { DATA("12345678") }, GONE },
     { &upload, { DATA("/a") }, GONE },
 
@@ -95,6 +97,8 @@ static const struct scripted_call violations[] = {
     { &tool, { ACCEPT, END }, 200, "not found" },
     { &tool, { SAY_TEXT(MESSAGE_ACCEPTED, "{}"), END }, 200, "not found" },
     { &tool, { PNG, DATA("AA=="), END }, 200, "not found" },
+    { &tool, { SAY_ZEROS(MESSAGE_PROGRESS, KIB), END }, 200, "not found" },
+    { &tool, { RESULT("a"), SAY(MESSAGE_PROGRESS), END }, CUT, NULL },
     { &tool, { RESULT("a"), RESULT("b"), END }, CUT, NULL },
     { &tool, { RESULT("a"), DATA("AA=="), END }, CUT, NULL },
     { &tool, { RESULT(""), SAY_TEXT(MESSAGE_IMAGE, "image/png\""), END }, CUT, NULL },
@@ -109,7 +113,7 @@ static const struct scripted_call violations[] = {
 
     /* Closed streams */
     { &cell, { SAY(HANG_UP) }, GONE },
-    { &cell, { ACCEPT, DATA("a"), SAY(HANG_UP) }, CUT, NULL },
+    { &cell, { BEGIN_CELL, DATA("a"), SAY(HANG_UP) }, CUT, NULL },
     { &half_cell, { SAY(HANG_UP) }, GONE },
     { &download, { DECLARE(4), CLAIM(MESSAGE_DATA, 4), SAY(HANG_UP) }, CUT, NULL },
     { &half_upload, { SAY(HANG_UP) }, GONE },
@@ -162,7 +166,7 @@ TEST_TABLE(a_command_event_that_is_not_one_object_ends_the_sandbox, command_even
 
 static void answer_and_offer_reuse(const struct rig *rig, int *client, int stream)
 {
-    play_frames(&stream, (struct step[SCRIPT_MAX_STEPS]){ ACCEPT, DATA("a"), END_FOR_REUSE });
+    play_frames(&stream, (struct step[SCRIPT_MAX_STEPS]){ BEGIN_CELL, DATA("a"), END_FOR_REUSE });
     assert_reply(client_await_reply(rig, client), 200, "a");
 }
 
@@ -190,6 +194,19 @@ TEST(a_stream_serves_again_if_init_offers_and_must_be_silent_in_between)
     assert_gone(&scene.rig, &offender);
 }
 
+TEST_ROWS(init_is_told_when_a_caller_leaves, 2)
+{
+    SCENE(scene);
+    struct call_in_flight call = begin_call(&scene.rig, &scene.neighbour, row ? &cell : &tool);
+    AUTO_CLOSE int stream = call.stream;
+    close_fd(&call.client);
+
+    AUTO_BUFFER struct buffer wire = { 0 }, expected = { 0 };
+    append_frame(&expected, MESSAGE_CANCEL, NULL, 0);
+    RUN_UNTIL(scene.rig.loop, !receive_available(stream, &wire));
+    assert_holds(&wire, buffer_data(&expected), buffer_size(&expected));
+}
+
 static const struct step packets_after_ready[] = {
     SAY(MESSAGE_READY),
     REFUSE(EIO),
@@ -209,7 +226,7 @@ TEST_TABLE(any_later_packet_but_an_incident_ends_that_sandbox_only, packets_afte
     struct played_init offender = init_create(&scene.rig);
     struct call_in_flight waiting = begin_call(&scene.rig, &offender, &half_upload);
     struct call_in_flight streaming = begin_call(&scene.rig, &offender, &cell);
-    play_frames(&streaming.stream, (struct step[SCRIPT_MAX_STEPS]){ ACCEPT, DATA("a") });
+    play_frames(&streaming.stream, (struct step[SCRIPT_MAX_STEPS]){ BEGIN_CELL, DATA("a") });
     RUN_UNTIL(scene.rig.loop, wait_readable(streaming.client, 0) == 0);
 
     play_packet(&offender, &packets_after_ready[row]);

@@ -1,0 +1,13 @@
+/*
+ * Executions as a Jupyter notebook of format 4.5, a piece at a time. A value is copied from its
+ * event as it is written there. Each function appends, and returns 0 or -ENOMEM.
+ */
+#pragma once
+
+#include "common/buffer.h"
+#include "sandbox/init/history/execution.h"
+
+/* Commas go between the cells, of which this may write the first, and then returns 1. */
+int notebook_begin(struct buffer *out, const char *language, uint64_t dropped_count);
+int notebook_add_cell(struct buffer *out, const struct execution *execution);
+#define NOTEBOOK_END "]}\n"

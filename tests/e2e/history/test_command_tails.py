@@ -1,0 +1,73 @@
+"""A command's earlier output, for a client that asks."""
+
+import base64
+import contextlib
+
+import pytest
+from e2b import PtySize
+
+from harness.connect import STREAM_TYPE, envelope, read_envelopes
+from harness.waiting import wait_until
+
+pytestmark = pytest.mark.sanitized
+
+
+@contextlib.contextmanager
+def connected(envd, pid, **offsets):
+    body = envelope({"process": {"pid": pid}, "from": offsets})
+    with envd.open("POST", "/process.Process/Connect", body=body, headers=STREAM_TYPE) as response:
+        yield (message.get("event", message) for _, message in read_envelopes(response))
+
+
+def replay(envd, pid, **offsets):
+    with connected(envd, pid, **offsets) as events:
+        return list(events)
+
+
+def output(events, stream):
+    return b"".join(base64.b64decode(event["data"].get(stream, "")) for event in events if "data" in event)
+
+
+def test_a_client_resumes_each_stream_and_gets_the_end_that_it_missed(server, sandbox):
+    envd = server.envd(sandbox)
+    command = sandbox.commands.run(
+        "echo one; echo uno >&2; touch begun; read; echo two; exit 3", background=True, stdin=True
+    )
+    command.disconnect()
+    wait_until(lambda: sandbox.files.exists("begun"), "it has written")
+
+    with connected(envd, command.pid, stdout=0) as events:
+        assert next(events)["start"] == {"pid": command.pid, "offsets": {"stdout": 0, "stderr": 0}}
+        early = [next(events), next(events)]
+        official = sandbox.commands.connect(command.pid)
+        sandbox.commands.send_stdin(command.pid, "\n")
+        whole = early + list(events)
+    assert (output(whole, "stdout"), output(whole, "stderr")) == (b"one\ntwo\n", b"uno\n")
+    assert [stdout for stdout, _, _ in official] == ["two\n"]
+
+    later = replay(envd, command.pid, stdout=5, stderr=4)
+    assert (output(later, "stdout"), output(later, "stderr"), later[-2]["end"]["exitCode"]) == (b"wo\n", b"", 3)
+    for wrong in (9, -1, "x"):
+        assert "from.stdout" in replay(envd, command.pid, stdout=wrong)[0]["error"]["message"]
+
+
+def test_only_the_tail_is_kept_and_its_start_is_named(server, sandbox):
+    written = "".join(f"{n}\n" for n in range(1, 700_001)).encode()
+    command = sandbox.commands.run("seq 700000", background=True)
+    command.disconnect()
+    wait_until(lambda: not sandbox.commands.list(), "it has ended")
+
+    events = replay(server.envd(sandbox), command.pid, stdout=10)
+    assert events[0]["start"]["offsets"]["stdout"] == len(written) - 2 * 2**20
+    assert output(events, "stdout") == written[-2 * 2**20 :]
+
+
+def test_a_terminal_is_resumed_likewise(server, sandbox):
+    terminal = sandbox.pty.create(PtySize(rows=24, cols=80))
+    terminal.disconnect()
+    sandbox.pty.send_stdin(terminal.pid, b"echo $((6 * 7)); exit\n")
+    whole = output(replay(server.envd(sandbox), terminal.pid), "pty")
+
+    events = replay(server.envd(sandbox), terminal.pid, pty=3)
+    assert b"42\r\n" in whole
+    assert (events[0]["start"]["offsets"], output(events, "pty")) == ({"pty": 3}, whole[3:])
