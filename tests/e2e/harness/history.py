@@ -1,7 +1,10 @@
-"""Detached cells and a sandbox's history, by plain HTTP."""
+"""Detached cells, a sandbox's history and the tails of commands, by plain HTTP."""
 
+import base64
+import contextlib
 from json import loads
 
+from harness.connect import STREAM_TYPE, envelope, read_envelopes
 from harness.waiting import PATIENCE_SECONDS
 
 EXECUTIONS = "/hutch/v1/executions"
@@ -42,6 +45,22 @@ def ending_of(interpreter, id):
 
 def records_of(interpreter):
     return interpreter.get(EXECUTIONS).json()
+
+
+@contextlib.contextmanager
+def connected(envd, pid, **offsets):
+    body = envelope({"process": {"pid": pid}, "from": offsets})
+    with envd.open("POST", "/process.Process/Connect", body=body, headers=STREAM_TYPE) as response:
+        yield (message.get("event", message) for _, message in read_envelopes(response))
+
+
+def replay(envd, pid, **offsets):
+    with connected(envd, pid, **offsets) as events:
+        return list(events)
+
+
+def output(events, stream):
+    return b"".join(base64.b64decode(event["data"].get(stream, "")) for event in events if "data" in event)
 
 
 def assert_a_detached_cell_is_joined(interpreter, sandbox):

@@ -1,31 +1,12 @@
 """A command's earlier output, for a client that asks."""
 
-import base64
-import contextlib
-
 import pytest
 from e2b import PtySize
 
-from harness.connect import STREAM_TYPE, envelope, read_envelopes
+from harness.history import connected, output, replay
 from harness.waiting import wait_until
 
 pytestmark = pytest.mark.sanitized
-
-
-@contextlib.contextmanager
-def connected(envd, pid, **offsets):
-    body = envelope({"process": {"pid": pid}, "from": offsets})
-    with envd.open("POST", "/process.Process/Connect", body=body, headers=STREAM_TYPE) as response:
-        yield (message.get("event", message) for _, message in read_envelopes(response))
-
-
-def replay(envd, pid, **offsets):
-    with connected(envd, pid, **offsets) as events:
-        return list(events)
-
-
-def output(events, stream):
-    return b"".join(base64.b64decode(event["data"].get(stream, "")) for event in events if "data" in event)
 
 
 def test_a_client_resumes_each_stream_and_gets_the_end_that_it_missed(server, sandbox):

@@ -174,8 +174,8 @@ class TestFiles:
             manifest = json.load(archive.extractfile("hutch.json"))
             files = [member.name for member in archive if not member.isdir()]
         assert type(sandbox).delete_snapshot(snapshot.snapshot_id)
-        assert sorted(files[1:3]) == ["files/home/user/mine", "removed/opt/venv/pip.conf"]
-        assert files[:1] + files[3:] == ["hutch.json", "variables/0/000000", "report.json"]
+        assert sorted(files[2:4]) == ["files/home/user/mine", "removed/opt/venv/pip.conf"]
+        assert files[:2] + files[4:] == ["hutch.json", "history/000000", "variables/0/000000", "report.json"]
         assert (manifest["format"], manifest["files"]) == (3, True)
         assert manifest["contexts"] == [{"id": "python", "language": "python", "cwd": "/home/user", "lastCell": 1}]
 
