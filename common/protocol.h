@@ -112,6 +112,7 @@ enum message_type {
     MESSAGE_ATTACH,   /* hutchd to egress: a new link, then those sockets */
     MESSAGE_POLICY,   /* the JSON of sandbox/egress/policy.h -> ACCEPTED */
     MESSAGE_DECISION, /* from egress: a line for the sandbox's log */
+    MESSAGE_NAME,     /* from an egress that is retired, to its successor: a name that is in use */
 
     MESSAGE_INCIDENT, /* a packet from init, after READY: one byte of enum incident */
     MESSAGE_DEMAND,   /* a packet to init: one byte of enum memory_demand */

@@ -4,7 +4,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME server)
 set(tree ${CMAKE_BINARY_DIR})
 
 install(TARGETS hutchd DESTINATION bin)
-install(TARGETS hutch-egress hutch-keeper DESTINATION lib/hutch)
+install(TARGETS hutch-egress hutch-keeper hutch-supervise DESTINATION lib/hutch)
 install(TARGETS hutch-template hutch-archive hutch-toolset sudo hutch-monitor DESTINATION lib/hutch/kernel)
 install(PROGRAMS ${tree}/lib/hutch/kernel/apt DESTINATION lib/hutch/kernel)
 install(FILES ${tree}/lib/hutch/kernel/apt.conf DESTINATION lib/hutch/kernel)

@@ -1,15 +1,20 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c ${CMAKE_CURRENT_SOURCE_DIR}/supervisor/main.c)
 add_library(hutch_server STATIC ${sources})
 target_link_libraries(hutch_server
   PUBLIC hutch_egress hutch_keeper PkgConfig::libmicrohttpd PkgConfig::gnutls PkgConfig::libcrypto PkgConfig::sqlite3
   PkgConfig::libxxhash PkgConfig::zlib)
 
-set_source_files_properties(main.c api/mcp/catalog.c api/native/metrics.c
+set_source_files_properties(main.c serve.c api/mcp/catalog.c api/native/metrics.c
   PROPERTIES COMPILE_DEFINITIONS HUTCH_VERSION="${PROJECT_VERSION}")
 
 add_executable(hutchd main.c)
 target_link_libraries(hutchd PRIVATE hutch_server)
+
+add_executable(hutch-supervise supervisor/main.c)
+set_target_properties(hutch-supervise PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch)
+target_link_libraries(hutch-supervise PRIVATE hutch_server)
+target_link_options(hutch-supervise PRIVATE LINKER:--as-needed)
 
 # Sandboxes see this folder as /opt/hutch/kernel.
 configure_file(doctor/probes.py ${CMAKE_BINARY_DIR}/lib/hutch/kernel/doctor_probes.py

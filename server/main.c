@@ -6,6 +6,7 @@
 #include "server/doctor/doctor.h"
 #include "server/host/diagnose.h"
 #include "server/keys_command.h"
+#include "server/reload_command.h"
 #include "server/serve.h"
 
 #include <fcntl.h>
@@ -31,6 +32,7 @@ static void print_usage(void)
            "       hutchd keys create|list|revoke|export|import ...   (see hutchd keys --help)\n"
            "       hutchd template build [NAME]... [--config FILE] [OPTION]...\n"
            "       hutchd doctor [--json] [--template NAME] [OPTION]...\n"
+           "       hutchd reload [--config FILE] [--state-dir DIR]\n"
            "       hutchd --version\n"
            "Serve Python sandboxes to the E2B SDKs. Defaults are in brackets.\n\n");
     options_print_help(stdout);
@@ -55,6 +57,7 @@ static int run_command(const char *name, char **arguments)
         { "keys", keys_command },
         { "template", build_command },
         { "doctor", doctor_command },
+        { "reload", reload_command },
     };
     struct spelling spelling = { .typed = name };
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
@@ -68,22 +71,27 @@ static int run_command(const char *name, char **arguments)
     return EXIT_USAGE;
 }
 
-int main(UNUSED int argc, char **argv)
+/* Why a successor did not take over is for the supervisor to tell. */
+static void report_failure(const struct serve_start *start, const struct error *err)
 {
-    if (argv[1] && *argv[1] != '-')
-        return run_command(argv[1], argv + 2);
+    if (start->foundation && !start->supervision->is_serving)
+        supervision_report_failure(start->supervision, err);
+    else
+        log_error("%s", err->message);
+}
 
-    serve_hold_drain_signal();
+static int run_server(const struct serve_start *start)
+{
     struct own_option own[] = { { .name = "version" }, { 0 } };
     AUTO(options_done) struct options options;
     struct error err;
-    int result = options_parse(&options, argv + 1, own, &err);
+    int result = options_parse(&options, start->argv + 1, own, &err);
     if (own[0].value) { /* whatever is wrong with the settings */
         printf("hutchd " HUTCH_VERSION "\n");
         return EXIT_SUCCESS;
     }
     if (result < 0) {
-        log_error("%s", err.message);
+        report_failure(start, &err);
         return EXIT_USAGE;
     }
     if (options.wants_help) {
@@ -93,13 +101,32 @@ int main(UNUSED int argc, char **argv)
 
     log_set_format(options.log_format);
     log_set_level(options.log_level);
-    result = tidy_process(&err) < 0 ? -1 : serve(&options, &err);
+    result = !start->foundation && tidy_process(&err) < 0 ? -1 : serve(&options, start, &err);
     if (result < 0) {
-        log_error("%s", err.message);
+        report_failure(start, &err);
         log_set_level(LOG_LEVEL_INFO);
         diagnose_host(&err);
     }
     if (SANITIZED)
         prctl(PR_SET_DUMPABLE, 1); /* LeakSanitizer traces the process at exit */
     return result < 0 ? EXIT_FAILURE : result;
+}
+
+int main(UNUSED int argc, char **argv)
+{
+    if (argv[1] && *argv[1] != '-')
+        return run_command(argv[1], argv + 2);
+
+    serve_hold_signals();
+    AUTO(supervision_done) struct supervision supervision = SUPERVISION_NONE;
+    struct foundation foundation;
+    struct error err;
+    int result = supervision_join(&supervision, &foundation, sizeof foundation, &err);
+    const struct serve_start start = { argv, &supervision,
+                                       supervision.fd >= 0 ? &foundation : NULL };
+    if (result < 0) {
+        report_failure(&start, &err);
+        return EXIT_FAILURE;
+    }
+    return run_server(&start);
 }

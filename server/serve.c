@@ -1,6 +1,7 @@
 /*
  * Start-up has three stages: arrange the host and open what needs privilege; drop it and bring up
- * one real sandbox; only then read from the network and publish the env file.
+ * one real sandbox; only then read from the network and publish the env file. A successor inherits
+ * most of the first stage, and after a crash it skips the sandbox.
  */
 #include "server/serve.h"
 
@@ -10,10 +11,11 @@
 #include "server/api/native/routes.h"
 #include "server/banner.h"
 #include "server/base/log.h"
+#include "server/foundation.h"
 #include "server/gate.h"
+#include "server/giving_way.h"
 #include "server/host/env_file.h"
 #include "server/host/host.h"
-#include "server/host/notify.h"
 #include "server/http/http.h"
 #include "server/http/listener.h"
 #include "server/sandboxes/fleet.h"
@@ -23,6 +25,7 @@
 #include <signal.h>
 
 #define DRAIN_SIGNAL SIGUSR1
+#define REPLACE_SIGNAL SIGUSR2
 /* The service manager is asked for more time for as long as a stop goes on. */
 #define NOTICE_INTERVAL_SECONDS 5.0
 #define STOP_EXTENSION_US (120 * 1000 * 1000)
@@ -33,19 +36,22 @@ static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
 struct server {
     struct options *options;
+    const struct serve_start *start;
+    struct supervision *supervision;
     struct host host;
     struct listener listener;
     char url[LISTENER_ADDRESS_BYTES + sizeof "https://"];
     struct tls tls;
     struct keys keys;
-    int notify_fd;
 
     struct ev_loop *loop;
     ev_signal signal_watchers[ARRAY_SIZE(stop_signals)];
-    unsigned stop_requests;
+    /* A signal may be sent to this process and to the supervisor alike, and then counts once. */
+    unsigned stop_signal_count, stop_requests;
+    ev_check after_events;
     ev_io keeper_watcher;
     bool keeper_has_died;
-    ev_signal drain_watcher;
+    ev_signal drain_watcher, replace_watcher;
     bool drain_is_asked;
     struct registry registry;
     struct router router;
@@ -53,13 +59,11 @@ struct server {
     struct http_server *http;
 };
 
-/* After host_init, so that the processes which it forks never hold the private key. */
-static int open_network(struct server *server, struct error *err)
+/* After all that forks, so that no other process ever holds the private key. */
+static int set_up_tls(struct server *server, struct error *err)
 {
     const struct listen_options *options = &server->options->listen;
-    struct listener *listener = &server->listener;
-    if (listener_open(listener, options->address, err) < 0)
-        return error_result(err);
+    const struct listener *listener = &server->listener;
     snprintf(server->url, sizeof server->url, "%s://%s", options->tls_key ? "https" : "http",
              listener->reachable);
     if (options->tls_key)
@@ -72,35 +76,85 @@ static int open_network(struct server *server, struct error *err)
     return 0;
 }
 
-static int prepare(struct server *server, struct error *err)
+static int load_keys(struct server *server, struct error *err)
+{
+    const struct state_dir *state = &server->host.state;
+    return keys_load(&server->keys, state->data_fd, err) < 0 ? error_wrap(err, "%s", state->path)
+                                                             : 0;
+}
+
+static int prepare_first(struct server *server, struct error *err)
 {
     struct host *host = &server->host;
     struct options *options = server->options;
     if (host_init(host, &options->host, &options->templates, options->registry.max_sandboxes, true,
                   err) < 0 ||
-        open_network(server, err) < 0)
+        listener_open(&server->listener, options->listen.address, err) < 0 ||
+        foundation_lay(options, host, &server->listener, server->start->argv, server->supervision,
+                       err) < 0)
         return error_result(err);
-    server->notify_fd = notify_open(); /* nor this socket */
-    if (keys_load(&server->keys, host->state.data_fd, err) < 0)
-        return error_wrap(err, "%s", host->state.path);
+    host->supervision = server->supervision;
+    if (set_up_tls(server, err) < 0 || load_keys(server, err) < 0)
+        return error_result(err);
     if (env_file_prepare(&host->state, &server->keys, server->url, server->listener.reachable_host,
                          err) < 0)
         return error_wrap(err, "%s", host->state.path);
     return host_drop_privilege(host, err);
 }
 
+static int prepare_successor(struct server *server, struct error *err)
+{
+    const struct foundation *foundation = server->start->foundation;
+    struct options *options = server->options;
+    if (foundation_check(foundation, options, err) < 0 ||
+        host_inherit(&server->host, &foundation->claims, &options->host, &options->templates,
+                     options->registry.max_sandboxes, server->supervision, err) < 0)
+        return error_result(err);
+    server->listener = foundation->listener;
+    if (!server->supervision->follows_crash && foundation_has_old_programs(foundation))
+        log_warning("hutch-keeper or " SUPERVISOR_PROGRAM " has changed, and the old one runs "
+                    "until the server is stopped and started");
+    if (set_up_tls(server, err) < 0 || host_drop_privilege(&server->host, err) < 0)
+        return error_result(err);
+    /* After a crash the sandboxes come first. The gate refuses requests until it has the keys. */
+    int result = load_keys(server, err);
+    return server->supervision->follows_crash ? 0 : result;
+}
+
 static void on_stop_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED int events)
 {
     struct server *server = watcher->data;
-    server->stop_requests++;
+    server->stop_signal_count++;
 }
 
-void serve_hold_drain_signal(void)
+static void follow_orders(struct server *server)
 {
-    sigset_t drain;
-    sigemptyset(&drain);
-    sigaddset(&drain, DRAIN_SIGNAL);
-    sigprocmask(SIG_BLOCK, &drain, NULL);
+    const struct orders *orders = &server->supervision->orders;
+    server->stop_requests =
+        MAX(MAX(server->stop_signal_count, orders->stop_count), server->keeper_has_died);
+    server->drain_is_asked |= orders->drains;
+    if (server->http)
+        http_server_set_closing(server->http, orders->replacement_stage != REPLACEMENT_NONE);
+}
+
+static void on_events_done(UNUSED struct ev_loop *loop, ev_check *watcher, UNUSED int events)
+{
+    follow_orders(watcher->data);
+}
+
+void serve_hold_signals(void)
+{
+    sigset_t held;
+    sigemptyset(&held);
+    sigaddset(&held, DRAIN_SIGNAL);
+    sigaddset(&held, REPLACE_SIGNAL);
+    sigprocmask(SIG_BLOCK, &held, NULL);
+}
+
+static void on_replace_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED int events)
+{
+    const struct server *server = watcher->data;
+    supervision_say(server->supervision, SUPERVISION_REPLACE, &(struct error){ 0 });
 }
 
 static void on_drain_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED int events)
@@ -116,7 +170,6 @@ static void on_keeper_gone(struct ev_loop *loop, ev_io *watcher, UNUSED int even
     ev_io_stop(loop, watcher);
     log_error("the keeper has died");
     server->keeper_has_died = true;
-    server->stop_requests = MAX(server->stop_requests, 1);
 }
 
 static int start_loop(struct server *server, struct error *err)
@@ -137,6 +190,14 @@ static int start_loop(struct server *server, struct error *err)
     ev_signal_init(&server->drain_watcher, on_drain_signal, DRAIN_SIGNAL);
     server->drain_watcher.data = server;
     ev_signal_start(server->loop, &server->drain_watcher);
+    ev_signal_init(&server->replace_watcher, on_replace_signal, REPLACE_SIGNAL);
+    server->replace_watcher.data = server;
+    ev_signal_start(server->loop, &server->replace_watcher);
+    supervision_watch(server->supervision, server->loop);
+    ev_check_init(&server->after_events, on_events_done);
+    ev_set_priority(&server->after_events, EV_MINPRI);
+    server->after_events.data = server;
+    ev_check_start(server->loop, &server->after_events);
     ev_io_init(&server->keeper_watcher, on_keeper_gone, server->host.keeper.fd, EV_READ);
     server->keeper_watcher.data = server;
     if (server->host.has_disks)
@@ -144,10 +205,18 @@ static int start_loop(struct server *server, struct error *err)
     return 0;
 }
 
-static int open_store(struct server *server, struct error *err)
+static int open_store(struct server *server, struct fleet_stock *stock, struct error *err)
 {
-    if (fleet_open_store(&server->registry, server->host.state.data_fd, err) < 0)
+    if (fleet_open_store(&server->registry, server->host.state.data_fd, stock, err) < 0)
         return error_wrap(err, "%s", server->host.state.path);
+    return 0;
+}
+
+static int load_fleet(struct server *server, struct fleet_stock *stock, struct error *err)
+{
+    if (fleet_load(&server->registry, stock, err) < 0)
+        return error_wrap(err, "%s", server->host.state.path);
+    supervision_drop_holdings(server->supervision);
     fleet_follow_keys(&server->registry, &server->keys);
     return 0;
 }
@@ -163,7 +232,7 @@ static void drain(struct server *server)
     uint32_t seconds = server->options->drain_seconds;
     server->registry.is_draining = true;
     log_info("draining: no new sandboxes, and up to %u s for the running ones to end", seconds);
-    notify_send(server->notify_fd, false, "STATUS=Draining, for up to %u s", seconds);
+    supervision_notify(server->supervision, false, "STATUS=Draining, for up to %u s", seconds);
 
     ev_timer patience;
     ev_timer_init(&patience, on_drain_over, seconds, 0);
@@ -185,9 +254,9 @@ static int save_sandboxes(struct server *server)
     for (double told_at = 0; server->stop_requests <= 1 && stopping_continue(&stopping);) {
         if (ev_now(server->loop) - told_at >= NOTICE_INTERVAL_SECONDS) {
             told_at = ev_now(server->loop);
-            notify_send(server->notify_fd, false,
-                        "EXTEND_TIMEOUT_USEC=%d\nSTATUS=Saving %zu sandboxes", STOP_EXTENSION_US,
-                        stopping.unsaved_count);
+            supervision_notify(server->supervision, false,
+                               "EXTEND_TIMEOUT_USEC=%d\nSTATUS=Saving %zu sandboxes",
+                               STOP_EXTENSION_US, stopping.unsaved_count);
         }
         ev_run(server->loop, EVRUN_ONCE);
     }
@@ -214,53 +283,141 @@ static void announce(const struct server *server)
     log_show_times();
 }
 
-static int run(struct server *server, struct error *err)
+static void on_passed_connection(void *owner, int fd)
 {
-    if (prepare(server, err) < 0 || start_loop(server, err) < 0 ||
-        fleet_start(&server->registry, server->loop, &server->host, &server->options->registry,
-                    &server->options->templates, err) < 0 ||
-        open_store(server, err) < 0 ||
+    const struct server *server = owner;
+    if (server->http)
+        http_server_add_connection(server->http, fd);
+    else
+        close_fd(&fd);
+}
+
+/* Nothing is read from the network until the loop next runs. */
+static int start_http(struct server *server, struct error *err)
+{
+    server->router = (struct router){ &server->registry, &server->keys, route_tables };
+    gate_init(&server->gate, &server->router, &server->options->listen.allowed_hosts,
+              server->listener.is_loopback);
+    server->supervision->on_connection = on_passed_connection;
+    server->supervision->owner = server;
+    const struct tls *tls = server->options->listen.tls_key ? &server->tls : NULL;
+    return http_server_new(server->loop, take_fd(&server->listener.fd), tls, gate_handle,
+                           &server->gate, &server->http, err);
+}
+
+static int say_serving(struct server *server, struct error *err)
+{
+    if (supervision_say(server->supervision, SUPERVISION_SERVING, err) < 0)
+        return error_result(err);
+    server->supervision->is_serving = true;
+    return 0;
+}
+
+/* These two leave is_serving false if a stop comes first. */
+static int begin_afresh(struct server *server, struct error *err)
+{
+    AUTO(fleet_stock_done) struct fleet_stock stock;
+    if (open_store(server, &stock, err) < 0 || load_fleet(server, &stock, err) < 0 ||
         fleet_try_default(&server->registry, &server->stop_requests, err) < 0)
         return error_result(err);
     if (server->stop_requests)
         return 0;
-
-    server->router = (struct router){ &server->registry, &server->keys, route_tables };
-    gate_init(&server->gate, &server->router, &server->options->listen.allowed_hosts,
-              server->listener.is_loopback);
-    const struct tls *tls = server->options->listen.tls_key ? &server->tls : NULL;
-    if (http_server_new(server->loop, take_fd(&server->listener.fd), tls, gate_handle,
-                        &server->gate, &server->http, err) < 0)
+    if (start_http(server, err) < 0)
         return error_result(err);
     announce(server);
-    if (keeper_publish_env(&server->host.keeper, err) < 0)
+    if (keeper_publish_env(&server->host.keeper, err) < 0 || say_serving(server, err) < 0)
         return error_result(err);
-    notify_send(server->notify_fd, true, "READY=1\nSTATUS=Serving at %s", server->url);
+    supervision_notify(server->supervision, true, "READY=1\nSTATUS=Serving at %s", server->url);
+    return 0;
+}
 
-    while (!server->stop_requests && !server->drain_is_asked)
+static int take_over(struct server *server, struct error *err)
+{
+    struct supervision *supervision = server->supervision;
+    bool is_planned = !supervision->follows_crash;
+    if (is_planned && fleet_try_default(&server->registry, &server->stop_requests, err) < 0)
+        return error_result(err);
+    if (supervision_say(supervision, SUPERVISION_PREPARED, err) < 0)
+        return error_result(err);
+    /* After a crash, a stop must wait until there are sandboxes to save. */
+    while (is_planned && !supervision->may_take_over && !server->stop_requests)
         ev_run(server->loop, EVRUN_ONCE);
+    while (!is_planned && !supervision->may_take_over)
+        supervision_receive(supervision);
+    if (!supervision->may_take_over)
+        return 0;
+    if (supervision->failure.code)
+        return error_result(memcpy(err, &supervision->failure, sizeof *err));
+
+    AUTO(fleet_stock_done) struct fleet_stock stock;
+    if (open_store(server, &stock, err) < 0 || start_http(server, err) < 0 ||
+        say_serving(server, err) < 0)
+        return error_result(err);
+    log_show_times();
+    if (load_fleet(server, &stock, err) < 0) {
+        /* As a crash, since an orderly end would take the sandboxes along. */
+        log_error("%s", err->message);
+        _exit(EXIT_FAILURE);
+    }
+    log_line(LOG_LEVEL_INFO, LOG_FIELDS(LOG_NUMBER("sandboxes", server->registry.places_held)),
+             "hutchd " HUTCH_VERSION " has taken over");
+    return 0;
+}
+
+static void serve_until_told(struct server *server)
+{
+    const struct giving_way way = { server->supervision, &server->registry, server->http,
+                                    &server->stop_requests };
+    while (!server->stop_requests && !server->drain_is_asked) {
+        if (server->supervision->orders.replacement_stage != REPLACEMENT_READY) {
+            ev_run(server->loop, EVRUN_ONCE);
+        } else if (giving_way_hand_over(&way)) {
+            gate_done(&server->gate);
+            ev_io_stop(server->loop, &server->keeper_watcher);
+            giving_way_linger(&way, server->options->drain_seconds);
+        }
+        follow_orders(server);
+    }
+}
+
+static int run(struct server *server, struct error *err)
+{
+    bool is_first = !server->start->foundation;
+    if ((is_first ? prepare_first : prepare_successor)(server, err) < 0 ||
+        start_loop(server, err) < 0 ||
+        fleet_start(&server->registry, server->loop, &server->host, &server->options->registry,
+                    &server->options->templates, err) < 0 ||
+        (is_first ? begin_afresh : take_over)(server, err) < 0)
+        return error_result(err);
+    if (!server->supervision->is_serving)
+        return 0;
+
+    serve_until_told(server);
     if (!server->stop_requests)
         drain(server);
-    notify_send(server->notify_fd, true, "STOPPING=1\nSTATUS=Saving the running sandboxes");
+    supervision_notify(server->supervision, true,
+                       "STOPPING=1\nSTATUS=Saving the running sandboxes");
     log_info("stopping; a second signal skips saving the running sandboxes");
     http_server_free(take_pointer(&server->http));
     return save_sandboxes(server);
 }
 
-int serve(struct options *options, struct error *err)
+int serve(struct options *options, const struct serve_start *start, struct error *err)
 {
-    struct server server = {
-        .options = options, .listener.fd = -1, .notify_fd = -1, .keys = KEYS_EMPTY
-    };
+    struct server server = { .options = options,
+                             .start = start,
+                             .supervision = start->supervision,
+                             .host = HOST_EMPTY,
+                             .listener.fd = -1,
+                             .keys = KEYS_EMPTY };
     int result = run(&server, err);
 
-    http_server_free(server.http);
+    http_server_free(take_pointer(&server.http));
     gate_done(&server.gate);
     tls_done(&server.tls);
     fleet_end(&server.registry);
     keys_done(&server.keys);
     close_fd(&server.listener.fd);
-    close_fd(&server.notify_fd);
     host_done(&server.host);
     if (server.loop)
         ev_loop_destroy(server.loop);

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#define GROUP_PREFIX "sandbox-"
 #define CPU_PERIOD_US 100000U
 #define V1_NETWORK_BUFFER_BYTES (64 * MIB)
 /* Init's buffers, and what Linux allocates on the sandbox's behalf. */
@@ -23,14 +24,15 @@ struct group {
 static struct group name_group(const struct cgroup_tree *tree, uint64_t serial)
 {
     struct group group = { .tree = tree };
-    snprintf(group.name, sizeof group.name, "sandbox-%" PRIu64, serial);
+    snprintf(group.name, sizeof group.name, GROUP_PREFIX "%" PRIu64, serial);
     return group;
 }
 
 static struct group name_frozen_group(const struct cgroup_tree *tree, uint64_t serial)
 {
     struct group group = { .tree = tree };
-    snprintf(group.name, sizeof group.name, "sandbox-%" PRIu64 "/" CGROUP_FROZEN_GROUP, serial);
+    snprintf(group.name, sizeof group.name, GROUP_PREFIX "%" PRIu64 "/" CGROUP_FROZEN_GROUP,
+             serial);
     return group;
 }
 
@@ -156,6 +158,20 @@ int cgroup_remove(const struct cgroup_tree *tree, uint64_t serial)
     return result;
 }
 
+void cgroup_list(const struct cgroup_tree *tree, void (*visit)(void *owner, uint64_t serial),
+                 void *owner)
+{
+    for (size_t i = 0; i < tree->hierarchy_count; i++) {
+        AUTO_CLOSEDIR DIR *groups = open_directory_at(tree->hierarchies[i].tree_fd, ".");
+        for (const struct dirent *entry; (entry = next_in_directory(groups));) {
+            const char *number = skip_prefix(entry->d_name, GROUP_PREFIX);
+            uint64_t serial;
+            if (number && parse_unsigned(number, UINT64_MAX, &serial))
+                visit(owner, serial);
+        }
+    }
+}
+
 bool cgroup_can_freeze(const struct cgroup_tree *tree)
 {
     return tree->has[CGROUP_FREEZER];
@@ -206,6 +222,12 @@ int cgroup_open_freezer(const struct cgroup_tree *tree, uint64_t serial,
         return error_result(err);
     return open_handle(&frozen, v2 ? "cgroup.events" : "freezer.state", v2 ? 0444 : 0646,
                        &handles[FREEZER_FD_STATE], err);
+}
+
+bool cgroup_has_freezer(const struct cgroup_tree *tree, uint64_t serial)
+{
+    return cgroup_can_freeze(tree) &&
+           faccessat(freezer_tree_fd(tree), name_frozen_group(tree, serial).name, F_OK, 0) == 0;
 }
 
 int cgroup_release_freezer(const struct cgroup_tree *tree, uint64_t serial, struct error *err)

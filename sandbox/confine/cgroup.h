@@ -79,6 +79,10 @@ int cgroup_create(const struct cgroup_tree *tree, uint64_t serial,
 /* -EBUSY while a process is still in it. */
 int cgroup_remove(const struct cgroup_tree *tree, uint64_t serial);
 
+/* Visits each sandbox's group that exists, once for each hierarchy that has it. */
+void cgroup_list(const struct cgroup_tree *tree, void (*visit)(void *owner, uint64_t serial),
+                 void *owner);
+
 bool cgroup_can_freeze(const struct cgroup_tree *tree);
 /*
  * Does not wait: each process stops as it next leaves Linux. -ENOSYS without a freezer.
@@ -92,6 +96,8 @@ int cgroup_set_frozen(const struct cgroup_tree *tree, uint64_t serial, bool froz
  */
 int cgroup_open_freezer(const struct cgroup_tree *tree, uint64_t serial,
                         int handles[FREEZER_FD_COUNT], struct error *err);
+/* Whether that has made the group. */
+bool cgroup_has_freezer(const struct cgroup_tree *tree, uint64_t serial);
 /* For a sandbox that is being killed, whose init can no longer take them out of that group. */
 int cgroup_release_freezer(const struct cgroup_tree *tree, uint64_t serial, struct error *err);
 /* Does nothing without a cgroup. */

@@ -150,10 +150,7 @@ static void set_in_groups(int own_fd, const char *name, const char *file, const 
     }
 }
 
-/*
- * The v1 freezer holds back the SIGKILL that a sandbox gets when its server dies. An init that was
- * frozen just after a change of uid gets none, and must run to see that the server has gone.
- */
+/* An init must run to see that the server has gone. */
 static void thaw_groups(int own_fd, const char *name)
 {
     set_in_groups(own_fd, name, "freezer.state", "THAWED");

@@ -103,8 +103,7 @@ static int become(uid_t id, struct error *err)
 {
     if (setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0)
         return error_errno(err, "become uid %u in the sandbox", id);
-    /* After the change of ids, which clears it. Ends even an init that has stopped listening. */
-    return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ? error_errno(err, "tie init to the server") : 0;
+    return 0;
 }
 
 static int shed_privilege(const struct sandbox_spec *spec, struct error *err)

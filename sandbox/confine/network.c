@@ -110,6 +110,15 @@ int network_set_up(int control_fd, size_t tcp_count, struct error *err)
     return tcp_count > 0 ? hand_over_sockets(control_fd, tcp_count, err) : 0;
 }
 
+static int start_listening(int fd)
+{
+    if (listen(fd, LISTEN_BACKLOG) < 0)
+        return -errno;
+    /* An accepted connection holds the port that was dialled, and inherits this to share it. */
+    const int on = 1;
+    return setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ? -errno : 0;
+}
+
 int network_listen(int fd, uint16_t port)
 {
     int is_diverted;
@@ -119,11 +128,17 @@ int network_listen(int fd, uint16_t port)
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons(port) };
     if (is_diverted)
         address = web_ports_listening_address(port);
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, LISTEN_BACKLOG) < 0)
-        return -errno;
-    /* An accepted connection holds the port that was dialled, and inherits this to share it. */
-    const int on = 1;
-    return setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ? -errno : 0;
+    return bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -errno : start_listening(fd);
+}
+
+uint16_t network_find_port(int fd)
+{
+    struct sockaddr_in address = { 0 };
+    socklen_t size = sizeof address;
+    if (getsockname(fd, (struct sockaddr *)&address, &size) < 0 || address.sin_port == 0)
+        return 0;
+    start_listening(fd);
+    return web_ports_dialled_port(&address);
 }
 
 static bool has_option(int fd, int name, int expected)

@@ -26,5 +26,8 @@ int network_set_up(int control_fd, size_t tcp_count, struct error *err);
 bool network_sockets_are_sound(const int *fds, size_t count);
 /* Makes one of those TCP sockets hear what code dials on a port. Sets errno too. */
 int network_listen(int fd, uint16_t port);
+/* The port that network_listen gave it, in any server, or 0. Finishes that call if it was cut
+ * short. */
+uint16_t network_find_port(int fd);
 /* Returns init's socket for notices. */
 int network_open_notice_socket(struct error *err);

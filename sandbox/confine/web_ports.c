@@ -202,3 +202,12 @@ struct sockaddr_in web_ports_listening_address(uint16_t port)
                                          .sin_addr = { htonl(LISTENING_ADDRESS) } };
     return (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
 }
+
+uint16_t web_ports_dialled_port(const struct sockaddr_in *listening)
+{
+    uint16_t port = ntohs(listening->sin_port);
+    for (size_t i = 0; i < ARRAY_SIZE(detours); i++)
+        if (detours[i].heard == port && listening->sin_addr.s_addr == htonl(LISTENING_ADDRESS))
+            return detours[i].dialled;
+    return port;
+}

@@ -20,3 +20,5 @@
 bool web_ports_divert(void);
 /* Where a socket with IP_TRANSPARENT must then listen to hear what is dialled on any one port. */
 struct sockaddr_in web_ports_listening_address(uint16_t port);
+/* The reverse. */
+uint16_t web_ports_dialled_port(const struct sockaddr_in *listening);

@@ -64,5 +64,12 @@ int main(int argc, char **argv)
     control.data = &egress;
     ev_io_start(egress.loop, &control);
     ev_run(egress.loop, 0);
+
+    /* Only a server that has been replaced closes the socket and lets this process live. */
+    ev_io_stop(egress.loop, &control);
+    tenants_retire(&egress);
+    ev_run(egress.loop, EVRUN_NOWAIT);
+    while (tenants_are_busy(&egress))
+        ev_run(egress.loop, EVRUN_ONCE);
     _exit(EXIT_SUCCESS); /* exit handlers would meet the filter */
 }

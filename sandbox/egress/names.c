@@ -1,11 +1,13 @@
 #include "sandbox/egress/names.h"
 
+#include "common/protocol.h"
 #include "sandbox/egress/dns_message.h"
 
 #include <stdio.h>
 #include <sys/socket.h>
 
 #define NAMES_MAX 1024
+#define SENT_NAMES_MAX 64
 #define UNANSWERED_MAX 64
 /* With those that were answered at a deadline, while a query of theirs goes on. */
 #define LOOKUPS_MAX 512
@@ -89,6 +91,30 @@ static struct name *find_or_add(struct tenant *tenant, const char *text)
     TAILQ_INSERT_HEAD(&tenant->names, name, link);
     tenant->name_count++;
     return name;
+}
+
+_Static_assert(offsetof(struct name, link) <= DECISION_MAX_BYTES, "hutchd must take the frame");
+
+void names_send_recent(struct tenant *tenant)
+{
+    const struct name *name = TAILQ_FIRST(&tenant->names);
+    for (int count = 0; name && count < SENT_NAMES_MAX; count++, name = TAILQ_NEXT(name, link))
+        channel_send(tenant->link, MESSAGE_NAME, name, offsetof(struct name, link));
+    channel_flush(tenant->link);
+}
+
+bool names_receive(struct tenant *tenant, const struct frame *frame)
+{
+    struct name sent;
+    if (frame->size != offsetof(struct name, link))
+        return false;
+    memcpy(&sent, frame->payload, frame->size);
+    if (!memchr(sent.text, '\0', sizeof sent.text) || sent.resolved.count > RESOLVED_MAX)
+        return false;
+    struct name *name = names_find(tenant, sent.stand_in) ? NULL : find_or_add(tenant, sent.text);
+    if (name && name->stand_in == sent.stand_in)
+        name->resolved = sent.resolved;
+    return true;
 }
 
 /* Stand-ins are IPv4 only, so AAAA gets no record. */

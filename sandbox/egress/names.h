@@ -17,4 +17,8 @@ struct name {
 /* Reads one query from the tenant's DNS socket, and answers it now or later. */
 void names_serve_query(struct tenant *tenant);
 const struct name *names_find(struct tenant *tenant, uint32_t stand_in);
+/* Clients remember addresses, so a successor is sent the names that were used last. */
+void names_send_recent(struct tenant *tenant);
+/* False if the frame is malformed. */
+bool names_receive(struct tenant *tenant, const struct frame *frame);
 void names_done(struct tenant *tenant);

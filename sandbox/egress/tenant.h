@@ -15,10 +15,12 @@ struct egress {
     struct resolver *resolver;
     int relay_pipe[2]; /* shared by all connections, and empty between callbacks */
     size_t connection_count, max_connections;
+    LIST_HEAD(, tenant) tenants;
 };
 
 struct tenant {
     struct egress *egress;
+    LIST_ENTRY(tenant) sibling;
     struct channel *link;
     struct policy policy;
 

@@ -65,6 +65,7 @@ static void on_link_close(void *owner, UNUSED int code)
     close_watcher(loop, &tenant->dns);
     for (size_t i = 0; i < tenant->listener_count; i++)
         close_watcher(loop, &tenant->listeners[i]);
+    LIST_REMOVE(tenant, sibling);
     channel_free(tenant->link);
     policy_done(&tenant->policy);
     free(tenant);
@@ -77,6 +78,8 @@ static void on_link_frame(void *owner, const struct frame *frame)
     struct tenant *tenant = owner;
     struct error err;
     AUTO_JSON json_t *json = NULL;
+    if (frame->type == MESSAGE_NAME && names_receive(tenant, frame))
+        return;
     policy_done(&tenant->policy);
     if (frame->type != MESSAGE_POLICY ||
         json_parse_object(frame->payload, frame->size, &json, &err) < 0 ||
@@ -113,6 +116,28 @@ int tenant_attach(struct egress *egress, struct packet *packet)
         ev_io_init(listener, on_listener, take_fd(&packet->fds[i]), EV_READ);
         listener->data = tenant;
     }
+    LIST_INSERT_HEAD(&egress->tenants, tenant, sibling);
     tenant = NULL; /* its link owns it */
     return 0;
+}
+
+void tenants_retire(struct egress *egress)
+{
+    struct tenant *tenant;
+    LIST_FOREACH (tenant, &egress->tenants, sibling) {
+        ev_timer_stop(egress->loop, &tenant->accept_pause);
+        ev_io_stop(egress->loop, &tenant->dns);
+        for (size_t i = 0; i < tenant->listener_count; i++)
+            close_watcher(egress->loop, &tenant->listeners[i]);
+        tenant->listener_count = 0;
+        names_send_recent(tenant);
+    }
+}
+
+bool tenants_are_busy(const struct egress *egress)
+{
+    const struct tenant *tenant = egress->connection_count ? NULL : LIST_FIRST(&egress->tenants);
+    while (tenant && tenant->unanswered_count == 0)
+        tenant = LIST_NEXT(tenant, sibling);
+    return egress->connection_count > 0 || tenant;
 }

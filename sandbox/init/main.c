@@ -55,7 +55,8 @@ static void on_memory_look(void *owner, uint64_t charged_bytes)
 
 static void keep_freezer(struct freezer_handles *handles, struct packet *packet)
 {
-    for (size_t i = 0; i < FREEZER_FD_COUNT; i++)
+    /* Each server that takes over gives them again. */
+    for (size_t i = 0; i < FREEZER_FD_COUNT && !handles->are_given; i++)
         handles->fds[i] = take_fd(&packet->fds[i]);
     handles->are_given = true;
 }

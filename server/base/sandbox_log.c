@@ -1,6 +1,7 @@
 #include "server/base/sandbox_log.h"
 
 #include "common/format.h"
+#include "common/json.h"
 
 #include <ev.h>
 
@@ -29,16 +30,21 @@ void sandbox_log_done(struct sandbox_log *log)
         drop_oldest(log);
 }
 
-void sandbox_log_add_private(struct sandbox_log *log, const char *text)
+static void add(struct sandbox_log *log, double time, const char *text)
 {
     struct log_entry *entry = malloc(size_of_entry(text));
     if (!entry)
         return;
-    entry->time = ev_time();
+    entry->time = time;
     memcpy(entry->text, text, strlen(text) + 1);
     TAILQ_INSERT_TAIL(&log->entries, entry, link);
     for (log->bytes += size_of_entry(text); log->bytes > SANDBOX_LOG_MAX_BYTES;)
         drop_oldest(log);
+}
+
+void sandbox_log_add_private(struct sandbox_log *log, const char *text)
+{
+    add(log, ev_time(), text);
 }
 
 void sandbox_log_add(struct sandbox_log *log, const char *format, ...)
@@ -47,4 +53,24 @@ void sandbox_log_add(struct sandbox_log *log, const char *format, ...)
     format_arguments(text, sizeof text, format);
     log_sandbox(LOG_LEVEL_INFO, log->sandbox_id, "sandbox %s", text);
     sandbox_log_add_private(log, text);
+}
+
+json_t *sandbox_log_export(const struct sandbox_log *log)
+{
+    json_t *lines = json_array();
+    const struct log_entry *entry;
+    TAILQ_FOREACH (entry, &log->entries, link)
+        json_array_append_new(lines, json_pack("[fo]", entry->time, json_from_text(entry->text)));
+    return lines;
+}
+
+void sandbox_log_restore(struct sandbox_log *log, const json_t *exported)
+{
+    size_t index;
+    json_t *line;
+    double time;
+    const char *text;
+    json_array_foreach (exported, index, line)
+        if (json_unpack(line, "[Fs]", &time, &text) == 0)
+            add(log, time, text);
 }

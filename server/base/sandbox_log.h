@@ -26,3 +26,8 @@ void sandbox_log_done(struct sandbox_log *log);
 void sandbox_log_add_private(struct sandbox_log *log, const char *text);
 /* The server's log gets the line too. */
 PRINTF_LIKE(2) void sandbox_log_add(struct sandbox_log *log, const char *format, ...);
+
+/* For a successor. NULL if out of memory. */
+json_t *sandbox_log_export(const struct sandbox_log *log);
+/* Accepts NULL. */
+void sandbox_log_restore(struct sandbox_log *log, const json_t *exported);

@@ -27,8 +27,13 @@ void secret_format_hash(const unsigned char digest[SECRET_DIGEST_BYTES],
 
 void secret_hash(const char *secret, char out[SECRET_HASH_BYTES])
 {
+    secret_hash_bytes(secret, strlen(secret), out);
+}
+
+void secret_hash_bytes(const void *data, size_t size, char out[SECRET_HASH_BYTES])
+{
     unsigned char digest[SECRET_DIGEST_BYTES];
-    if (!SHA256((const unsigned char *)secret, strlen(secret), digest))
+    if (!SHA256(data, size, digest))
         abort(); /* any made-up value could match another */
     secret_format_hash(digest, out);
 }

@@ -3,6 +3,7 @@
  *
  *   env          what a client sources; there only while the server is ready
  *   env.stopped  the same file at other times, which is how the next start knows the key
+ *   reload       the socket on which a running server is asked to replace itself
  *   data/        what the server's own account may read and write
  *   data/disks/  except these, which are root's
  *   images/      the images of templates that change the system

@@ -237,7 +237,7 @@ static void check_host_uid(struct exam *exam)
 
     char path[32], status[8 * KIB];
     struct error err;
-    snprintf(path, sizeof path, "/proc/%d/status", sandbox ? sandbox->instance->process.pid : 0);
+    snprintf(path, sizeof path, "/proc/%d/status", sandbox ? sandbox->instance->pid : 0);
     if (read_text_at(AT_FDCWD, path, status, sizeof status, &err) < 0)
         row_write(row.observed, "%s", err.message);
     else if (find_counter(status, "Uid:", &uid))

@@ -10,6 +10,7 @@
 #include "server/config/options_parse.h"
 #include "server/doctor/checks.h"
 #include "server/host/diagnose.h"
+#include "server/sandboxes/outdated.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -26,6 +27,7 @@ static int examine(struct exam *exam, struct options *options, struct error *err
         host_init(&exam->host, &options->host, &options->templates, options->registry.max_sandboxes,
                   false, err) < 0)
         return error_result(err);
+    exam->report.outdated = outdated_read(exam->host.state.path);
     exam->report.mode = exam->host.has_disks ? "full" : "reduced";
     row_write(exam->report.mode_reason, "%s", exam->host.reduced_reason);
     if (canaries_place(&exam->canaries, &exam->host, err) < 0 ||

@@ -316,7 +316,7 @@ static int check_lifetime(struct exam *exam, struct trial_plan *plan, struct row
     if (!sandbox)
         return sandbox_not_found(err);
 
-    pid_t init = sandbox->instance->process.pid;
+    pid_t init = sandbox->instance->pid;
     double started = sandbox->record.started_at;
     bool is_gone = false;
     while (!is_gone && ev_time() < started + *limit + GRACE_SECONDS) {

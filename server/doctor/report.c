@@ -37,6 +37,7 @@ void report_done(struct report *report)
     json_decref(report->rows);
     json_decref(report->untried);
     json_decref(report->failure);
+    json_decref(report->outdated);
     *report = (struct report){ 0 };
 }
 
@@ -112,6 +113,10 @@ static void print_table(const struct report *report)
         print_rows(report->rows);
     json_array_foreach (report->untried, index, item)
         printf("Not tried: %s: %s.\n", member(item, "check"), member(item, "reason"));
+    if (json_array_size(report->outdated) > 0)
+        puts("These sandboxes still have the code or the settings of a server that was replaced:");
+    json_array_foreach (report->outdated, index, item)
+        printf("  %s\n", json_string_value(item));
 
     if (report->failure) {
         char cause[ROW_TEXT_BYTES] = "";
@@ -129,10 +134,10 @@ static void print_table(const struct report *report)
 int report_print(const struct report *report, bool as_json)
 {
     if (as_json) {
-        AUTO_JSON json_t *whole =
-            json_pack("{sb ss? ss* sO sO sO?}", "ok", report_agrees(report), "mode", report->mode,
-                      "modeReason", *report->mode_reason ? report->mode_reason : NULL, "rows",
-                      report->rows, "notTried", report->untried, "error", report->failure);
+        AUTO_JSON json_t *whole = json_pack(
+            "{sb ss? ss* sO sO sO* sO?}", "ok", report_agrees(report), "mode", report->mode,
+            "modeReason", *report->mode_reason ? report->mode_reason : NULL, "rows", report->rows,
+            "notTried", report->untried, "outdated", report->outdated, "error", report->failure);
         if (json_dumpf(whole, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII) < 0)
             return -EIO;
         putchar('\n');

@@ -26,6 +26,7 @@ struct report {
     const char *mode;                 /* NULL until it is known */
     char mode_reason[ROW_TEXT_BYTES]; /* why it is not the full one */
     json_t *rows, *untried, *failure;
+    json_t *outdated; /* the ids of a running server's sandboxes; may be NULL */
     size_t differences;
     bool is_incomplete;
 };

@@ -145,6 +145,22 @@ static int set_up_cgroups(struct host *host, const struct host_options *options,
         "Or accept weaker limits with --allow-weak-limits");
 }
 
+static int arrange_templates(struct host *host, const struct host_options *options,
+                             struct template_list *templates, struct error *err)
+{
+    for (size_t i = 0; i < templates->count; i++)
+        complete_limits(&templates->items[i].limits, host->has_disks);
+    /* The server works all the same where the images' folder is read-only. */
+    if (host->has_disks && host->state.fd >= 0 &&
+        images_register_store(&host->images, &host->state, err) < 0)
+        log_warning("%s; hutch-build-image may remove an image that stored sandboxes need",
+                    err->message);
+    exposure_warn(templates);
+    network_settings_warn(&templates->inherited.network);
+    return open_egress_program(host, err) < 0 ? error_result(err)
+                                              : build_views(host, options, templates, err);
+}
+
 int host_init(struct host *host, const struct host_options *options,
               struct template_list *templates, uint32_t max_sandboxes, bool owns_state,
               struct error *err)
@@ -166,18 +182,78 @@ int host_init(struct host *host, const struct host_options *options,
         cgroup_tree_remove(&host->cgroups);
         return error_result(err);
     }
-    for (size_t i = 0; i < templates->count; i++)
-        complete_limits(&templates->items[i].limits, host->has_disks);
-    /* The server works all the same where the images' folder is read-only. */
-    if (host->has_disks && owns_state &&
-        images_register_store(&host->images, &host->state, err) < 0)
-        log_warning("%s; hutch-build-image may remove an image that stored sandboxes need",
-                    err->message);
-    exposure_warn(templates);
-    network_settings_warn(&templates->inherited.network);
-    if (open_egress_program(host, err) < 0 || build_views(host, options, templates, err) < 0)
+    if (arrange_templates(host, options, templates, err) < 0)
         return error_result(err);
     return cgroup_tree_detach(&host->cgroups, err);
+}
+
+int host_inherit(struct host *host, const struct host_claims *claims,
+                 const struct host_options *options, struct template_list *templates,
+                 uint32_t max_sandboxes, struct supervision *supervision, struct error *err)
+{
+    *host = HOST_EMPTY;
+    host->supervision = supervision;
+    host->shares = &templates->items[0].shares;
+    if (state_dir_locate(&host->state, options->state_dir, err) < 0)
+        return error_result(err);
+    host->identity = claims->identity;
+    host->state.fd = claims->state_fd;
+    host->state.data_fd = claims->data_fd;
+    host->disks_fd = claims->disks_fd;
+    host->cgroups = claims->cgroups;
+    host->keeper = claims->keeper;
+    host->has_disks = claims->has_disks;
+    memcpy(host->reduced_reason, claims->reduced_reason, sizeof host->reduced_reason);
+
+    char runtime[PATH_MAX];
+    struct slot_counts slots;
+    if ((host->runtime_hold_fd = installed_hold_runtime(options->runtime_dir, runtime, err)) < 0 ||
+        images_init(&host->images, runtime, &host->state, err) < 0 ||
+        count_slots(templates, max_sandboxes, true, &slots, err) < 0)
+        return error_result(err);
+    /* A new template's pool may have some of the spare ones. */
+    if (host->identity.range_count > 0 &&
+        slots.claimed > host->identity.range_count + SPARE_SLOTS / 2)
+        return error_set(err, EINVAL,
+                         "raising --max-sandboxes or the pool sizes by more than %d in all needs "
+                         "a stop and start, to claim more uids",
+                         SPARE_SLOTS / 2);
+    return arrange_templates(host, options, templates, err);
+}
+
+struct host_claims host_get_claims(const struct host *host)
+{
+    struct host_claims claims = { .identity = host->identity,
+                                  .state_fd = host->state.fd,
+                                  .data_fd = host->state.data_fd,
+                                  .disks_fd = host->disks_fd,
+                                  .cgroups = host->cgroups,
+                                  .keeper = host->keeper,
+                                  .has_disks = host->has_disks };
+    memcpy(claims.reduced_reason, host->reduced_reason, sizeof claims.reduced_reason);
+    return claims;
+}
+
+size_t host_list_claim_fds(const struct host_claims *claims, int fds[HOST_CLAIM_FDS_MAX])
+{
+    size_t count = 0;
+    fds[count++] = claims->identity.claim_fd;
+    fds[count++] = claims->state_fd;
+    fds[count++] = claims->data_fd;
+    fds[count++] = claims->disks_fd;
+    fds[count++] = claims->keeper.fd;
+    for (size_t i = 0; i < claims->cgroups.hierarchy_count; i++) {
+        fds[count++] = claims->cgroups.hierarchies[i].own_fd;
+        fds[count++] = claims->cgroups.hierarchies[i].tree_fd;
+    }
+    for (size_t i = 0; i < claims->cgroups.gauge.level_count; i++) {
+        const struct gauge_files *files = &claims->cgroups.gauge.levels[i];
+        fds[count++] = files->usage_fd;
+        fds[count++] = files->limit_fd;
+        fds[count++] = files->high_fd;
+        fds[count++] = files->stat_fd;
+    }
+    return count;
 }
 
 int host_drop_privilege(const struct host *host, struct error *err)
@@ -187,7 +263,9 @@ int host_drop_privilege(const struct host *host, struct error *err)
     if ((host->identity.started_as_root && privilege_clear_bounding_set(err) < 0) ||
         identity_assume(&host->identity, err) < 0 || privilege_keep_capabilities(0, err) < 0)
         return error_result(err);
-    return privilege_seal(err);
+    if (privilege_seal(err) < 0)
+        return error_result(err);
+    return host->supervision ? supervision_tie(host->supervision, err) : 0;
 }
 
 void host_done(struct host *host)
@@ -196,6 +274,8 @@ void host_done(struct host *host)
         template_view_done(&host->views[--host->view_count]);
     close_fd(&host->egress_program_fd);
     close_fd(&host->runtime_hold_fd);
+    if (host->supervision) /* which ends the keeper after the last server */
+        close_fd(&host->keeper.fd);
     keeper_finish(&host->keeper);
     close_fd(&host->disks_fd);
     images_done(&host->images);

@@ -5,9 +5,24 @@
 #include "server/base/state_dir.h"
 #include "server/config/options.h"
 #include "server/host/keeper.h"
+#include "server/host/supervision.h"
 #include "server/templates/view.h"
 
+#define HOST_CLAIM_FDS_MAX (5 + 2 * CGROUP_CONTROLLER_COUNT + 4 * CGROUP_GAUGE_LEVELS_MAX)
+
+/* The part of struct host that a server's successors inherit. */
+struct host_claims {
+    struct identity identity;
+    int state_fd, data_fd, disks_fd;
+    struct cgroup_tree cgroups;
+    struct keeper keeper;
+    bool has_disks;
+    char reduced_reason[ERROR_MESSAGE_MAX_BYTES];
+};
+
 struct host {
+    struct supervision
+        *supervision; /* NULL unless this is a server, and its supervisor has begun */
     struct identity identity;
     struct state_dir state;
     struct cgroup_tree cgroups;
@@ -38,6 +53,13 @@ struct host {
 int host_init(struct host *host, const struct host_options *options,
               struct template_list *templates, uint32_t max_sandboxes, bool owns_state,
               struct error *err);
+/* For a successor, in place of host_init. */
+int host_inherit(struct host *host, const struct host_claims *claims,
+                 const struct host_options *options, struct template_list *templates,
+                 uint32_t max_sandboxes, struct supervision *supervision, struct error *err);
+struct host_claims host_get_claims(const struct host *host);
+/* Returns how many. Some may be -1. */
+size_t host_list_claim_fds(const struct host_claims *claims, int fds[HOST_CLAIM_FDS_MAX]);
 /* From here on the process is the server's account, with no capability. */
 int host_drop_privilege(const struct host *host, struct error *err);
 void host_done(struct host *host);

@@ -36,6 +36,9 @@ static int open_disks(struct keeper_setup *setup, const struct state_dir *state,
 
 static int open_images(struct keeper_setup *setup, const struct images *images, struct error *err)
 {
+    /* A server's keeper must find those that are built while it runs. */
+    if (setup->state_fd >= 0)
+        mkdir(images->built_dir, 0700);
     const int flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
     if ((setup->image_folder_fds[0] = open(images->installed_dir, flags)) < 0)
         return error_errno(err, "open %s", images->installed_dir);

@@ -57,9 +57,14 @@ void acceptor_init(struct acceptor *acceptor, struct ev_loop *loop, int listen_f
     ev_io_start(loop, &acceptor->listener);
 }
 
+void acceptor_set_accepting(struct acceptor *acceptor, bool accepts)
+{
+    ev_timer_stop(acceptor->loop, &acceptor->rest);
+    (accepts ? ev_io_start : ev_io_stop)(acceptor->loop, &acceptor->listener);
+}
+
 void acceptor_done(struct acceptor *acceptor)
 {
-    ev_io_stop(acceptor->loop, &acceptor->listener);
-    ev_timer_stop(acceptor->loop, &acceptor->rest);
+    acceptor_set_accepting(acceptor, false);
     close_fd(&acceptor->listener.fd);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <ev.h>
+#include <stdbool.h>
 
 struct MHD_Daemon;
 
@@ -19,4 +20,5 @@ struct acceptor {
 /* Takes over listen_fd. */
 void acceptor_init(struct acceptor *acceptor, struct ev_loop *loop, int listen_fd,
                    struct MHD_Daemon *daemon);
+void acceptor_set_accepting(struct acceptor *acceptor, bool accepts);
 void acceptor_done(struct acceptor *acceptor);

@@ -11,6 +11,8 @@
 #include "server/http/handshake.h"
 #include "server/http/head.h"
 
+#include <fcntl.h>
+#include <math.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -26,6 +28,8 @@
 #define IDLE_TIMEOUT_SECONDS 640U
 #define HEAD_TIMEOUT_SECONDS 30.0
 #define STRANGER_BODY_TIMEOUT_SECONDS 5.0
+/* A client that has sent nothing by then has opened the connection for later. */
+#define FIRST_REQUEST_SECONDS 0.25
 #define HUNG_UP_TIMEOUT_SECONDS 2U
 /* A client sees an error only if its upload is read to the end. Past these it is cut off. */
 #define DISCARD_REFUSED_MAX_BYTES (64 * (uint64_t)MIB)
@@ -37,6 +41,10 @@ struct http_server {
     http_handler_fn *handler;
     void *context;
     LIST_HEAD(, request) requests;
+    LIST_HEAD(, client) clients;
+    bool closes_connections;
+    void (*pass_connection)(void *owner, int fd); /* NULL until it is retired */
+    void *pass_owner;
     ev_io daemon_watcher;
     ev_timer daemon_timer;
     ev_idle run_soon;
@@ -55,7 +63,9 @@ struct client {
     struct handshake handshake;
     struct raw_target target;
     struct request *request; /* the current one, if any */
-    bool hung_up;
+    bool hung_up, is_closing;
+    ev_tstamp request_due_by; /* a request has begun to arrive, or soon should; else 0 */
+    LIST_ENTRY(client) link;
 };
 
 static void run_daemon(struct http_server *server)
@@ -187,7 +197,9 @@ static struct client *client_new(struct http_server *server, struct MHD_Connecti
         shutdown(fd, SHUT_RDWR);
         return NULL;
     }
-    *client = (struct client){ .connection = connection };
+    *client = (struct client){ .connection = connection,
+                               .request_due_by = ev_now(server->loop) + FIRST_REQUEST_SECONDS };
+    LIST_INSERT_HEAD(&server->clients, client, link);
     seat_take(&client->seat, &server->admission, fd);
     seat_set_deadline(&client->seat, HEAD_TIMEOUT_SECONDS);
     if (server->uses_tls)
@@ -208,6 +220,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         return;
     /* Closing would not be enough while a fork of the server still holds the socket. */
     epoll_ctl(server->hangup_watcher.fd, EPOLL_CTL_DEL, client->seat.fd, NULL);
+    LIST_REMOVE(client, link);
     handshake_end(&client->handshake);
     seat_leave(&client->seat);
 }
@@ -250,8 +263,11 @@ static void await_body(struct request *request)
 
 static enum MHD_Result queue_reply(struct request *request)
 {
+    if (request->server->closes_connections)
+        request_add_reply_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
     if (!request->response)
         return MHD_NO;
+    request->client->is_closing = request->server->closes_connections;
     request->reply_is_queued = true;
     stall_ignore(&request->stall);
     return MHD_queue_response(request->connection, request->status, request->response);
@@ -337,6 +353,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                  .path = path };
     stall_init(&request->stall, &request->server->stalls, client->seat.fd, request);
     client->request = request;
+    client->request_due_by = 0;
     LIST_INSERT_HEAD(&request->server->requests, request, link);
     return begin_request(request, version);
 }
@@ -346,9 +363,28 @@ static void *on_target(UNUSED void *context, const char *target, struct MHD_Conn
     struct client *client = client_of(connection);
     if (client) {
         client->target = head_note_target(target);
+        client->request_due_by = INFINITY;
         seat_set_deadline(&client->seat, HEAD_TIMEOUT_SECONDS);
     }
     return NULL;
+}
+
+/* libmicrohttpd would shut the socket down. So it keeps the connection, suspended and emptied. */
+static void give_up_connection(const struct http_server *server, struct client *client)
+{
+    struct seat *seat = &client->seat;
+    if (client->hung_up || client->is_closing || seat->state == SEAT_CLOSED)
+        return;
+    AUTO_CLOSE int null_fd = server->uses_tls ? -1 : open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (null_fd < 0) {
+        seat_evict(seat);
+        return;
+    }
+    MHD_suspend_connection(client->connection);
+    epoll_ctl(server->hangup_watcher.fd, EPOLL_CTL_DEL, seat->fd, NULL);
+    server->pass_connection(server->pass_owner, seat->fd);
+    dup3(null_fd, seat->fd, O_CLOEXEC);
+    seat_leave(seat);
 }
 
 static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *connection,
@@ -362,6 +398,8 @@ static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *con
     trace_end(&request->trace, request->status, reason != MHD_REQUEST_TERMINATED_COMPLETED_OK);
     request->client->request = NULL;
     seat_end_request(&request->client->seat);
+    if (request->server->pass_connection && reason == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+        give_up_connection(request->server, request->client);
     LIST_REMOVE(request, link);
     if (request->response)
         MHD_destroy_response(request->response);
@@ -438,6 +476,52 @@ int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
 bool http_server_is_answering(const struct http_server *server)
 {
     return server->admission.counts[SEAT_BUSY] + server->admission.counts[SEAT_GUEST] > 0;
+}
+
+void http_server_set_closing(struct http_server *server, bool closes)
+{
+    server->closes_connections = closes;
+}
+
+void http_server_set_accepting(struct http_server *server, bool accepts)
+{
+    acceptor_set_accepting(&server->acceptor, accepts);
+}
+
+size_t http_server_count_unanswered(const struct http_server *server)
+{
+    size_t count = 0;
+    const struct client *client;
+    LIST_FOREACH (client, &server->clients, link)
+        count += client->request ? client->request->ops != NULL
+                                 : ev_now(server->loop) < client->request_due_by;
+    return count;
+}
+
+void http_server_retire(struct http_server *server, void (*pass)(void *owner, int fd), void *owner)
+{
+    acceptor_done(&server->acceptor);
+    server->pass_connection = pass;
+    server->pass_owner = owner;
+    struct client *client;
+    LIST_FOREACH (client, &server->clients, link)
+        if (!client->request && isfinite(client->request_due_by))
+            give_up_connection(server, client);
+}
+
+bool http_server_has_requests(const struct http_server *server)
+{
+    return !LIST_EMPTY(&server->requests);
+}
+
+void http_server_add_connection(struct http_server *server, int fd)
+{
+    struct sockaddr_storage peer;
+    socklen_t size = sizeof peer;
+    if (server->uses_tls || getpeername(fd, (struct sockaddr *)&peer, &size) < 0)
+        close_fd(&fd);
+    else
+        MHD_add_connection(server->daemon, fd, (struct sockaddr *)&peer, size);
 }
 
 void http_server_free(struct http_server *server)

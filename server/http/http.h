@@ -17,5 +17,21 @@ int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
                     struct error *err);
 /* Whether a request that showed credentials has yet to get the last of its reply. */
 bool http_server_is_answering(const struct http_server *server);
+
+/* For giving way to a successor. First, each reply closes its connection. */
+void http_server_set_closing(struct http_server *server, bool closes);
+/* New connections wait in the listener's queue. */
+void http_server_set_accepting(struct http_server *server, bool accepts);
+/* The requests that a handler has yet to finish with, or that are just arriving. */
+size_t http_server_count_unanswered(const struct http_server *server);
+/*
+ * Gives each connection to pass once it is idle, since its client may use it at any moment. The
+ * socket is borrowed. With TLS it can only be closed. The server can no longer be freed.
+ */
+void http_server_retire(struct http_server *server, void (*pass)(void *owner, int fd), void *owner);
+bool http_server_has_requests(const struct http_server *server);
+/* Takes over a connection that was passed. */
+void http_server_add_connection(struct http_server *server, int fd);
+
 /* Closes every connection. Owners of unfinished requests get on_close. */
 void http_server_free(struct http_server *server);

@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #define START_TIMEOUT_MS 30000
 #define RESTART_SECONDS 0.5
@@ -180,6 +181,26 @@ void egress_free(struct egress_process *egress)
     end_process(egress);
     ev_timer_stop(egress->loop, &egress->restart);
     free(egress);
+}
+
+int egress_open_process(const struct egress_process *egress)
+{
+    return ev_is_active(&egress->process) ? (int)syscall(SYS_pidfd_open, egress->process.pid, 0)
+                                          : -1;
+}
+
+void egress_retire(struct egress_process *egress)
+{
+    ev_timer_stop(egress->loop, &egress->restart);
+    ev_io_stop(egress->loop, &egress->reader);
+    ev_io_stop(egress->loop, &egress->writer);
+    close_fd(&egress->control_fd);
+    egress->ready = false;
+}
+
+bool egress_is_running(const struct egress_process *egress)
+{
+    return ev_is_active(&egress->process);
 }
 
 void egress_queue(struct egress_process *egress, struct egress_ticket *ticket)

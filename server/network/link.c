@@ -13,6 +13,13 @@
 #define APPLY_TIMEOUT_SECONDS 20.0
 #define REATTACH_SECONDS 0.25
 
+struct earlier_link {
+    struct network_link *successor;
+    int fd; /* the channel's */
+    struct channel *channel;
+    LIST_ENTRY(earlier_link) link;
+};
+
 struct network_link {
     struct ev_loop *loop;
     struct egress_process *egress;
@@ -25,8 +32,10 @@ struct network_link {
 
     struct egress_ticket ticket;
     struct channel *channel; /* NULL while not attached */
+    int channel_fd;
     size_t unconfirmed_policies;
     ev_timer reattach;
+    LIST_HEAD(, earlier_link) earlier;
 
     policy_applied_fn *on_applied;
     void *owner;
@@ -72,6 +81,66 @@ static void on_frame(void *owner, const struct frame *frame)
         answer_waiter(link, NULL);
 }
 
+static void forget_earlier(void *owner, UNUSED int code)
+{
+    AUTO_FREE struct earlier_link *earlier = owner;
+    LIST_REMOVE(earlier, link);
+    channel_free(earlier->channel);
+}
+
+/* The supervisor has the sockets too, so closing them would not be enough. */
+static void drop_earlier(struct network_link *link, bool cuts_connections)
+{
+    for (struct earlier_link *next = LIST_FIRST(&link->earlier), *earlier; (earlier = next);) {
+        next = LIST_NEXT(earlier, link);
+        if (cuts_connections)
+            shutdown(earlier->fd, SHUT_RDWR);
+        forget_earlier(earlier, 0);
+    }
+}
+
+static void on_earlier_frame(void *owner, const struct frame *frame)
+{
+    const struct network_link *link = ((struct earlier_link *)owner)->successor;
+    if (frame->type == MESSAGE_DECISION)
+        sandbox_log_add(link->log, "network: %.*s", (int)frame->size, frame->payload);
+    else if (frame->type == MESSAGE_NAME && link->channel && !channel_is_congested(link->channel))
+        channel_send(link->channel, MESSAGE_NAME, frame->payload, frame->size);
+}
+
+static void on_earlier_close(void *owner, int code)
+{
+    shutdown(((struct earlier_link *)owner)->fd, SHUT_RDWR);
+    forget_earlier(owner, code);
+}
+
+int network_link_describe(const struct network_link *link, char policy_digest[SECRET_HASH_BYTES])
+{
+    secret_hash_bytes(buffer_data(&link->policy), buffer_size(&link->policy), policy_digest);
+    return link->channel && link->unconfirmed_policies == 0 ? link->channel_fd : -1;
+}
+
+void network_link_add_earlier(struct network_link *link, int fd, const char *policy_digest)
+{
+    static const struct channel_ops ops = { .on_frame = on_earlier_frame,
+                                            .on_close = on_earlier_close };
+    AUTO_CLOSE int socket = fd;
+    char own_digest[SECRET_HASH_BYTES];
+    network_link_describe(link, own_digest);
+    AUTO_FREE struct earlier_link *earlier =
+        streq(own_digest, policy_digest) ? malloc(sizeof *earlier) : NULL;
+    struct channel *channel =
+        earlier ? channel_try_new(link->loop, &socket, DECISION_MAX_BYTES, &ops, earlier) : NULL;
+    if (!channel) {
+        shutdown(socket, SHUT_RDWR);
+        return;
+    }
+    *earlier = (struct earlier_link){ .successor = link, .fd = fd, .channel = channel };
+    channel_set_paused(channel, !link->channel); /* until its names have somewhere to go */
+    LIST_INSERT_HEAD(&link->earlier, earlier, link);
+    earlier = NULL; /* the list owns it */
+}
+
 static void send_policy(struct network_link *link)
 {
     channel_send(link->channel, MESSAGE_POLICY, buffer_data(&link->policy),
@@ -92,10 +161,14 @@ static int attach(struct network_link *link, int control_fd)
     int result = packet_send(control_fd, MESSAGE_ATTACH, NULL, 0, fds, 1 + link->socket_count);
     if (result < 0)
         return result;
+    link->channel_fd = ours;
     if (!(link->channel = channel_new(link->loop, take_fd(&ours), DECISION_MAX_BYTES, &ops, link)))
         return -ENOMEM;
     link->unconfirmed_policies = 0;
     send_policy(link);
+    const struct earlier_link *earlier;
+    LIST_FOREACH (earlier, &link->earlier, link)
+        channel_set_paused(earlier->channel, false);
     return 0;
 }
 
@@ -131,6 +204,12 @@ struct network_link *network_link_new(struct ev_loop *loop, struct egress_proces
     ev_timer_init(&link->reattach, on_reattach, 0, REATTACH_SECONDS);
     ev_timer_init(&link->apply_timeout, on_apply_timeout, 0, APPLY_TIMEOUT_SECONDS);
     link->reattach.data = link->apply_timeout.data = link;
+    /* An earlier server may have opened some. */
+    for (size_t i = 1; i < socket_count && i <= POLICY_PORTS_MAX; i++) {
+        if (!(link->open_ports[link->open_port_count] = network_find_port(sockets[i])))
+            break;
+        link->open_port_count++;
+    }
     return link;
 }
 
@@ -139,11 +218,19 @@ void network_link_free(struct network_link *link)
     if (!link)
         return;
     answer_waiter(link, error_format(&(struct error){ 0 }, ENOENT, "The sandbox was not found"));
+    drop_earlier(link, true);
     egress_unqueue(&link->ticket);
     ev_timer_stop(link->loop, &link->reattach);
     channel_free(link->channel);
     buffer_done(&link->policy);
     free(link);
+}
+
+void network_link_let_go(struct network_link *link)
+{
+    if (link)
+        drop_earlier(link, false);
+    network_link_free(link);
 }
 
 static bool is_open(const struct network_link *link, uint16_t port)
@@ -196,6 +283,7 @@ int network_link_set_policy(struct network_link *link, const json_t *policy,
     if (open_ports(link, policy, err) < 0)
         return error_result(err);
 
+    drop_earlier(link, true);
     struct buffer old = link->policy;
     link->policy = text;
     text = old;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "server/base/sandbox_log.h"
+#include "server/base/secret.h"
 #include "server/network/egress.h"
 
 struct network_link;
@@ -25,3 +26,13 @@ void network_link_free(struct network_link *link);
 int network_link_set_policy(struct network_link *link, const json_t *policy,
                             policy_applied_fn *on_applied, void *owner, struct error *err);
 void network_link_stop_waiting(struct network_link *link);
+
+/* For a successor. Returns the socket to egress, which stays the link's own, or -1. */
+int network_link_describe(const struct network_link *link, char policy_digest[SECRET_HASH_BYTES]);
+/*
+ * Takes over such a socket of an earlier server. Its egress relays the connections that were open,
+ * for as long as the policy stays the same.
+ */
+void network_link_add_earlier(struct network_link *link, int fd, const char *policy_digest);
+/* Frees it, and leaves the earlier connections to a successor. */
+void network_link_let_go(struct network_link *link);

@@ -1,13 +1,18 @@
 #include "server/sandboxes/fleet.h"
 
+#include "common/clock.h"
 #include "common/json.h"
 #include "server/base/fairness.h"
 #include "server/sandboxes/disk_shortage.h"
 #include "server/sandboxes/host_memory.h"
+#include "server/sandboxes/launch.h"
+#include "server/sandboxes/outdated.h"
+#include "server/sandboxes/saving.h"
 #include "server/sandboxes/shortage.h"
 #include "server/sandboxes/stored_disks.h"
 
 #define EXIT_TIMEOUT_SECONDS 20.0
+#define SERIALS_PER_SERVER UINT64_C(1000000000000)
 #define STORE_DEFAULT_MB 10240
 #define STORE_WITH_DISKS_DEFAULT_MB 102400
 
@@ -18,6 +23,10 @@ int fleet_start(struct registry *registry, struct ev_loop *loop, const struct ho
     *registry = (struct registry){ .options = options,
                                    .templates = templates,
                                    .supply = { .loop = loop, .host = host } };
+    struct instance_supply *supply = &registry->supply;
+    uint32_t generation = host->supervision ? host->supervision->generation : 0;
+    supply->first_serial = supply->last_serial = generation * SERIALS_PER_SERVER;
+    supply->is_on_trial = generation > 0;
     TAILQ_INIT(&registry->sandboxes);
     TAILQ_INIT(&registry->snapshots.list);
     registry->started_at = ev_now(loop);
@@ -101,34 +110,64 @@ static void warn_of_row(const char *kind, const json_t *row, const struct error 
                 json_string_value(json_get(row, "id")) ?: "", err->message);
 }
 
-int fleet_open_store(struct registry *registry, int data_fd, struct error *err)
+int fleet_open_store(struct registry *registry, int data_fd, struct fleet_stock *stock,
+                     struct error *err)
 {
+    struct supervision *supervision = registry->supply.host->supervision;
     uint32_t default_mb =
         registry->supply.host->has_disks ? STORE_WITH_DISKS_DEFAULT_MB : STORE_DEFAULT_MB;
     struct store_quota quota = { registry->options->store_mb ?: default_mb,
                                  registry->options->key_store_mb };
-    AUTO_JSON json_t *sandboxes = NULL;
-    AUTO_JSON json_t *snapshots = NULL;
-    if (stored_disks_check_records(registry, data_fd, err) < 0 ||
+    *stock = (struct fleet_stock){ 0 };
+    if (adoption_init(&stock->adoption, registry, supervision,
+                      supervision && !supervision->follows_crash, err) < 0 ||
+        stored_disks_check_records(registry, data_fd, err) < 0 ||
         store_open(registry->supply.loop, data_fd, quota, &registry->store, err) < 0 ||
-        store_load_sandboxes(registry->store, &sandboxes, err) < 0 ||
-        records_read(registry->store->db, RECORDS_OF_SNAPSHOTS, &snapshots, err) < 0 ||
-        stored_disks_remove_strays(registry, sandboxes, err) < 0)
+        store_load_sandboxes(registry->store, &stock->sandboxes, err) < 0 ||
+        records_read(registry->store->db, RECORDS_OF_SNAPSHOTS, &stock->snapshots, err) < 0)
+        return error_result(err);
+    return adoption_merge_rows(&stock->adoption, stock->sandboxes, err);
+}
+
+int fleet_load(struct registry *registry, struct fleet_stock *stock, struct error *err)
+{
+    if (stored_disks_remove_strays(registry, stock->sandboxes, err) < 0)
         return error_result(err);
     stored_disks_pin_images(registry, true);
     registry->snapshots.store = registry->store;
     if (disk_shortage_start(registry, err) < 0)
         return error_result(err);
+    ev_now_update(registry->supply.loop);
     size_t index;
     json_t *row;
     struct error fault;
-    json_array_foreach (sandboxes, index, row)
-        if (load_sandbox(registry, row, &fault) < 0)
+    json_array_foreach (stock->sandboxes, index, row) {
+        if (!adoption_has(&stock->adoption, row)) {
+            if (load_sandbox(registry, row, &fault) < 0)
+                warn_of_row("sandbox", row, &fault);
+        } else if (adoption_take(&stock->adoption, row, &fault) < 0) {
+            /* The next try finds the sandbox as it is. */
+            if (fault.code == ENOMEM)
+                return error_result(memcpy(err, &fault, sizeof fault));
             warn_of_row("sandbox", row, &fault);
-    json_array_foreach (snapshots, index, row)
+        }
+    }
+    json_array_foreach (stock->snapshots, index, row)
         if (snapshot_load_record(&registry->snapshots, row, &fault) < 0)
             warn_of_row("snapshot", row, &fault);
+    adoption_finish(&stock->adoption);
+    outdated_follow(registry);
+    registry->supply.is_on_trial = false;
+    for (size_t i = 0; i < registry->templates->count; i++)
+        pool_tend(registry->pools[i]);
     return 0;
+}
+
+void fleet_stock_done(struct fleet_stock *stock)
+{
+    json_decref(take_pointer(&stock->sandboxes));
+    json_decref(take_pointer(&stock->snapshots));
+    adoption_done(&stock->adoption);
 }
 
 void fleet_follow_keys(struct registry *registry, const struct keys *keys)
@@ -163,6 +202,92 @@ bool fleet_is_at_rest(const struct registry *registry)
     return true;
 }
 
+bool fleet_is_changing(const struct registry *registry, double seconds)
+{
+    double now = monotonic_seconds();
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH_REVERSE (sandbox, &registry->sandboxes, sandbox_list, link) {
+        double began_at = sandbox->launch   ? launch_began_at(sandbox->launch)
+                          : sandbox->saving ? saving_began_at(sandbox->saving)
+                                            : now;
+        if (sandbox->change != CHANGE_NONE && now - began_at >= seconds)
+            return true;
+    }
+    return false;
+}
+
+size_t fleet_count_streams(const struct registry *registry)
+{
+    size_t count = 0;
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        count += sandbox->instance ? sandbox->instance->stream_count : 0;
+    return count;
+}
+
+/* A change's waiter may ask for another. */
+void fleet_flush(struct registry *registry)
+{
+    do
+        store_flush(registry->store);
+    while (registry->store->last_batch);
+}
+
+static int lend_link(const struct sandbox *sandbox, int egress_fd, struct error *err)
+{
+    struct link_holding held = { .kind = HOLDING_OF_LINK, .serial = sandbox->instance->serial };
+    const int fds[HELD_LINK_FD_COUNT] = {
+        [HELD_EGRESS] = egress_fd,
+        [HELD_LINK] = network_link_describe(sandbox->network, held.policy),
+    };
+    if (fds[HELD_LINK] < 0)
+        return 0;
+    return supervision_lend(sandbox->registry->supply.host->supervision, &held, sizeof held, fds,
+                            ARRAY_SIZE(fds), err);
+}
+
+int fleet_prepare_handover(struct registry *registry, struct error *err)
+{
+    AUTO_CLOSE int egress_fd = registry->egress ? egress_open_process(registry->egress) : -1;
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        if (sandbox_write_live_record(sandbox, true, err) < 0 ||
+            (sandbox->network && egress_fd >= 0 && lend_link(sandbox, egress_fd, err) < 0))
+            return error_result(err);
+    return 0;
+}
+
+static void stop_watching(struct registry *registry)
+{
+    shortage_stop(registry);
+    disk_shortage_stop(registry);
+    outdated_stop(registry);
+}
+
+static void free_pools(struct registry *registry)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(registry->pools); i++)
+        pool_free(take_pointer(&registry->pools[i]));
+}
+
+void fleet_let_go(struct registry *registry)
+{
+    registry->is_retired = true;
+    stop_watching(registry);
+    if (registry->egress)
+        egress_retire(registry->egress);
+    struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        sandbox_let_go(sandbox);
+    free_pools(registry);
+}
+
+bool fleet_has_let_go(const struct registry *registry)
+{
+    return registry->supply.count <= registry->places_held &&
+           !(registry->egress && egress_is_running(registry->egress));
+}
+
 static void on_exit_timeout(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
 {
     log_error("some sandboxes had not exited %g s after being killed", EXIT_TIMEOUT_SECONDS);
@@ -172,8 +297,7 @@ void fleet_end(struct registry *registry)
 {
     if (!registry->options)
         return;
-    shortage_stop(registry);
-    disk_shortage_stop(registry);
+    stop_watching(registry);
     while (!TAILQ_EMPTY(&registry->sandboxes))
         sandbox_free(TAILQ_FIRST(&registry->sandboxes));
     if (registry->store)
@@ -182,8 +306,7 @@ void fleet_end(struct registry *registry)
         stored_disks_pin_images(registry, false);
     snapshots_free(&registry->snapshots);
     store_free(take_pointer(&registry->store));
-    for (size_t i = 0; i < ARRAY_SIZE(registry->pools); i++)
-        pool_free(take_pointer(&registry->pools[i]));
+    free_pools(registry);
     egress_free(take_pointer(&registry->egress));
 
     ev_timer patience;

@@ -52,3 +52,28 @@ void history_done(struct history *history)
     free(history->samples);
     *history = (struct history){ 0 };
 }
+
+json_t *history_export(const struct history *history)
+{
+    json_t *samples = json_array();
+    for (size_t i = 0; i < history->count; i++) {
+        const struct sample *sample = &history->samples[i];
+        json_array_append_new(
+            samples, json_pack("[fffIII]", sample->time, (double)sample->span_seconds,
+                               (double)sample->cpu_seconds, (json_int_t)sample->memory_bytes,
+                               (json_int_t)sample->cache_bytes, (json_int_t)sample->disk_bytes));
+    }
+    return samples;
+}
+
+void history_restore(struct history *history, const json_t *exported)
+{
+    size_t index;
+    json_t *sample;
+    double time, span, cpu;
+    json_int_t memory, cache, disk;
+    json_array_foreach (exported, index, sample)
+        if (json_unpack(sample, "[FFFIII]", &time, &span, &cpu, &memory, &cache, &disk) == 0)
+            history_add(history, &(struct sample){ time, (float)span, (float)cpu, (uint64_t)memory,
+                                                   (uint64_t)cache, (uint64_t)disk });
+}

@@ -21,3 +21,8 @@ void history_add(struct history *history, const struct sample *sample);
 /* NULL if there is none. */
 const struct sample *history_newest(const struct history *history);
 void history_done(struct history *history);
+
+/* For a successor. NULL if out of memory. */
+json_t *history_export(const struct history *history);
+/* Accepts NULL. */
+void history_restore(struct history *history, const json_t *exported);

@@ -2,17 +2,21 @@
 
 #include "common/io.h"
 #include "sandbox/confine/network.h"
+#include "sandbox/egress/policy.h"
 #include "server/base/log.h"
+#include "server/sandboxes/live_record.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define START_TIMEOUT_SECONDS 30.0
 #define REMOVAL_RETRY_SECONDS 0.05
 #define REMOVAL_ATTEMPTS_MAX 100
+#define TRIAL_SLOTS 2
 
 /* In rotation, so that a uid rests as long as it can. 0, the shared one, if there is no range. */
 static int take_slot(struct instance_supply *supply, uint32_t *out, struct error *err)
@@ -21,7 +25,8 @@ static int take_slot(struct instance_supply *supply, uint32_t *out, struct error
     *out = 0;
     for (uint32_t tried = 0; tried < count; tried++) {
         supply->last_slot = supply->last_slot % count + 1;
-        if (!supply->slot_is_taken[supply->last_slot]) {
+        bool is_for_trials = supply->host->supervision && supply->last_slot + TRIAL_SLOTS > count;
+        if (!supply->slot_is_taken[supply->last_slot] && is_for_trials == supply->is_on_trial) {
             supply->slot_is_taken[ *out = supply->last_slot] = true;
             return 0;
         }
@@ -34,7 +39,8 @@ static void free_if_gone(struct instance *instance)
     if (instance->ops || instance->awaits_pid || ev_is_active(&instance->process))
         return;
     struct instance_supply *supply = instance->supply;
-    int result = cgroup_remove(&supply->host->cgroups, instance->serial);
+    int result =
+        instance->is_successors ? 0 : cgroup_remove(&supply->host->cgroups, instance->serial);
     /* A template that died may have made an init and not named it. That one ends by itself. */
     if (result < 0 && ++instance->removal_attempts < REMOVAL_ATTEMPTS_MAX) {
         ev_timer_again(supply->loop, &instance->removal);
@@ -95,7 +101,8 @@ static int give_freezer(struct instance *instance, struct error *err)
         result = send_to_init(instance, MESSAGE_FREEZER, handles, FREEZER_FD_COUNT, err);
     for (size_t i = 0; i < FREEZER_FD_COUNT; i++)
         close_fd(&handles[i]);
-    instance->has_freezer = result == 0;
+    instance->has_given_freezer = result == 0;
+    instance->has_freezer |= result == 0;
     return result;
 }
 
@@ -119,7 +126,8 @@ int instance_begin_save(struct instance *instance, bool holds, struct archive_so
                         struct error *err)
 {
     const struct cgroup_tree *cgroups = &instance->supply->host->cgroups;
-    if (cgroup_can_freeze(cgroups) && !instance->has_freezer && give_freezer(instance, err) < 0)
+    if (cgroup_can_freeze(cgroups) && !instance->has_given_freezer &&
+        give_freezer(instance, err) < 0)
         return error_result(err);
     AUTO_ARCHIVE_SOCKETS struct archive_sockets sockets = ARCHIVE_SOCKETS_EMPTY;
     if (instance_connect_for_archive(instance, &sockets, err) < 0)
@@ -127,7 +135,8 @@ int instance_begin_save(struct instance *instance, bool holds, struct archive_so
     AUTO_CLOSE int hold_fd = holds ? fcntl(sockets.stream, F_DUPFD_CLOEXEC, 0) : -1;
     if (holds && hold_fd < 0)
         return error_errno(err, "keep a socket to the sandbox");
-    if (cgroup_limit_pids(cgroups, instance->serial, instance->max_pids + SAVE_PIDS, err) < 0)
+    if (cgroup_limit_pids(cgroups, instance->serial, instance->limits.max_pids + SAVE_PIDS, err) <
+        0)
         return error_result(err);
     instance->hold_fd = take_fd(&hold_fd);
     instance->was_braked = instance->is_braked;
@@ -140,8 +149,8 @@ void instance_end_save(struct instance *instance)
     if (!instance)
         return;
     struct error err;
-    if (cgroup_limit_pids(&instance->supply->host->cgroups, instance->serial, instance->max_pids,
-                          &err) < 0)
+    if (cgroup_limit_pids(&instance->supply->host->cgroups, instance->serial,
+                          instance->limits.max_pids, &err) < 0)
         log_error("a sandbox keeps the spare processes of its save: %s", err.message);
     close_fd(&instance->hold_fd);
 }
@@ -160,6 +169,8 @@ void instance_set_braked(struct instance *instance, bool braked)
 void instance_forbid_copies(struct instance *instance, bool forbids)
 {
     uint8_t demand = forbids ? DEMAND_NO_COPIES : DEMAND_LIFTED;
+    if (forbids && !instance->forbids_copies)
+        live_record_set_restrained(instance->live_record_fd, true);
     if (instance->forbids_copies != forbids &&
         packet_send(instance->control.fd, MESSAGE_DEMAND, &demand, 1, NULL, 0) == 0)
         instance->forbids_copies = forbids;
@@ -172,6 +183,8 @@ void instance_demand_memory(const struct instance *instance, enum memory_demand 
 
 void instance_set_ballast(struct instance *instance, bool is_held)
 {
+    if (is_held)
+        live_record_set_restrained(instance->live_record_fd, true);
     instance->holds_ballast = is_held;
     ev_io_stop(instance->supply->loop, &instance->ballast_room);
     int result =
@@ -186,21 +199,41 @@ static void on_ballast_room(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED 
     instance_set_ballast(instance, instance->holds_ballast);
 }
 
+static void stop_listening(struct instance *instance)
+{
+    ev_timer_stop(instance->supply->loop, &instance->start_deadline);
+    ev_timer_stop(instance->supply->loop, &instance->incident_second);
+    ev_io_stop(instance->supply->loop, &instance->control);
+    ev_io_stop(instance->supply->loop, &instance->ballast_room);
+    close_fd(&instance->live_record_fd);
+    while (instance->socket_count > 0)
+        close_fd(&instance->sockets[--instance->socket_count]);
+}
+
+static void forget_process(struct instance *instance)
+{
+    ev_io_stop(instance->supply->loop, &instance->process);
+    close_fd(&instance->process.fd);
+}
+
+void instance_let_go(struct instance *instance)
+{
+    stop_listening(instance);
+    forget_process(instance);
+    instance->is_successors = instance->keeps_disk = true;
+    instance->is_frozen = instance->is_braked = instance->has_freezer = false;
+}
+
 void instance_release(struct instance *instance)
 {
     if (!instance)
         return;
     instance->ops = NULL;
-    ev_timer_stop(instance->supply->loop, &instance->start_deadline);
-    ev_timer_stop(instance->supply->loop, &instance->incident_second);
-    ev_io_stop(instance->supply->loop, &instance->control);
-    ev_io_stop(instance->supply->loop, &instance->ballast_room);
+    live_record_clear(instance->live_record_fd);
+    stop_listening(instance);
     close_fd(&instance->control.fd);
-    while (instance->socket_count > 0)
-        close_fd(&instance->sockets[--instance->socket_count]);
-    /* The pid cannot have been reused: it is our child, and not yet reaped. */
     if (ev_is_active(&instance->process))
-        kill(instance->process.pid, SIGKILL);
+        syscall(SYS_pidfd_send_signal, instance->process.fd, SIGKILL, NULL, 0);
     close_fd(&instance->hold_fd);
     /* Under cgroup v1 a frozen process dies only once it is thawed. */
     instance_set_braked(instance, false);
@@ -247,7 +280,52 @@ static bool take_incident(struct instance *instance, const struct packet *packet
     return true;
 }
 
-static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+/* From here on it outlives this server. */
+static int give_to_supervisor(struct instance *instance, struct error *err)
+{
+    const struct host *host = instance->supply->host;
+    if (!host->supervision)
+        return 0;
+    if (!ev_is_active(&instance->process))
+        return error_set(err, EIO, "its init process died");
+    if ((instance->live_record_fd = live_record_new(err)) < 0)
+        return error_result(err);
+    struct instance_holding held = { .kind = HOLDING_OF_INSTANCE,
+                                     .slot = instance->slot,
+                                     .serial = instance->serial,
+                                     .pid = instance->pid,
+                                     .socket_count = (uint32_t)instance->socket_count,
+                                     .disk = instance->disk,
+                                     .limits = instance->limits };
+    memcpy(held.origin, instance->origin, sizeof held.origin);
+    int fds[PACKET_MAX_FDS] = { [HELD_PROCESS] = instance->process.fd,
+                                [HELD_CONTROL] = instance->control.fd,
+                                [HELD_LIVE_RECORD] = instance->live_record_fd };
+    size_t count = HELD_FIRST_SOCKET + instance->socket_count;
+    memcpy(fds + HELD_FIRST_SOCKET, instance->sockets, instance->socket_count * sizeof *fds);
+    const int locks[] = { host->runtime_hold_fd, instance->view->build_hold_fd,
+                          images_find_hold(&host->images, instance->view->view.image) };
+    _Static_assert(HELD_FIRST_SOCKET + 1 + POLICY_PORTS_MAX + ARRAY_SIZE(locks) <= PACKET_MAX_FDS,
+                   "they must fit a packet");
+    for (size_t i = 0; i < ARRAY_SIZE(locks); i++)
+        if (locks[i] >= 0)
+            fds[count++] = locks[i];
+    return supervision_hold(host->supervision, &held, sizeof held, fds, count, err);
+}
+
+static void become_ready(struct instance *instance)
+{
+    struct error err;
+    if (give_to_supervisor(instance, &err) < 0) {
+        instance->ops->on_lost(instance->owner, instance, &err);
+        return;
+    }
+    instance->ready = true;
+    ev_timer_stop(instance->supply->loop, &instance->start_deadline);
+    instance->ops->on_ready(instance->owner, instance);
+}
+
+static void on_control(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
     struct instance *instance = watcher->data;
     AUTO_PACKET struct packet packet = { 0 };
@@ -257,9 +335,7 @@ static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
         return;
     if (result == 0 && !instance->ready && instance->expected_socket_count == 0 &&
         packet.type == MESSAGE_READY && packet.size == 0) {
-        instance->ready = true;
-        ev_timer_stop(loop, &instance->start_deadline);
-        instance->ops->on_ready(instance->owner, instance);
+        become_ready(instance);
         return;
     }
 
@@ -282,9 +358,9 @@ static void on_start_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUS
 }
 
 /* An owner learns of the death from the control socket, after whatever init had to say. */
-static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int events)
+static void on_process_exit(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
-    ev_child_stop(loop, watcher);
+    forget_process(watcher->data);
     free_if_gone(watcher->data);
 }
 
@@ -294,14 +370,35 @@ static bool is_unreaped_child(pid_t pid)
     return pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
+static void watch_process(struct instance *instance, pid_t pid, int pid_fd)
+{
+    instance->pid = pid;
+    ev_io_set(&instance->process, pid_fd, EV_READ);
+    ev_io_start(instance->supply->loop, &instance->process);
+}
+
+/* Its pid cannot have been reused while it is our child, and not yet reaped. */
+static int watch_child(struct instance *instance, pid_t pid, struct error *err)
+{
+    if (!is_unreaped_child(pid))
+        return 0;
+    int pid_fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (pid_fd < 0) {
+        error_format_errno(err, "watch the sandbox's init process");
+        kill(pid, SIGKILL);
+        return error_result(err);
+    }
+    watch_process(instance, pid, pid_fd);
+    return 0;
+}
+
 static void on_spawn_answer(void *owner, pid_t pid, const struct error *err)
 {
     struct instance *instance = owner;
     instance->awaits_pid = false;
-    if (is_unreaped_child(pid)) {
-        ev_child_set(&instance->process, pid, 0);
-        ev_child_start(instance->supply->loop, &instance->process);
-    }
+    struct error failure;
+    if (watch_child(instance, pid, &failure) < 0)
+        err = &failure;
     if (!instance->ops)
         instance_release(instance);
     else if (err)
@@ -311,14 +408,13 @@ static void on_spawn_answer(void *owner, pid_t pid, const struct error *err)
 }
 
 /* Returns the socket on which the keeper answers init. */
-static int request_disk(struct instance *instance, const struct template_process *tpl,
-                        const struct sandbox_limits *limits, const struct disk_request *named,
+static int request_disk(struct instance *instance, const struct disk_request *named,
                         struct error *err)
 {
     struct disk_request request =
-        named ? *named : (struct disk_request){ .disk.image = template_image(tpl) };
+        named ? *named : (struct disk_request){ .disk.image = instance->view->view.image };
     instance->keeps_disk = request.disk.id != 0;
-    int fd = disks_mount(instance->supply->disks, &request, limits, instance->slot, err);
+    int fd = disks_mount(instance->supply->disks, &request, &instance->limits, instance->slot, err);
     instance->disk = request.disk;
     return fd;
 }
@@ -329,8 +425,7 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
 {
     /* First, so that the keeper works while the template clones itself. */
     AUTO_CLOSE int keeper_fd = -1;
-    if (settings->limits.has_disk &&
-        (keeper_fd = request_disk(instance, tpl, &settings->limits, disk, err)) < 0)
+    if (settings->limits.has_disk && (keeper_fd = request_disk(instance, disk, err)) < 0)
         return keeper_fd;
     const struct cgroup_tree *cgroups = &instance->supply->host->cgroups;
     int pair[2];
@@ -356,25 +451,20 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
     return result;
 }
 
-int instance_new(struct instance_supply *supply, struct template_process *tpl,
-                 const struct template_settings *settings, const struct disk_request *disk,
-                 const struct instance_ops *ops, void *owner, struct instance **out,
-                 struct error *err)
+/* NULL if out of memory. */
+static struct instance *allocate(struct instance_supply *supply, uint64_t serial)
 {
     struct instance *instance = malloc(sizeof *instance);
     if (!instance)
-        return error_errno(err, "create a sandbox");
-    *instance =
-        (struct instance){ .supply = supply,
-                           .serial = ++supply->last_serial,
-                           .max_pids = settings->limits.max_pids,
-                           .hold_fd = -1,
-                           .expected_socket_count =
-                               settings->limits.max_ports ? 1 + settings->limits.max_ports : 0,
-                           .spawn = { .on_answer = on_spawn_answer, .owner = instance } };
+        return NULL;
+    *instance = (struct instance){ .supply = supply,
+                                   .serial = serial,
+                                   .hold_fd = -1,
+                                   .live_record_fd = -1,
+                                   .spawn = { .on_answer = on_spawn_answer, .owner = instance } };
     ev_io_init(&instance->control, on_control, -1, EV_READ);
     ev_io_init(&instance->ballast_room, on_ballast_room, -1, EV_WRITE);
-    ev_init(&instance->process, on_process_exit);
+    ev_io_init(&instance->process, on_process_exit, -1, EV_READ);
     ev_timer_init(&instance->start_deadline, on_start_deadline, START_TIMEOUT_SECONDS, 0);
     instance->control.data = instance->process.data = instance->start_deadline.data = instance;
     ev_timer_init(&instance->removal, on_removal_due, 0, REMOVAL_RETRY_SECONDS);
@@ -382,6 +472,22 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
     instance->removal.data = instance->incident_second.data = instance->ballast_room.data =
         instance;
     supply->count++;
+    return instance;
+}
+
+int instance_new(struct instance_supply *supply, struct template_process *tpl,
+                 const struct template_settings *settings, const struct disk_request *disk,
+                 const struct instance_ops *ops, void *owner, struct instance **out,
+                 struct error *err)
+{
+    struct instance *instance = allocate(supply, ++supply->last_serial);
+    if (!instance)
+        return error_errno(err, "create a sandbox");
+    instance->view = template_get_view(tpl);
+    instance->limits = settings->limits;
+    instance->expected_socket_count =
+        settings->limits.max_ports ? 1 + settings->limits.max_ports : 0;
+    memcpy(instance->origin, instance->view->origin, sizeof instance->origin);
 
     if (take_slot(supply, &instance->slot, err) < 0 ||
         request_spawn(instance, tpl, settings, disk, err) < 0) {
@@ -393,6 +499,59 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
     ev_timer_start(supply->loop, &instance->start_deadline);
     *out = instance;
     return 0;
+}
+
+/* The earlier server may have died in a save or a shortage. This one makes its own demands. */
+static void lift_restraints(struct instance *instance, bool is_frozen)
+{
+    const struct cgroup_tree *cgroups = &instance->supply->host->cgroups;
+    struct error err;
+    instance->has_freezer = cgroup_has_freezer(cgroups, instance->serial);
+    instance->is_frozen = is_frozen;
+    if (cgroup_can_freeze(cgroups) &&
+        cgroup_set_frozen(cgroups, instance->serial, is_frozen, &err) < 0 && err.code != ENOENT)
+        log_error("a sandbox cannot be %s: %s", is_frozen ? "frozen" : "thawed", err.message);
+    cgroup_limit_pids(cgroups, instance->serial, instance->limits.max_pids, &err);
+    if (!live_record_is_restrained(instance->live_record_fd))
+        return;
+    instance->forbids_copies = true;
+    instance_forbid_copies(instance, false);
+    if (instance->disk.id)
+        instance_set_ballast(instance, false);
+    live_record_set_restrained(instance->live_record_fd,
+                               instance->forbids_copies || ev_is_active(&instance->ballast_room));
+}
+
+int instance_adopt(struct instance_supply *supply, struct holding *holding, bool is_frozen,
+                   struct instance **out, struct error *err)
+{
+    struct instance_holding held;
+    if (!holding_read_instance(holding, &held))
+        return error_set(err, EPROTO, "what the supervisor holds of it is damaged");
+    struct instance *instance = allocate(supply, held.serial);
+    if (!instance)
+        return error_errno(err, "take over a sandbox");
+    instance->ready = instance->keeps_disk = true;
+    instance->slot = held.slot;
+    supply->slot_is_taken[held.slot] = true;
+    instance->disk = held.disk;
+    instance->limits = held.limits;
+    memcpy(instance->origin, held.origin, sizeof instance->origin);
+    instance->live_record_fd = take_fd(&holding->fds[HELD_LIVE_RECORD]);
+    for (size_t i = 0; i < held.socket_count; i++)
+        instance->sockets[instance->socket_count++] = take_fd(&holding->fds[HELD_FIRST_SOCKET + i]);
+    watch_process(instance, held.pid, take_fd(&holding->fds[HELD_PROCESS]));
+    ev_io_set(&instance->ballast_room, holding->fds[HELD_CONTROL], EV_WRITE);
+    ev_io_set(&instance->control, take_fd(&holding->fds[HELD_CONTROL]), EV_READ);
+    ev_io_start(supply->loop, &instance->control);
+    lift_restraints(instance, is_frozen);
+    *out = instance;
+    return 0;
+}
+
+void instance_remove_remains(struct instance_supply *supply, uint64_t serial)
+{
+    instance_release(allocate(supply, serial));
 }
 
 void instance_set_owner(struct instance *instance, const struct instance_ops *ops, void *owner)

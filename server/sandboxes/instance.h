@@ -10,6 +10,7 @@
 #include "common/packet.h"
 #include "common/protocol.h"
 #include "server/host/disks.h"
+#include "server/sandboxes/holdings.h"
 #include "server/sandboxes/template.h"
 #include "server/store/archive_transfer.h"
 
@@ -19,7 +20,8 @@
 struct instance_supply {
     struct ev_loop *loop;
     const struct host *host;
-    uint64_t last_serial;
+    uint64_t first_serial, last_serial; /* earlier servers' are below the first */
+    bool is_on_trial;    /* beside a server that is to be replaced, so it may use only a few uids */
     struct disks *disks; /* NULL in the reduced mode */
     uint32_t last_slot;
     size_t count; /* those that are still exiting included */
@@ -48,6 +50,10 @@ struct instance {
     void *owner;
     uint64_t serial;
     uint32_t slot; /* of ids: see identity.h */
+    struct sandbox_limits limits;
+    char origin[SECRET_HASH_BYTES];   /* as in struct template_view */
+    const struct template_view *view; /* NULL if an earlier server started it */
+    int live_record_fd;               /* -1 without a supervisor */
     struct disk disk;
     bool keeps_disk; /* or else it is removed when the instance has gone */
     struct disk_standing disk_standing;
@@ -59,9 +65,10 @@ struct instance {
     bool awaits_pid;
     bool is_frozen, is_braked, forbids_copies;
     bool was_braked;  /* since it started, or since its last save began */
-    bool has_freezer; /* init has been given the means to freeze the user's processes */
-    int hold_fd;      /* the stream of a save that holds it at its instant, or -1 */
-    uint32_t max_pids;
+    bool has_freezer; /* a group into which init can move the user's processes */
+    bool has_given_freezer;
+    bool is_successors;          /* and no longer this server's to end */
+    int hold_fd;                 /* the stream of a save that holds it at its instant, or -1 */
     int sockets[PACKET_MAX_FDS]; /* for egress; they belong to its network namespace */
     size_t socket_count, expected_socket_count;
     LIST_HEAD(, instance_stream) streams; /* see instance_stream.h */
@@ -72,7 +79,8 @@ struct instance {
     ev_io control;
     ev_timer incident_second; /* at whose end they are counted afresh */
     unsigned incident_count;
-    ev_child process; /* active until init is reaped */
+    pid_t pid;
+    ev_io process; /* on a pidfd; active until init has exited */
     ev_timer start_deadline;
     ev_timer removal; /* active while its cgroup cannot be removed */
     unsigned removal_attempts;
@@ -87,6 +95,16 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
                  const struct template_settings *settings, const struct disk_request *disk,
                  const struct instance_ops *ops, void *owner, struct instance **out,
                  struct error *err);
+/*
+ * One that an earlier server started, with that server's restraints lifted. It takes the holding's
+ * descriptors, and keeps its disk.
+ */
+int instance_adopt(struct instance_supply *supply, struct holding *holding, bool is_frozen,
+                   struct instance **out, struct error *err);
+/* Removes the cgroup of one that an earlier server left starting or dead. */
+void instance_remove_remains(struct instance_supply *supply, uint64_t serial);
+/* Leaves it to a successor. Its open streams go on, and releasing it no longer kills it. */
+void instance_let_go(struct instance *instance);
 void instance_set_owner(struct instance *instance, const struct instance_ops *ops, void *owner);
 /* Kills it. Its cgroup, uid and memory are freed when its last process has gone. */
 void instance_release(struct instance *instance);

@@ -289,31 +289,6 @@ static int configure(struct launch *launch, struct error *err)
     return 0;
 }
 
-/* Nobody waits for egress: until it has the policy, what the sandbox sends waits in its sockets. */
-static int connect_network(struct sandbox *sandbox, struct error *err)
-{
-    const struct registry *registry = sandbox->registry;
-    const struct instance *instance = sandbox->instance;
-    if (instance->socket_count == 0)
-        return 0;
-    sandbox->network = network_link_new(registry->supply.loop, registry->egress, instance->sockets,
-                                        instance->socket_count, &sandbox->log);
-    if (!sandbox->network)
-        return error_set(err, ENOMEM, "no memory for the sandbox's network");
-    return sandbox_set_network_rules(sandbox, sandbox->record.network_rules, NULL, NULL, err);
-}
-
-static void on_instance_lost(void *owner, UNUSED struct instance *instance, const struct error *err)
-{
-    sandbox_lose(owner, err);
-}
-
-static void on_incident(void *owner, enum incident incident)
-{
-    const struct sandbox *sandbox = owner;
-    tally_incident(incident, sandbox->record.id, sandbox->log.last_request_id);
-}
-
 static struct image_digest usual_image(const struct sandbox *sandbox)
 {
     return sandbox->registry->supply.host->views[template_index(sandbox)].view.image;
@@ -330,8 +305,6 @@ static void follow_moved_disk(struct launch *launch)
 
 static void on_pool_answer(void *owner, struct instance *instance, const struct error *failure)
 {
-    static const struct instance_ops ops = { .on_lost = on_instance_lost,
-                                             .on_incident = on_incident };
     struct launch *launch = owner;
     struct sandbox *sandbox = launch->sandbox;
     LOG_WITHIN(&launch->log);
@@ -344,10 +317,9 @@ static void on_pool_answer(void *owner, struct instance *instance, const struct 
         sandbox_lose(sandbox, failure);
         return;
     }
-    sandbox->instance = instance;
-    instance_set_owner(instance, &ops, sandbox);
+    sandbox_take_instance(sandbox, instance);
     struct error err;
-    if (configure(launch, &err) < 0 || connect_network(sandbox, &err) < 0)
+    if (configure(launch, &err) < 0 || sandbox_connect_network(sandbox, &err) < 0)
         sandbox_lose(sandbox, &err);
 }
 
@@ -390,4 +362,9 @@ int launch_start(struct sandbox *sandbox, const struct launch_request *request, 
     sandbox->change = CHANGE_STARTING;
     await_instance(launch);
     return 0;
+}
+
+double launch_began_at(const struct launch *launch)
+{
+    return launch->began_at;
 }

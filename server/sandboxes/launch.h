@@ -23,3 +23,5 @@ struct launch_request {
  */
 int launch_start(struct sandbox *sandbox, const struct launch_request *request, struct error *err);
 void launch_free(struct launch *launch);
+/* Monotonic. */
+double launch_began_at(const struct launch *launch);

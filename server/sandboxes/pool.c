@@ -103,7 +103,7 @@ static void on_instance_lost(void *owner, struct instance *instance, const struc
 static size_t spares_wanted(const struct pool *pool)
 {
     size_t size = pool->settings->pool_size;
-    if (ev_is_active(&pool->retry))
+    if (ev_is_active(&pool->retry) || pool->supply->is_on_trial)
         return 0;
     return ev_is_active(&pool->lull) ? size / 2 : size;
 }
@@ -259,6 +259,11 @@ void pool_free(struct pool *pool)
     free(pool);
 }
 
+void pool_tend(struct pool *pool)
+{
+    ev_idle_start(pool->supply->loop, &pool->tend_soon);
+}
+
 bool pool_is_serving(const struct pool *pool)
 {
     return template_is_ready(pool->tpl);
@@ -293,8 +298,8 @@ void pool_wait(struct pool *pool, struct pool_waiter *waiter)
     if (waiter->disk) {
         TAILQ_INSERT_TAIL(&pool->disk_waiters, waiter, link);
     } else {
-        pool->miss_count +=
-            pool->supply->last_serial > 0 && pool->ready.count <= pool->waiter_count;
+        pool->miss_count += pool->supply->last_serial > 0 && !pool->supply->is_on_trial &&
+                            pool->ready.count <= pool->waiter_count;
         TAILQ_INSERT_TAIL(&pool->waiters, waiter, link);
         pool->waiter_count++;
     }

@@ -22,6 +22,8 @@ struct pool *pool_new(struct instance_supply *supply, const struct template_view
                       const struct template_settings *settings);
 /* No waiter may be left. */
 void pool_free(struct pool *pool);
+/* Call when its supply is no longer on trial. */
+void pool_tend(struct pool *pool);
 
 bool pool_is_serving(const struct pool *pool);
 /* Whether the last attempt to start the template, or a sandbox from it, came to nothing. */

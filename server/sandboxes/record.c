@@ -46,7 +46,7 @@ bool record_read_disk_id(const json_t *row, uint64_t *out)
     return !name || (disk_parse_name(json_plain_text(name) ?: "", out) && *out);
 }
 
-static json_t *make_row(const struct sandbox_record *record)
+json_t *record_make_row(const struct sandbox_record *record)
 {
     char disk[DISK_NAME_BYTES];
     /* clang-format off */
@@ -84,13 +84,14 @@ int record_write(struct store *store, const struct sandbox_record *record, struc
         waiter_finish(waiter, NULL);
         return 0;
     }
-    return store_change(store, RECORDS_OF_SANDBOXES, RECORD_PUT, make_row(record), waiter, err);
+    return store_change(store, RECORDS_OF_SANDBOXES, RECORD_PUT, record_make_row(record), waiter,
+                        err);
 }
 
 int record_write_first(struct store *store, const struct sandbox_record *record,
                        struct waiter *waiter, struct error *err)
 {
-    return store_add_sandbox(store, make_row(record), waiter, err);
+    return store_add_sandbox(store, record_make_row(record), waiter, err);
 }
 
 int record_delete(struct store *store, const struct sandbox_record *record, struct waiter *waiter,
@@ -101,8 +102,8 @@ int record_delete(struct store *store, const struct sandbox_record *record, stru
                         err);
 }
 
-int record_read(struct store *store, const struct template_list *templates, json_t *row,
-                struct sandbox_record *out, struct error *err)
+int record_read_live(struct store *store, const struct template_list *templates, json_t *row,
+                     struct sandbox_record *out, struct error *err)
 {
     char template_name[TEMPLATE_NAME_BYTES];
     if (!RECORD_COPY_TEXT(row, "id", out->id) || !RECORD_COPY_TEXT(row, "owner", out->owner) ||
@@ -129,9 +130,15 @@ int record_read(struct store *store, const struct template_list *templates, json
     if (template_list_find_stored(templates, template_name, &out->settings, err) < 0 ||
         read_lifecycle(json_get(row, "lifecycle"), &out->lifecycle, err) < 0)
         return error_result(err);
-    if (out->disk.id && !json_get(row, "archive"))
-        return 0;
-    return archive_from_row(store, row, &out->archive, err);
+    return json_get(row, "archive") ? archive_from_row(store, row, &out->archive, err) : 0;
+}
+
+int record_read(struct store *store, const struct template_list *templates, json_t *row,
+                struct sandbox_record *out, struct error *err)
+{
+    if (record_read_live(store, templates, row, out, err) < 0)
+        return error_result(err);
+    return record_is_stored(out) ? 0 : error_set(err, EIO, "its record is damaged");
 }
 
 void record_done(struct sandbox_record *record)

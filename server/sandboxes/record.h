@@ -74,6 +74,11 @@ void record_done(struct sandbox_record *record);
 /* Fills a zeroed record, which needs record_done even after a failure. */
 int record_read(struct store *store, const struct template_list *templates, json_t *row,
                 struct sandbox_record *out, struct error *err);
+/* The same for a sandbox that runs, and so needs neither a disk nor an archive. */
+int record_read_live(struct store *store, const struct template_list *templates, json_t *row,
+                     struct sandbox_record *out, struct error *err);
+/* NULL if out of memory. */
+json_t *record_make_row(const struct sandbox_record *record);
 /* The waiter, which may be NULL, hears once it is durable, or at once if it is not stored. */
 int record_write(struct store *store, const struct sandbox_record *record, struct waiter *waiter,
                  struct error *err);

@@ -28,10 +28,18 @@ int registry_check_timeout(const struct registry *registry, uint32_t seconds, st
     return 0;
 }
 
+int registry_check_serving(const struct registry *registry, struct error *err)
+{
+    if (!registry->is_retired)
+        return 0;
+    return error_set(err, ESHUTDOWN,
+                     "the server was replaced before it came to this request. Send it again");
+}
+
 int registry_check_open(const struct registry *registry, struct error *err)
 {
     if (!registry->is_draining)
-        return 0;
+        return registry_check_serving(registry, err);
     tally_refusal(REFUSAL_DRAINING);
     return error_set(err, ESHUTDOWN, REGISTRY_DRAINING_MESSAGE);
 }

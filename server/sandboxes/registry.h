@@ -31,11 +31,16 @@ struct registry {
     uint64_t memory_margin_bytes;        /* with less available, memory is short */
     char ended_ids[REGISTRY_ENDINGS_MAX][SANDBOX_ID_BYTES]; /* the last to be ended for memory */
     size_t ended_count;
+    ev_timer outdated_look; /* see outdated.h */
+    size_t outdated_bytes;
     bool is_draining, is_stopping;
+    bool is_retired; /* a successor has the sandboxes and the store, so neither may be changed */
     size_t stop_loss_count; /* sandboxes that have lost work since it began to stop */
 };
 
-/* -ESHUTDOWN during a drain. */
+/* -ESHUTDOWN once a successor serves. */
+int registry_check_serving(const struct registry *registry, struct error *err);
+/* The same, and also during a drain. */
 int registry_check_open(const struct registry *registry, struct error *err);
 /* For a run that is about to begin. */
 int registry_check_timeout(const struct registry *registry, uint32_t seconds, struct error *err);

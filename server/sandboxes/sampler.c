@@ -41,8 +41,7 @@ static bool read_user_cpu_us(const struct sampler *sampler, int64_t *out)
     if (!ev_is_active(&sampler->instance->process) ||
         cgroup_read_cpu_us(&sampler->instance->supply->host->cgroups, sampler->instance->serial,
                            &total_us, &ignored) < 0 ||
-        clock_getcpuclockid(sampler->instance->process.pid, &clock) != 0 ||
-        clock_gettime(clock, &own) < 0)
+        clock_getcpuclockid(sampler->instance->pid, &clock) != 0 || clock_gettime(clock, &own) < 0)
         return false;
     *out = (int64_t)total_us - (own.tv_sec * 1000000 + own.tv_nsec / 1000);
     return true;
@@ -87,9 +86,9 @@ static struct sample measure(struct sampler *sampler, bool has_answer)
         /* The first may come at once, and holds what starting the sandbox took. */
         .span_seconds = (float)MAX(now - sampler->span_began_at, FRESH_SECONDS),
         .cpu_seconds = (float)(usage.cpu_us - MIN(sampler->cpu_us, usage.cpu_us)) / 1e6F,
-        .memory_bytes = MIN(usage.memory_bytes, sampler->limits->memory_mb * MIB),
+        .memory_bytes = MIN(usage.memory_bytes, sampler->instance->limits.memory_mb * MIB),
         .cache_bytes = usage.cache_bytes,
-        .disk_bytes = MIN(sampler->answer.disk_used_bytes, sampler->limits->disk_mb * MIB),
+        .disk_bytes = MIN(sampler->answer.disk_used_bytes, sampler->instance->limits.disk_mb * MIB),
     };
     sampler->span_began_at = now;
     sampler->cpu_us = usage.cpu_us;
@@ -188,12 +187,17 @@ static void stop(struct sampler *sampler)
     waiters_finish(&sampler->waiters, NULL);
 }
 
-void sampler_init(struct sampler *sampler, const struct sandbox_limits *limits)
+void sampler_init(struct sampler *sampler)
 {
-    sampler->limits = limits;
     ev_init(&sampler->timer, on_timer);
     sampler->timer.data = sampler;
     TAILQ_INIT(&sampler->waiters);
+}
+
+void sampler_begin_from_now(struct sampler *sampler, const struct instance *instance)
+{
+    cgroup_read_cpu_us(&instance->supply->host->cgroups, instance->serial, &sampler->cpu_us,
+                       &(struct error){ 0 });
 }
 
 void sampler_follow(struct sampler *sampler, const struct instance *instance, bool runs)

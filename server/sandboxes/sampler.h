@@ -16,7 +16,6 @@
 #include "server/sandboxes/instance.h"
 
 struct sampler {
-    const struct sandbox_limits *limits;
     const struct instance *instance; /* NULL until one runs */
     struct history history;
     ev_timer timer; /* active while the sandbox runs: for the next sample, or for init's answer */
@@ -32,7 +31,9 @@ struct sampler {
     struct waiters waiters;
 };
 
-void sampler_init(struct sampler *sampler, const struct sandbox_limits *limits);
+void sampler_init(struct sampler *sampler);
+/* For an instance whose CPU time so far an earlier server has counted. */
+void sampler_begin_from_now(struct sampler *sampler, const struct instance *instance);
 /* Starts or stops, as its sandbox resumes or pauses. */
 void sampler_follow(struct sampler *sampler, const struct instance *instance, bool runs);
 /* Call as its instance goes. The history stays. */

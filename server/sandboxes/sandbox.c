@@ -3,6 +3,7 @@
 #include "server/base/log.h"
 #include "server/base/tally.h"
 #include "server/sandboxes/launch.h"
+#include "server/sandboxes/live_record.h"
 #include "server/sandboxes/saving.h"
 #include "server/sandboxes/stored_disks.h"
 
@@ -45,7 +46,7 @@ int sandbox_new(struct registry *registry, struct sandbox_record *record, struct
     append(registry, sandbox);
     TAILQ_INIT(&sandbox->waiters);
     TAILQ_INIT(&sandbox->disk_waiters);
-    sampler_init(&sandbox->sampler, &sandbox->record.settings->limits);
+    sampler_init(&sandbox->sampler);
     sandbox_log_init(&sandbox->log, sandbox->record.id);
     *out = take_pointer(&sandbox);
     return 0;
@@ -137,8 +138,29 @@ int sandbox_record_disk(struct sandbox *sandbox, struct waiter *waiter, struct e
 static void write_record(const struct sandbox *sandbox)
 {
     struct error err;
-    if (record_write(sandbox->registry->store, &sandbox->record, NULL, &err) < 0)
+    if (!sandbox->registry->is_retired &&
+        record_write(sandbox->registry->store, &sandbox->record, NULL, &err) < 0)
         log_error("a record could not be written: %s", err.message);
+}
+
+int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, struct error *err)
+{
+    if (!sandbox->instance || sandbox->instance->live_record_fd < 0 || sandbox->launch)
+        return 0;
+    AUTO_JSON json_t *live =
+        json_pack("{so so* so*}", "row", record_make_row(&sandbox->record), "log",
+                  with_logs ? sandbox_log_export(&sandbox->log) : NULL, "samples",
+                  with_logs ? history_export(&sandbox->sampler.history) : NULL);
+    return live_record_write(sandbox->instance->live_record_fd, live, err);
+}
+
+/* Before a client can hear of the change. */
+static void note_change(const struct sandbox *sandbox)
+{
+    struct error err;
+    if (sandbox_write_live_record(sandbox, false, &err) < 0)
+        log_sandbox(LOG_LEVEL_ERROR, sandbox->record.id,
+                    "a crash of the server would undo the sandbox's last change: %s", err.message);
 }
 
 void sandbox_await_record(struct sandbox *sandbox, struct waiter *waiter)
@@ -198,6 +220,8 @@ void sandbox_free(struct sandbox *sandbox)
 
 static int delete_record(const struct sandbox *sandbox, struct waiter *waiter, struct error *err)
 {
+    if (registry_check_serving(sandbox->registry, err) < 0)
+        return error_result(err);
     if (sandbox->record.disk.id)
         return stored_disk_delete(sandbox->registry, &sandbox->record, waiter, err);
     /* A first save may have its record on the way. */
@@ -220,6 +244,9 @@ int sandbox_kill_durably(struct sandbox *sandbox, const char *reason, struct wai
 void sandbox_kill(struct sandbox *sandbox, const char *reason)
 {
     struct error err;
+    /* The successor ends it at its timeout. */
+    if (sandbox->registry->is_retired)
+        return;
     if (sandbox_kill_durably(sandbox, reason, NULL, &err) < 0)
         log_error("a killed sandbox stays in the store: %s", err.message);
 }
@@ -317,14 +344,15 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
         act_on_deadline(sandbox);
 }
 
-/* Returns how many seconds are left. */
+/* Call after any change of its state or its times. Returns how many seconds are left. */
 static double arm_deadline(struct sandbox *sandbox)
 {
+    note_change(sandbox);
     double seconds = next_deadline(sandbox) - ev_now(loop_of(sandbox));
     ev_timer_stop(loop_of(sandbox), &sandbox->deadline);
     ev_timer_init(&sandbox->deadline, on_deadline, MAX(seconds, 0), 0);
     sandbox->deadline.data = sandbox;
-    if (isfinite(seconds))
+    if (isfinite(seconds) && !sandbox->registry->is_retired)
         ev_timer_start(loop_of(sandbox), &sandbox->deadline);
     return seconds;
 }
@@ -418,6 +446,7 @@ static void on_updated(void *owner, const struct error *failure)
 
 int sandbox_update_record(struct sandbox *sandbox, struct waiter *waiter, struct error *err)
 {
+    note_change(sandbox);
     if (!record_is_stored(&sandbox->record)) {
         waiter_finish(waiter, NULL);
         return 0;
@@ -477,4 +506,56 @@ int sandbox_open_answer_stream(struct sandbox *sandbox, const struct instance_st
 {
     return open_stream(sandbox, STREAMS_PER_SANDBOX_MAX + TOOL_ANSWERS_PER_SANDBOX_MAX, ops, owner,
                        out, err);
+}
+
+/* Nobody waits for egress: until it has the policy, what the sandbox sends waits in its sockets. */
+int sandbox_connect_network(struct sandbox *sandbox, struct error *err)
+{
+    const struct registry *registry = sandbox->registry;
+    const struct instance *instance = sandbox->instance;
+    if (instance->socket_count == 0)
+        return 0;
+    sandbox->network = network_link_new(registry->supply.loop, registry->egress, instance->sockets,
+                                        instance->socket_count, &sandbox->log);
+    if (!sandbox->network)
+        return error_set(err, ENOMEM, "no memory for the sandbox's network");
+    return sandbox_set_network_rules(sandbox, sandbox->record.network_rules, NULL, NULL, err);
+}
+
+static void on_instance_lost(void *owner, struct instance *instance, const struct error *err)
+{
+    struct sandbox *sandbox = owner;
+    if (!sandbox->registry->is_retired) {
+        sandbox_lose(sandbox, err);
+        return;
+    }
+    /* Only the successor knows why. As a rule, a client has killed it. */
+    struct error gone;
+    sandbox_not_found(&gone);
+    instance_fail_streams(instance, &gone);
+}
+
+static void on_incident(void *owner, enum incident incident)
+{
+    const struct sandbox *sandbox = owner;
+    tally_incident(incident, sandbox->record.id, sandbox->log.last_request_id);
+}
+
+void sandbox_take_instance(struct sandbox *sandbox, struct instance *instance)
+{
+    static const struct instance_ops ops = { .on_lost = on_instance_lost,
+                                             .on_incident = on_incident };
+    sandbox->instance = instance;
+    instance_set_owner(instance, &ops, sandbox);
+}
+
+void sandbox_let_go(struct sandbox *sandbox)
+{
+    ev_timer_stop(loop_of(sandbox), &sandbox->deadline);
+    sampler_forget_instance(&sandbox->sampler);
+    network_link_let_go(take_pointer(&sandbox->network));
+    sandbox->disk_is_unrecorded = false;
+    sandbox->pause_retry_at = 0;
+    if (sandbox->instance)
+        instance_let_go(sandbox->instance);
 }

@@ -110,6 +110,12 @@ static inline bool sandbox_can_give_way(const struct sandbox *sandbox)
            sandbox->change == CHANGE_NONE;
 }
 
+/* Those of its instance, which an earlier server may have started under other settings. */
+static inline const struct sandbox_limits *sandbox_get_limits(const struct sandbox *sandbox)
+{
+    return sandbox->instance ? &sandbox->instance->limits : &sandbox->record.settings->limits;
+}
+
 /* A new sandbox is not found until it runs. */
 struct sandbox *sandbox_find(const struct registry *registry, const char *id);
 /* The error, in the words that the SDKs look for, for a sandbox that is not running. */
@@ -172,6 +178,12 @@ void sandbox_record_new(struct sandbox *sandbox);
  * may be NULL, hears from the loop once it is durable, or without an error if the sandbox ends.
  */
 int sandbox_record_disk(struct sandbox *sandbox, struct waiter *waiter, struct error *err);
+void sandbox_take_instance(struct sandbox *sandbox, struct instance *instance);
+int sandbox_connect_network(struct sandbox *sandbox, struct error *err);
+/* Its log and its samples change all the time, so only a planned replacement carries them. */
+int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, struct error *err);
+/* Leaves it to a successor. Its open streams go on. */
+void sandbox_let_go(struct sandbox *sandbox);
 /* Ends its processes and streams, and gives up its place. */
 void sandbox_drop_instance(struct sandbox *sandbox);
 /* For one that is paused and has an archive. */

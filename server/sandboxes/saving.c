@@ -223,7 +223,7 @@ static void on_transferred(void *owner, json_t *not_carried, const struct error 
 /* More than a sandbox can hold: past this, code is making an archive up to fill the disk. */
 static uint64_t exempt_bytes(const struct sandbox *sandbox, enum purpose purpose)
 {
-    return purpose == FOR_STOP ? 4 * cgroup_memory_cap_bytes(&sandbox->record.settings->limits) : 0;
+    return purpose == FOR_STOP ? 4 * cgroup_memory_cap_bytes(sandbox_get_limits(sandbox)) : 0;
 }
 
 static uint64_t replaced_bytes(const struct sandbox_record *record, enum purpose purpose)
@@ -365,4 +365,9 @@ bool sandbox_is_writing(const struct sandbox *sandbox)
 bool sandbox_is_writing_for_stop(const struct sandbox *sandbox)
 {
     return sandbox_is_writing(sandbox) && sandbox->saving->purpose == FOR_STOP;
+}
+
+double saving_began_at(const struct saving *saving)
+{
+    return saving->began_at;
 }

@@ -39,3 +39,5 @@ bool sandbox_is_writing(const struct sandbox *sandbox);
 bool sandbox_is_writing_for_stop(const struct sandbox *sandbox);
 
 void saving_abandon(struct saving *saving, const struct error *cause);
+/* Monotonic. */
+double saving_began_at(const struct saving *saving);

@@ -249,9 +249,9 @@ bool template_is_ready(const struct template_process *tpl)
     return tpl->ready && ev_is_active(&tpl->control);
 }
 
-struct image_digest template_image(const struct template_process *tpl)
+const struct template_view *template_get_view(const struct template_process *tpl)
 {
-    return tpl->view->view.image;
+    return tpl->view;
 }
 
 int template_spawn(struct template_process *tpl, const struct sandbox_spec *spec, const int *fds,

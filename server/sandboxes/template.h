@@ -31,7 +31,7 @@ void template_free(struct template_process *tpl);
 /* If it is down, the next attempt comes now: somebody is waiting. */
 void template_hurry(struct template_process *tpl);
 bool template_is_ready(const struct template_process *tpl);
-struct image_digest template_image(const struct template_process *tpl);
+const struct template_view *template_get_view(const struct template_process *tpl);
 /* The caller keeps its descriptors. */
 int template_spawn(struct template_process *tpl, const struct sandbox_spec *spec, const int *fds,
                    size_t fd_count, struct spawn_request *request, struct error *err);

@@ -135,6 +135,8 @@ static void on_settled(void *owner, const struct error *outcome)
 int sandbox_await(struct sandbox *sandbox, const struct keys *keys, bool is_traffic,
                   struct wake_waiter *waiter, struct error *err)
 {
+    if (registry_check_serving(sandbox->registry, err) < 0)
+        return error_result(err);
     waiter->waiter = (struct waiter){ .on_done = on_settled, .owner = waiter };
     waiter->awaits_start = sandbox->change != CHANGE_SAVING;
     if (sandbox->change == CHANGE_NONE && sandbox->record.state == SANDBOX_PAUSED) {

@@ -75,6 +75,12 @@ static size_t index_of(const struct images *images, struct image_digest digest)
     return i;
 }
 
+int images_find_hold(const struct images *images, struct image_digest digest)
+{
+    size_t i = index_of(images, digest);
+    return i < images->usable_count ? images->usable[i].hold_fd : -1;
+}
+
 bool images_can_run(const struct images *images, struct image_digest digest)
 {
     return index_of(images, digest) < images->usable_count;

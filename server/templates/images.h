@@ -50,6 +50,8 @@ int images_find_root(const struct images *images, struct image_digest digest, ch
                      struct error *err);
 /* Keeps builders from removing it until images_done. Needs the privilege of start-up. */
 int images_hold(struct images *images, struct image_digest digest, struct error *err);
+/* The descriptor that holds it, which stays this struct's own, or -1. */
+int images_find_hold(const struct images *images, struct image_digest digest);
 /* Whether it was there at start-up or has been held since, and is of the current one's release. */
 bool images_can_run(const struct images *images, struct image_digest digest);
 /*

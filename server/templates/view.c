@@ -4,7 +4,10 @@
 #include "server/base/installed.h"
 #include "server/base/log.h"
 #include "server/base/small_file.h"
+#include "server/supervisor/protocol.h"
 #include "server/templates/input_record.h"
+
+#include <stdio.h>
 
 #define SCRIPT_MAX_BYTES MIB
 /* Covered only in a private mount namespace. No mount may come from there. */
@@ -14,10 +17,11 @@
 static int check_exposure(const struct view_sources *sources, const struct images *images,
                           const char *state_dir, struct error *err)
 {
-    char program[PATH_MAX], keeper[PATH_MAX], ready_made[PATH_MAX];
+    char program[PATH_MAX], keeper[PATH_MAX], supervisor[PATH_MAX], ready_made[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return error_errno(err, "find this program");
     if (installed_find("hutch-keeper", keeper, err) < 0 ||
+        installed_find(SUPERVISOR_PROGRAM, supervisor, err) < 0 ||
         installed_name("templates", ready_made, err) < 0)
         return error_result(err);
     const char *const shown[] = { sources->kernel_dir, sources->runtime_dir,
@@ -26,10 +30,14 @@ static int check_exposure(const struct view_sources *sources, const struct image
         if (path_is_within(state_dir, shown[i]))
             return error_set(err, EINVAL, "--state-dir: sandboxes can see all of %s", shown[i]);
 
-    const char *const code[] = {
-        "/usr", sources->kernel_dir, sources->runtime_dir, images->installed_dir, program,
-        keeper, ready_made
-    };
+    const char *const code[] = { "/usr",
+                                 sources->kernel_dir,
+                                 sources->runtime_dir,
+                                 images->installed_dir,
+                                 program,
+                                 keeper,
+                                 supervisor,
+                                 ready_made };
     const struct share_list *shares = sources->shares;
     for (const struct share *share = shares->items; share < shares->items + shares->count;
          share++) {
@@ -83,6 +91,42 @@ static int hold_own_image(const struct template_view *view, const struct templat
     return result;
 }
 
+/* Installing a file again counts as a change, as it may stand for others beside it. */
+static void describe_file(FILE *text, const char *folder, const char *name)
+{
+    char path[2 * PATH_MAX];
+    struct stat status = { 0 };
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    stat(path, &status);
+    fprintf(text, "%ju %jd.%ld\n", (uintmax_t)status.st_ino, (intmax_t)status.st_mtim.tv_sec,
+            status.st_mtim.tv_nsec);
+}
+
+static int digest_origin(const struct view_sources *sources, bool has_root,
+                         char out[SECRET_HASH_BYTES], struct error *err)
+{
+    AUTO_FREE char *bytes = NULL;
+    size_t size = 0;
+    FILE *text = open_memstream(&bytes, &size);
+    if (!text)
+        return error_set(err, ENOMEM, "no memory for the template");
+    const struct sandbox_limits *limits = sources->limits;
+    describe_file(text, sources->kernel_dir, "hutch-template");
+    describe_file(text, sources->runtime_dir, "stamp");
+    fprintf(text, "%s %s %d %u %u %u %u %u %u\n", sources->image_root, sources->build_name ?: "",
+            has_root, limits->memory_mb, limits->millicpus, limits->max_pids,
+            limits->max_open_files, limits->max_output_mb, limits->max_cell_seconds);
+    for (size_t i = 0; i < sources->shares->count; i++) {
+        const struct share *share = &sources->shares->items[i];
+        fprintf(text, "%s:%s:%d\n", share->host_path, share->guest_path, share->writable);
+    }
+    fwrite(sources->script ?: "", 1, sources->script_size, text);
+    if (fclose(text) != 0)
+        return error_set(err, ENOMEM, "no memory for the template");
+    secret_hash_bytes(bytes, size, out);
+    return 0;
+}
+
 static int arrange(struct template_view *view, const struct template_settings *settings,
                    const struct host_options *options, const struct state_dir *state,
                    struct images *images, const struct identity *identity, struct error *err)
@@ -130,7 +174,8 @@ static int arrange(struct template_view *view, const struct template_settings *s
         sources.builds_dir = build.folder;
         sources.build_name = build.digest;
     }
-    if (images_find_root(images, sources.image, image_root, err) < 0)
+    if (images_find_root(images, sources.image, image_root, err) < 0 ||
+        digest_origin(&sources, template_settings_has_root(settings), view->origin, err) < 0)
         return error_result(err);
     return view_init(&view->view, &sources, identity, err);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/confine/view.h"
+#include "server/base/secret.h"
 #include "server/base/state_dir.h"
 #include "server/config/options.h"
 #include "server/templates/images.h"
@@ -9,8 +10,9 @@
 struct template_view {
     struct view view;
     int build_hold_fd;
-    char *build_command; /* for the operator, should the build be missing */
-    struct error fault;  /* unless its code is 0, why there is no view */
+    char origin[SECRET_HASH_BYTES]; /* a digest of the code and the boundary that it gives */
+    char *build_command;            /* for the operator, should the build be missing */
+    struct error fault;             /* unless its code is 0, why there is no view */
 };
 
 /* Blocks. A failure is also kept as the fault. Call template_view_done in either case. */

@@ -138,7 +138,9 @@ void rig_open_store(struct rig *rig)
     ck_assert_ptr_nonnull(mkdtemp(rig->data_path));
     assert_ok(rig->data_fd = open(rig->data_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     struct error err;
-    if (fleet_open_store(&rig->registry, rig->data_fd, &err) < 0)
+    AUTO(fleet_stock_done) struct fleet_stock stock;
+    if (fleet_open_store(&rig->registry, rig->data_fd, &stock, &err) < 0 ||
+        fleet_load(&rig->registry, &stock, &err) < 0)
         ck_abort_msg("%s", err.message);
 }
 

@@ -35,10 +35,10 @@ static int set_groups(const struct account *account)
     return (int)syscall(SYS_setgroups, account->group_count, account->groups);
 }
 
-/* Linux resets both whenever an id changes. */
+/* Linux resets it whenever an id changes. */
 static int protect_init(void)
 {
-    return prctl(PR_SET_DUMPABLE, 0) < 0 ? -1 : prctl(PR_SET_PDEATHSIG, SIGKILL);
+    return prctl(PR_SET_DUMPABLE, 0);
 }
 
 static bool have_same_ids(const struct account *a, const struct account *b)

@@ -28,7 +28,7 @@ json_t *describe_access(const struct sandbox_record *record)
 json_t *describe_listed(const struct sandbox *sandbox)
 {
     const struct sandbox_record *record = &sandbox->record;
-    const struct sandbox_limits *limits = &record->settings->limits;
+    const struct sandbox_limits *limits = sandbox_get_limits(sandbox);
     uint32_t retention = record->lifecycle.retention_seconds;
     double expires_at = sandbox_expires_at(sandbox);
     char started[TIMESTAMP_BYTES], ends[TIMESTAMP_BYTES], expires[TIMESTAMP_BYTES];

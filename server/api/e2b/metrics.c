@@ -24,7 +24,7 @@ struct reading {
 /* Times are whole seconds, as are the bounds that clients compare them with. */
 static json_t *describe_sample(const struct sandbox *sandbox, const struct sample *sample)
 {
-    const struct sandbox_limits *limits = &sandbox->record.settings->limits;
+    const struct sandbox_limits *limits = sandbox_get_limits(sandbox);
     uint32_t cpu_count = describe_cpu_count(limits);
     double cpu_share = MIN((double)sample->cpu_seconds / sample->span_seconds / cpu_count, 1);
     char time[TIMESTAMP_BYTES];

@@ -4,6 +4,7 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "server/config/network_rules.h"
+#include "server/sandboxes/outdated.h"
 
 static json_t *describe_limits(const struct sandbox_limits *limits,
                                const struct registry_options *options, enum cgroup_version cgroup)
@@ -66,9 +67,10 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
     char ends[TIMESTAMP_BYTES];
     /* clang-format off */
     request_reply_json(call->request, 200, json_pack(
-        "{ss ss ss sb s[sssssss] s[] ss sI sb so so so}",
+        "{ss ss sb ss sb s[sssssss] s[] ss sI sb so so so}",
         "sandboxID", call->sandbox->record.id,
         "endAt", format_timestamp(call->sandbox->record.ends_at, ends),
+        "outdated", sandbox_is_outdated(call->sandbox),
         "mode", host->has_disks ? "full" : "reduced",
         "root", template_settings_has_root(settings),
         "namespaces", "user", "pid", "mnt", "net", "ipc", "uts", "cgroup",
@@ -78,7 +80,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
         "hostUidIsShared", instance->slot == 0,
         "mounts", describe_mounts(&settings->shares),
         "network", describe_network(&settings->network, call->sandbox->record.network_rules),
-        "limits", describe_limits(&settings->limits, options, host->cgroups.version)));
+        "limits", describe_limits(&instance->limits, options, host->cgroups.version)));
     /* clang-format on */
     return 0;
 }

@@ -163,7 +163,8 @@ static int resolve(const struct router *router, struct call *call, const struct 
                    struct error *err)
 {
     enum service service = SERVICE_CONTROL;
-    if (choose_service(call->request, &service, err) < 0)
+    if (registry_check_serving(call->registry, err) < 0 ||
+        choose_service(call->request, &service, err) < 0)
         return error_result(err);
     struct match match = find_route(router, service, call->request);
     if (match.route) {

@@ -96,7 +96,7 @@ def test_revoking_also_ends_sandboxes_that_are_still_starting(start_server):
     server = start_server("--pool-size", 0)
     alice = Tenant(server, "alice", "--max-sandboxes", 1)
 
-    with stopped(descendants(server.process.pid)), ThreadPoolExecutor(2) as pool:
+    with stopped(descendants(server.pid)), ThreadPoolExecutor(2) as pool:
         # With the template held still, one create waits, as the other's refusal shows.
         replies = as_completed([pool.submit(alice.control.post, "/sandboxes", json={}) for _ in range(2)])
         next(replies).result().assert_error(429)

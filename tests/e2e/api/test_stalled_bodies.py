@@ -37,7 +37,7 @@ class Site:
 
     def is_asleep(self):
         """For a fifth of a second. A process that spins is always running, or waiting to."""
-        stat = Path(f"/proc/{self.server.process.pid}/stat")
+        stat = Path(f"/proc/{self.server.pid}/stat")
         return all(time.sleep(0.02) or stat.read_text().rpartition(")")[2].split()[0] == "S" for _ in range(10))
 
 

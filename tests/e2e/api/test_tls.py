@@ -138,9 +138,7 @@ def test_a_stalled_handshake_does_not_keep_the_server_busy(secure, pki, sent):
     with secure.anonymous.connect() as stalled:
         stalled.sendall(sent)
         with context.wrap_socket(secure.anonymous.connect(), server_hostname="127.0.0.1"):
-            wait_until(
-                lambda: all(time.sleep(0.01) or is_asleep(secure.process.pid) for _ in range(10)), "the server sleeps"
-            )
+            wait_until(lambda: all(time.sleep(0.01) or is_asleep(secure.pid) for _ in range(10)), "the server sleeps")
 
 
 def test_the_server_stops_cleanly_in_the_middle_of_a_handshake(start_server, pki):
@@ -155,7 +153,7 @@ def test_the_server_stops_cleanly_in_the_middle_of_a_handshake(start_server, pki
 def test_abandoned_handshakes_leave_no_descriptor(start_server, pki):
     server = start_server(*tls_options(pki), "--pool-size", 0)
     context = ssl.create_default_context(cafile=pki / "root.crt")
-    folder = f"/proc/{server.process.pid}/fd"
+    folder = f"/proc/{server.pid}/fd"
     server.wait_until_keys_are_open()
     before = len(os.listdir(folder))
 

@@ -46,7 +46,7 @@ def keeper_of(server):
 
 
 @ways()
-def test_no_process_but_the_full_modes_keeper_is_root_once_the_server_serves(bounded, confined):
+def test_no_process_but_the_supervisor_and_the_full_modes_keeper_is_root_once_the_server_serves(bounded, confined):
     checked, roots = [], set()
     keeper = keeper_of(bounded)
     for pid in [bounded.process.pid, *descendants(bounded.process.pid)]:
@@ -56,18 +56,19 @@ def test_no_process_but_the_full_modes_keeper_is_root_once_the_server_serves(bou
                 roots.add(status_field(pid, "Name"))
             checked.append(pid)
 
-    assert roots == ({"hutch-keeper"} if bounded.is_full else set())
+    supervisor = {"hutch-supervise"} if bounded.account.uid == 0 else set()
+    assert roots == supervisor | ({"hutch-keeper"} if bounded.is_full else set())
     assert status_field(keeper, "NoNewPrivs") == "1"
     assert host_pid_of(bounded, confined) in checked
-    assert int(status_field(bounded.process.pid, "CapPrm"), 16) == 0
-    assert status_field(bounded.process.pid, "NoNewPrivs") == "1"
+    assert int(status_field(bounded.pid, "CapPrm"), 16) == 0
+    assert status_field(bounded.pid, "NoNewPrivs") == "1"
 
 
 @ways()
 def test_each_sandbox_has_a_host_uid_of_its_own_wherever_there_is_a_range(bounded):
     sandboxes = [bounded.create_sandbox() for _ in range(2)]
     uids = [int(status_field(host_pid_of(bounded, sandbox), "Uid")) for sandbox in sandboxes]
-    server_uid = int(status_field(bounded.process.pid, "Uid"))
+    server_uid = int(status_field(bounded.pid, "Uid"))
     has_range = bounded.account.uid == 0 or bounded.way == "subuids"
 
     assert len({*uids, server_uid}) == (3 if has_range else 1)
@@ -129,7 +130,7 @@ def test_the_next_server_ends_a_frozen_sandbox_that_lost_its_keeper_too(start_se
     pid = host_pid_of(server, server.create_sandbox())
     groups = cgroups_of(pid)
     freeze(pid)
-    server.process.send_signal(signal.SIGSTOP)  # or it would notice, and end the sandbox itself
+    os.kill(server.pid, signal.SIGSTOP)  # or it would notice, and end the sandbox itself
     os.kill(keeper_of(server), signal.SIGKILL)
     server.kill()
 

@@ -137,7 +137,7 @@ def test_the_hosts_processes_are_out_of_sight(bounded, confined):
     names = "{read(f'/proc/{pid}/comm').strip() for pid in os.listdir('/proc') if pid.isdigit()}"
 
     assert value_of(confined, names) == {"hutch-template"}
-    assert outcomes(confined, f"os.kill({bounded.process.pid}, 0)", "os.kill(os.getpid(), 0)") == ["ESRCH", "ok"]
+    assert outcomes(confined, f"os.kill({bounded.pid}, 0)", "os.kill(os.getpid(), 0)") == ["ESRCH", "ok"]
 
 
 def test_the_hosts_environment_stays_outside(start_server):

@@ -1,6 +1,7 @@
 """When the server's memory runs short, its largest user pays and is told why."""
 
 import contextlib
+import os
 import signal
 
 import pytest
@@ -239,13 +240,13 @@ def test_a_kill_that_linux_makes_is_not_blamed_on_the_sandboxs_limit(tmp_path):
         usage = cgroup / ("memory.current" if IS_CGROUP_V2 else "memory.usage_in_bytes")
 
         def hold_the_server_up(_):
-            server.process.send_signal(signal.SIGSTOP)
+            os.kill(server.pid, signal.SIGSTOP)
             try:
                 (signals / "go").touch()
                 wait_until(lambda: "oom_kill 0" not in counts.read_text(), "Linux has killed it")
                 wait_until(lambda: int(usage.read_text()) < 100 << 20, "its memory is free")
             finally:
-                server.process.send_signal(signal.SIGCONT)
+                os.kill(server.pid, signal.SIGCONT)
 
         wait = "print('waiting', flush=True)\nwhile not os.path.exists('/signals/go'): time.sleep(0.01)\n"
         error = sandbox.run_code(wait + allocating(2 * SERVER_MB), on_stdout=hold_the_server_up).error

@@ -71,7 +71,7 @@ def test_it_loads_under_the_filter_and_cannot_make_a_mount_writable(make_account
 def test_no_path_leads_out_of_the_cgroups_that_it_is_handed(server, sandbox):
     """The server opens each sandbox's folder from these descriptors."""
     tops = []
-    for folder in Path(f"/proc/{server.process.pid}/fd").iterdir():
+    for folder in Path(f"/proc/{server.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             if any(entry.name.startswith("sandbox-") and entry.is_dir() for entry in folder.iterdir()):
                 tops.append((folder / "..").samefile(folder))

@@ -44,7 +44,7 @@ def test_a_flood_that_is_not_read_leaves_the_servers_memory_flat(start_server):
     server = start_server("--pool-size", 0, "--max-output-mb", 24)
     sandbox = server.create_sandbox()
     run(sandbox, "print('ab' * 2**20)")
-    before = peak_memory_bytes(server.process.pid)
+    before = peak_memory_bytes(server.pid)
 
     with server.interpreter(sandbox).execute("for _ in range(4000): print('ab' * 4000)\nprint('last')") as events:
         next_event(events, "stdout")
@@ -54,7 +54,7 @@ def test_a_flood_that_is_not_read_leaves_the_servers_memory_flat(start_server):
 
     assert "bytes were cut" in "".join(notable)
     assert notable[-1].endswith("last\n")
-    assert peak_memory_bytes(server.process.pid) - before < 8 * MB
+    assert peak_memory_bytes(server.pid) - before < 8 * MB
 
 
 def test_a_line_printed_before_a_timeout_reaches_the_callback(sandbox):

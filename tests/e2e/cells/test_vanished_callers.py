@@ -14,7 +14,7 @@ def test_clients_that_leave_with_their_last_bytes_are_noticed(start_server):
     server = start_server("--pool-size", 0)
     sandbox = server.create_sandbox()
     envd = server.envd(sandbox)
-    descriptors = f"/proc/{server.process.pid}/fd"
+    descriptors = f"/proc/{server.pid}/fd"
     before = len(os.listdir(descriptors)) if os.geteuid() == 0 else None
 
     for _ in range(300):

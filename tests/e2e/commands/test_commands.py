@@ -326,7 +326,7 @@ def test_errors_have_the_types_that_callers_catch(sandbox):
 
 
 def test_a_slow_reader_stalls_only_its_own_command(server, sandbox):
-    before = status_field(server.process.pid, "VmRSS")
+    before = status_field(server.pid, "VmRSS")
     command = sandbox.commands.run(f"head -c {64 * MIB} /dev/zero", background=True, retain_output=False)
 
     def has_stalled():
@@ -336,7 +336,7 @@ def test_a_slow_reader_stalls_only_its_own_command(server, sandbox):
         return first == second != "0"
 
     wait_until(has_stalled, "the command waits for its reader")
-    assert (int(status_field(server.process.pid, "VmRSS")) - int(before)) * 1024 < 32 * MIB
+    assert (int(status_field(server.pid, "VmRSS")) - int(before)) * 1024 < 32 * MIB
     assert value_of(sandbox, "1 + 1") == 2
     assert sum(len(stdout) for stdout, _, _ in command) == 64 * MIB
 

@@ -226,7 +226,7 @@ def test_the_servers_memory_stays_flat_however_large_the_file(start_server):
     server = start_server(environ={"ASAN_OPTIONS": "quarantine_size_mb=4"})
     sandbox = server.create_sandbox()
     block = random.Random(0).randbytes(4096) * 256
-    peak_before = peak_memory_bytes(server.process.pid)
+    peak_before = peak_memory_bytes(server.pid)
 
     for upload in ("multipart", "gzip"):
         SDK_UPLOADS[upload](sandbox.files, block * 64)
@@ -240,5 +240,5 @@ def test_the_servers_memory_stays_flat_however_large_the_file(start_server):
 
     sandbox.files.write("data.bin", gibibyte())
     assert checksum(sandbox.files.read("data.bin", format="stream")) == checksum(gibibyte())
-    assert peak_memory_bytes(server.process.pid) - peak_before < 32 * MIB
+    assert peak_memory_bytes(server.pid) - peak_before < 32 * MIB
     sandbox.kill()  # Or the server would save the gibibyte as it stops.

@@ -15,7 +15,7 @@ GONE = (FileNotFoundError, ProcessLookupError)
 def children_by_role(server):
     """A role is "init", or a program's name without "hutch-"."""
     roles = {}
-    for pid in children(server.process.pid):
+    for pid in [*children(server.process.pid), *children(server.pid)]:
         with contextlib.suppress(*GONE):
             is_init = Path(f"/proc/{pid}/status").read_text().split("NSpid:")[1].split("\n")[0].endswith("\t1")
             roles.setdefault("init" if is_init else status_field(pid, "Name").removeprefix("hutch-"), []).append(pid)
@@ -24,14 +24,14 @@ def children_by_role(server):
 
 def _helpers_of(server):
     """The processes that last as long as the server, itself included."""
-    helpers = {role: pids[0] for role, pids in children_by_role(server).items() if role != "init"}
-    return helpers | {"server": server.process.pid}
+    helpers = {role: pids[0] for role, pids in children_by_role(server).items() if role not in ("init", "hutchd")}
+    return helpers | {"server": server.pid, "supervisor": server.process.pid}
 
 
 def _count_mounts(role, pid, server):
     """The host's own table changes by itself, so there only those in the server's folder count."""
     lines = Path(f"/proc/{pid}/mountinfo").read_text().splitlines()
-    return sum(role not in ("server", "keeper") or str(server.state_dir) in line for line in lines)
+    return sum(role not in ("server", "keeper", "supervisor") or str(server.state_dir) in line for line in lines)
 
 
 def loop_devices_of(server):

@@ -23,6 +23,15 @@ def children(pid):
     return []
 
 
+def named(pids, name):
+    found = []
+    for pid in pids:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if status_field(pid, "Name") == name and status_field(pid, "State") != "Z":
+                found.append(pid)
+    return found
+
+
 def descendants(ancestor):
     by_parent = {}
     for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):

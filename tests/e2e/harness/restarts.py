@@ -57,7 +57,7 @@ def recorded_disk_of(site, sandbox):
 
 def kill_everything(server):
     """Nothing of the server's gets to tidy up. The next server on the state directory does."""
-    helpers = children(server.process.pid)
+    helpers = [*children(server.process.pid), *children(server.pid)]
     for pid in [server.process.pid, *helpers]:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGSTOP)
@@ -80,7 +80,7 @@ def processes_in(server, sandbox):
         with contextlib.suppress(OSError):
             if os.readlink(f"/proc/{pid}/ns/pid") == namespace:
                 parent = int(status_field(pid, "PPid"))
-                init = pid if parent == server.process.pid else parent
+                init = pid if parent in (server.process.pid, *server.hutchd_pids()) else parent
                 return [init, *descendants(init)]
     raise AssertionError("the sandbox has no processes")
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import signal
 import subprocess
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -13,7 +14,7 @@ from e2b_code_interpreter import Sandbox
 from harness import ready_made
 from harness.client import Client
 from harness.paths import HUTCHD
-from harness.processes import descriptors_besides_clients
+from harness.processes import ProcessSet, children, descriptors_besides_clients, named
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 ENVD_PORT = "49983"
@@ -21,6 +22,7 @@ INTERPRETER_PORT = "49999"
 # Nothing answers there, so no name that a test mentions can lead off this machine.
 NO_DNS_SERVER = "127.0.0.1:9"
 EXIT_WORK_LOST = 3
+TAKEN_OVER = "has taken over"
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 
@@ -128,6 +130,7 @@ class Server(Endpoint):
         self.state_dirs = [self.state_dir]
         self._log_file = directory / "hutchd.log"
         self._checked_lines = 0
+        self._program = program
         self._expected_errors = []
         self._killed = False
         self._expected_status = 0
@@ -155,10 +158,41 @@ class Server(Endpoint):
         assert self.process.poll() is None, f"hutchd exited with {self.process.returncode}:\n{self.log()}"
         self.point_at(read_env_file(self.env_file))
 
+    def hutchd_pids(self):
+        """The supervisor's children of that name, the oldest first. A launcher may be the supervisor's parent."""
+        candidates = [self.process.pid, *children(self.process.pid)]
+        return [
+            pid for supervisor in named(candidates, "hutch-supervise") for pid in named(children(supervisor), "hutchd")
+        ]
+
+    @property
+    def pid(self):
+        """Of the newest hutchd. The process that was started has become its supervisor."""
+        return self.hutchd_pids()[-1]
+
+    def reload(self):
+        """Runs `hutchd reload`, and returns how that went."""
+        command = [self._program, "reload", "--state-dir", self.state_dir]
+        return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
+
+    def _through_take_over(self, action):
+        count = self.log().count(TAKEN_OVER)
+        action()
+        wait_until(lambda: self.log().count(TAKEN_OVER) > count, "a new hutchd has taken over")
+
+    def replace(self):
+        """Returns once a new hutchd serves. The old one may still be relaying streams."""
+        self._through_take_over(lambda: self.process.send_signal(signal.SIGUSR2))
+
+    def crash(self):
+        """Kills hutchd but not its supervisor, and returns once a new one serves."""
+        self.expect_error("the server has died, and is started again: it ended with signal SIGKILL")
+        self._through_take_over(lambda: os.kill(self.pid, signal.SIGKILL))
+
     def wait_until_keys_are_open(self):
         """A new server opens that file just after it is ready, and keeps it. Call this before counting descriptors."""
         path = str(self.state_dir / "data/keys.json")
-        wait_until(lambda: path in descriptors_besides_clients(self.process.pid), "hutchd has its keys file open")
+        wait_until(lambda: path in descriptors_besides_clients(self.pid), "hutchd has its keys file open")
 
     def log(self):
         return self._log_file.read_text(errors="replace")
@@ -177,9 +211,12 @@ class Server(Endpoint):
         assert not reports + errors, "hutchd logged:\n" + "\n".join(lines)
 
     def kill(self):
+        """Kills the supervisor, which takes hutchd and every sandbox along."""
         self._killed = True
-        self.process.kill()
-        self.process.wait()
+        with ProcessSet(self.hutchd_pids()) as servers:
+            self.process.kill()
+            self.process.wait()
+            wait_until(lambda: not servers.alive(), "hutchd has died with its supervisor")
 
     def stop(self, losing=None):
         """Asks for an orderly shutdown and checks that there was one. May be called again.

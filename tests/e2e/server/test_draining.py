@@ -13,7 +13,7 @@ from harness.cells import value_of
 from harness.client import next_event, read_reply
 from harness.holdings import children_by_role
 from harness.paths import HUTCHD, ROOT
-from harness.processes import ProcessSet, children, descendants, descriptors, status_field
+from harness.processes import ProcessSet, children, descendants, descriptors, named, status_field
 from harness.restarts import connect, state_of
 from harness.server import Server
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -163,7 +163,7 @@ def test_a_drain_may_be_asked_for_at_any_moment_of_the_start(tmp_path):
 def test_helpers_outlive_the_signal_and_users_code_can_still_use_it(start_server):
     server = start_server("--pool-size", 0)
     sandbox = server.create_sandbox()
-    helpers = children(server.process.pid)
+    helpers = [*named(children(server.process.pid), "hutch-keeper"), *children(server.pid)]
     assert len(helpers) == 4, "the keeper, egress, the template and an init"
     with ProcessSet(helpers) as processes:
         for pid in helpers:

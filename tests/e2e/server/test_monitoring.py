@@ -256,7 +256,7 @@ def test_a_host_short_of_memory_or_of_connections_counts_that(start_server):
             control.get("/templates").assert_error(429, "requests at once")
         wait_until(lambda: monitor.lines(reason="connections"), "it is logged")
         # A scrape that came before the others had gone would be refused too.
-        wait_until(lambda: len(os.listdir(f"/proc/{monitor.server.process.pid}/fd")) < 60, "they have gone")
+        wait_until(lambda: len(os.listdir(f"/proc/{monitor.server.pid}/fd")) < 60, "they have gone")
 
 
 def test_a_lost_sandbox_and_dead_helpers_are_counted(monitor):
@@ -271,7 +271,7 @@ def test_a_lost_sandbox_and_dead_helpers_are_counted(monitor):
     wait_until(lambda: monitor.samples()['hutch_pool_ready{template="code-interpreter-v1"}'] == 1, "the pool is full")
     for helper in ("egress", "template"):
         # Inits have the template's name, and come after it.
-        pid = next(pid for pid in children(server.process.pid) if status_field(pid, "Name") == f"hutch-{helper}")
+        pid = next(pid for pid in children(server.pid) if status_field(pid, "Name") == f"hutch-{helper}")
         with monitor.counting(f'hutch_helper_failures_total{{process="{helper}"}}', among=among):
             os.kill(pid, signal.SIGKILL)
     wait_until(lambda: monitor.samples()[up] == 1, "the template is back")

@@ -15,6 +15,6 @@ def test_it_becomes_hutchd_in_the_callers_directory_without_a_package_index(star
     environ = {"PIP_NO_INDEX": "1", "HUTCH_TESTS": "ON"}
     server = start_server(program=ROOT / "scripts/run", state_dir="relative state", environ=environ, preload=True)
 
-    assert Path(f"/proc/{server.process.pid}/comm").read_text() == "hutchd\n"
+    assert Path(f"/proc/{server.pid}/comm").read_text() == "hutchd\n"
     assert "Installing" not in server.log()
     assert server.create_sandbox().run_code("1 + 1").text == "2"

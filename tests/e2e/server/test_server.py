@@ -67,7 +67,7 @@ def test_no_process_outlives_the_server(start_server, ending):
 
 def test_killed_sandboxes_leave_no_process_or_descriptor(start_server):
     server = start_server("--pool-size", 0)
-    pid = server.process.pid
+    pid = server.pid
 
     def use_a_sandbox():
         with server.create_sandbox() as sandbox:

@@ -298,7 +298,7 @@ def test_one_failed_call_costs_at_most_its_request(failing_server, faults, kind)
 @pytest.mark.parametrize("role", ["template", "egress"])
 def test_a_server_with_threads_starts_a_helper_without_allocating(failing_server, role):
     """tests/faults/fork_guard.c would end each try."""
-    assert len(os.listdir(f"/proc/{failing_server.process.pid}/task")) > 1
+    assert len(os.listdir(f"/proc/{failing_server.pid}/task")) > 1
     [old] = children_by_role(failing_server)[role]
     os.kill(old, signal.SIGKILL)
     try:

@@ -73,7 +73,7 @@ def listing(server):
 
 def template_pids(server, argument):
     """Inits have the same command line, but a pid namespace of their own."""
-    pid = server.process.pid
+    pid = server.pid
     children = [Path("/proc", child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
     return [
         int(child.name)

@@ -9,4 +9,4 @@
  */
 int notify_open(void);
 /* Sends NAME=value lines. Waits briefly for a busy manager if must_arrive, and otherwise never. */
-PRINTF_LIKE(3) void notify_send(int fd, bool must_arrive, const char *format, ...);
+void notify_send(int fd, bool must_arrive, const char *text, size_t size);

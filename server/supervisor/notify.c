@@ -1,6 +1,5 @@
-#include "server/host/notify.h"
+#include "server/supervisor/notify.h"
 
-#include "common/format.h"
 #include "server/base/log.h"
 
 #include <sys/socket.h>
@@ -44,12 +43,8 @@ int notify_open(void)
     return fd;
 }
 
-void notify_send(int fd, bool must_arrive, const char *format, ...)
+void notify_send(int fd, bool must_arrive, const char *text, size_t size)
 {
-    if (fd < 0)
-        return;
-    char text[256];
-    format_arguments(text, sizeof text, format);
-    if (send(fd, text, strlen(text), MSG_NOSIGNAL | (must_arrive ? 0 : MSG_DONTWAIT)) < 0)
+    if (fd >= 0 && send(fd, text, size, MSG_NOSIGNAL | (must_arrive ? 0 : MSG_DONTWAIT)) < 0)
         log_warning("the service manager did not take a notice: %s", strerror(errno));
 }
