@@ -1583,8 +1583,8 @@ components:
         diskTotal: {type: integer}
     Policy:
       type: object
-      required: [sandboxID, endAt, mode, root, namespaces, capabilities, seccomp, hostUid, hostUidIsShared, mounts, network,
-                 limits]
+      required: [sandboxID, endAt, outdated, mode, root, namespaces, capabilities, seccomp, hostUid, hostUidIsShared, mounts,
+                 network, limits]
       properties:
         sandboxID: {type: string}
         endAt: {$ref: "#/components/schemas/Time"}
@@ -1593,6 +1593,11 @@ components:
         namespaces: {type: array, items: {type: string}}
         capabilities: {type: array, items: {type: string}, maxItems: 0, description: Those of cells and of `user`'s commands.}
         seccomp: {const: allow-list}
+        outdated:
+          type: boolean
+          description: >-
+            Whether a server that has since been replaced started it, with other code or settings. `root` and `mounts` then
+            say what it will have once it has come back from disk.
         hostUid: {type: integer}
         hostUidIsShared: {type: boolean, description: Whether it is also that of the server and other sandboxes.}
         mounts:

@@ -189,7 +189,7 @@ const struct option_spec option_specs[] = {
       "time for saving the sandboxes when the server stops (as long as it makes progress)",
       .min = 0, .max = YEAR_SECONDS },
     { "drain-seconds", "N", parse_number, FIELD(drain_seconds), "3600",
-      "how long a drain (SIGUSR1) waits for the running sandboxes", .min = 0, .max = YEAR_SECONDS },
+      "how long a drain waits for sandboxes, and a replaced server for its streams", .min = 0, .max = YEAR_SECONDS },
 
     { "memory-mb", "N", parse_number, INHERITED(limits.memory_mb), "2048",
       "memory of a sandbox's processes", .min = 32, .max = 1 << 24 },

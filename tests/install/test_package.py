@@ -64,6 +64,20 @@ def unit(machine, name):
     return machine.run(f"systemctl show --value --property {name} hutch").strip()
 
 
+def serving_pid(machine):
+    supervisor = unit(machine, "MainPID")
+    children = machine.run(f"cat /proc/{supervisor}/task/{supervisor}/children").split()
+    return [pid for pid in children if machine.run(f"cat /proc/{pid}/comm || true") == "hutchd\n"][-1]
+
+
+def start_a_process(machine, sandbox):
+    machine.run(f"hutch exec -s {sandbox} 'setsid sleep 3600 >/dev/null 2>&1 </dev/null &'")
+
+
+def has_the_process(machine, sandbox):
+    return "sleep\n" in machine.run(f"hutch exec -s {sandbox} 'cat /proc/*/comm; true'")
+
+
 def keep_a_variable(machine, template="base"):
     sandbox = machine.run(f"hutch create --template {template}").strip()
     machine.run(f"hutch run --no-save --sandbox {sandbox} --code 'x = 6'")
@@ -131,7 +145,7 @@ def test_the_service_does_the_spreadsheet_job(machine, tmp_path):
     machine.run("systemctl enable --now hutch")
 
     machine.check_job(ENV_FILE, tmp_path)
-    pid = unit(machine, "MainPID")
+    pid = serving_pid(machine)
     assert machine.run(f"stat --format %U /proc/{pid}/") == "hutch\n"
     assert "/system.slice/hutch.service" in machine.run(f"grep -E ':memory:|^0:.*/server' /proc/{pid}/cgroup")
 
@@ -153,7 +167,20 @@ def test_a_restart_keeps_running_sandboxes(machine):
     assert has_the_variable(machine, sandbox)
 
 
-def test_a_killed_server_is_started_again(machine):
+def test_a_reload_and_a_crash_keep_sandboxes_running(machine):
+    sandbox, first = keep_a_variable(machine), serving_pid(machine)
+    start_a_process(machine, sandbox)
+    machine.run("systemctl reload hutch")
+    assert serving_pid(machine) != first
+
+    machine.run(f"kill -KILL {serving_pid(machine)}")
+
+    assert has_the_variable(machine, sandbox)
+    assert has_the_process(machine, sandbox)
+    assert unit(machine, "NRestarts") == "0"
+
+
+def test_a_killed_supervisor_is_started_again(machine):
     sandbox = keep_a_variable(machine)
     machine.run(f"hutch pause {sandbox}; systemctl kill --kill-whom=main --signal=KILL hutch")
     wait_until(lambda: (unit(machine, "NRestarts"), unit(machine, "SubState")) == ("1", "running"), "it is back")
@@ -164,15 +191,28 @@ def test_a_killed_server_is_started_again(machine):
 def test_an_upgrade_builds_the_new_runtime_and_keeps_everything(machine, package, tmp_path):
     sandboxes = [keep_a_variable(machine, template) for template in ["base", "extra"]]
     kept = {path: (machine / path).read_text() for path in [CONFIG, ENV_FILE]}
-    pid = unit(machine, "MainPID")
+    supervisor, pid = unit(machine, "MainPID"), serving_pid(machine)
+    start_a_process(machine, sandboxes[0])
     shutil.copy(next_release(package, tmp_path), machine / "/srv/next.deb")
     said = machine.run(f"{APT_INSTALL} /srv/next.deb", online=True)
 
     assert "Building the Python runtime" in said
-    assert unit(machine, "MainPID") not in ("0", pid)
+    assert (unit(machine, "MainPID"), serving_pid(machine) != pid) == (supervisor, True)
     assert all(has_the_variable(machine, sandbox) for sandbox in sandboxes)
+    assert has_the_process(machine, sandboxes[0])
+    assert machine.run(f"hutch exec -s {sandboxes[0]} -- python -c 'import scipy; print(1)'") == "1\n"
     assert {path: (machine / path).read_text() for path in kept} == kept
-    assert machine.run("ls /var/lib/hutch-runtime") == "current\ncurrent.images\n"
+
+
+@pytest.mark.parametrize(
+    "obstacle", ["echo earlier >/usr/lib/hutch/handover.version", f"sed -i '1i max-sandboxes = 1200' {CONFIG}"]
+)
+def test_an_upgrade_that_cannot_replace_the_server_stops_and_starts_it(machine, obstacle):
+    sandbox, supervisor = keep_a_variable(machine), unit(machine, "MainPID")
+    machine.run(f"{obstacle}; dpkg --install /srv/next.deb", online=True)
+
+    assert unit(machine, "MainPID") not in ("0", supervisor)
+    assert has_the_variable(machine, sandbox)
 
 
 def test_a_new_image_has_the_added_package_and_a_stored_sandbox_keeps_the_old_one(machine):
