@@ -16,6 +16,9 @@ static bool receive(struct child *child)
     if (!ev_is_active(&child->link) || wait_readable(child->link.fd, 0) < 0)
         return false;
     int result = packet_receive(child->link.fd, PACKET_MAX_FDS, &packet);
+    /* If it left something unread, Linux first reports a reset, and then what it had sent. */
+    if (result == -EPIPE)
+        result = packet_receive(child->link.fd, PACKET_MAX_FDS, &packet);
     if (result == -EPIPE)
         ev_io_stop(child->loop, &child->link);
     else if (result < 0)
