@@ -82,6 +82,7 @@ class Client:
             execution_id = execution_id or response.headers["Hutch-Execution-Id"]
             whole_lines = (json.loads(line) for line in response if line.endswith(b"\n"))
             events.extend(event for event in whole_lines if event["type"] != "keepalive")
+            response.close()
             if not events or events[-1]["type"] != "end_of_execution":
                 raise ConnectionError("the stream was cut")
 
