@@ -26,12 +26,7 @@ install(DIRECTORY ${tree}/share/hutch/runtime DESTINATION share/hutch)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/runtime.stamp DESTINATION lib/hutch)
 
 # For an installer, which must stop a running server first if this differs.
-set(handover_header ${PROJECT_SOURCE_DIR}/server/supervisor/protocol.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${handover_header})
-file(STRINGS ${handover_header} handover REGEX "^#define HANDOVER_VERSION ")
-string(REGEX REPLACE ".*\"(.*)\"" "\\1\n" handover "${handover}")
-file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/handover.version "${handover}")
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/handover.version DESTINATION lib/hutch)
+install(FILES ${tree}/lib/hutch/handover.version DESTINATION lib/hutch)
 
 install(FILES hutchd.conf DESTINATION share/hutch)
 install(DIRECTORY apparmor cluster DESTINATION share/hutch)

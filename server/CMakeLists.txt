@@ -8,6 +8,21 @@ target_link_libraries(hutch_server
 set_source_files_properties(main.c serve.c api/mcp/catalog.c api/native/metrics.c
   PROPERTIES COMPILE_DEFINITIONS HUTCH_VERSION="${PROJECT_VERSION}")
 
+# These declare what outlives a server. See supervisor/protocol.h.
+set(declarations "")
+foreach(header server/supervisor/protocol.h server/sandboxes/holdings.h server/foundation.h common/protocol.h
+    common/frame.h sandbox/keeper/requests.h sandbox/confine/spec.h sandbox/confine/disk.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
+  file(READ ${PROJECT_SOURCE_DIR}/${header} text)
+  string(REGEX REPLACE "/\\*[^*]*\\*+([^/*][^*]*\\*+)*/|[ \n\\]" "" text "${text}")
+  string(APPEND declarations "${text}")
+endforeach()
+string(SHA256 digest "${declarations}")
+string(SUBSTRING ${digest} 0 12 digest)
+file(WRITE ${CMAKE_BINARY_DIR}/lib/hutch/handover.version "hutch-handover-${digest}\n")
+set_source_files_properties(host/supervision.c supervisor/succession.c
+  PROPERTIES COMPILE_DEFINITIONS HANDOVER_VERSION="hutch-handover-${digest}")
+
 add_executable(hutchd main.c)
 target_link_libraries(hutchd PRIVATE hutch_server)
 

@@ -8,12 +8,12 @@
 #include "server/base/log.h"
 
 /*
- * A server takes over only from one with the same text. Change it along with anything that outlives
- * a server or that its successor reads: these messages, struct foundation, the holdings and live
- * records, the keeper's requests, what hutchd and init say to each other, what init says to the
- * programs that it starts, and the formats of the store and its archives.
+ * A server takes over only from one with the same HANDOVER_VERSION. That is a digest of the
+ * headers that server/CMakeLists.txt lists, without their comments. Raise this number for a change
+ * that those do not show: to the JSON that hutchd, init and init's programs exchange, to a live
+ * record, or to the format of the store or its archives.
  */
-#define HANDOVER_VERSION "hutch-handover-1"
+#define HANDOVER_NUMBER 1
 
 /* These, struct welcome's first field and the first two messages never change. */
 #define SUPERVISOR_PROGRAM "hutch-supervise"

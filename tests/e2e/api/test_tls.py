@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import ssl
 import subprocess
 import sys
@@ -208,3 +209,22 @@ def test_listening_beyond_loopback_without_tls_brings_a_warning(start_server, pk
 
     assert ("warning: listening on 0.0.0.0" in log) == warns
     assert ("WITHOUT TLS" in log) == warns
+
+
+def test_a_replacement_reads_the_certificate_again(pki, start_server, tmp_path):
+    def install(name):
+        for suffix in ("crt", "key"):
+            shutil.copy(pki / f"{name}.{suffix}", tmp_path / f"server.{suffix}")
+
+    def offered():
+        return ssl.PEM_cert_to_DER_cert(ssl.get_server_certificate(server.anonymous.address))
+
+    install("other")
+    server = start_server(*tls_options(tmp_path))
+    before = offered()
+    install("server")
+
+    server.replace()
+
+    assert offered() != before
+    assert observe(server, pki, "answer") == "1225"

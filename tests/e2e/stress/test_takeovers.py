@@ -75,7 +75,9 @@ class Client:
         def attempt():
             nonlocal execution_id
             if execution_id:
-                response = self.send("GET", f"/hutch/v1/executions/{execution_id}/events?from={len(events)}", b"", headers)
+                response = self.send(
+                    "GET", f"/hutch/v1/executions/{execution_id}/events?from={len(events)}", b"", headers
+                )
             else:
                 response = self.send("POST", "/execute", {"code": code}, headers)
             assert response.status == 200, response.read()
