@@ -79,3 +79,4 @@ class Client:
         for connection in self._connections.values():
             connection.reader.close()
             connection.socket.close()
+        self._connections.clear()
