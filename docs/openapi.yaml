@@ -855,7 +855,14 @@ paths:
               items:
                 allOf:
                   - $ref: "#/components/schemas/Selection"
-                  - {type: object, properties: {from: {$ref: "#/components/schemas/Offsets"}}}
+                  - type: object
+                    properties:
+                      from:
+                        allOf:
+                          - $ref: "#/components/schemas/Offsets"
+                          - type: object
+                            properties:
+                              last: {type: integer, minimum: 0, description: The most earlier bytes of each stream that is not named.}
       responses:
         "200": {$ref: "#/components/responses/CommandEvents"}
         default: {$ref: "#/components/responses/ConnectError"}
@@ -1190,6 +1197,28 @@ paths:
                 type: object
                 required: [id, interrupted]
                 properties: {id: {type: string}, interrupted: {type: boolean}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/executions/abandon:
+    parameters: *interpreter
+    post:
+      operationId: abandonExecution
+      tags: [History]
+      summary: Say that a cell's caller has left on purpose
+      description: A cell that was sent as an ordinary one, and detached later, is interrupted. Any other is left alone.
+      security: [trafficToken: []]
+      parameters:
+        - name: Idempotency-Key
+          in: header
+          required: true
+          description: The one that the cell was sent with.
+          schema: {type: string, minLength: 1, maxLength: 255}
+      responses:
+        "200":
+          description: Whether there was such a cell.
+          content:
+            application/json:
+              schema: {type: object, required: [abandoned], properties: {abandoned: {type: boolean}}}
         default: {$ref: "#/components/responses/Error"}
 
   /hutch/v1/contexts/{contextID}/notebook:
@@ -1738,7 +1767,10 @@ components:
         start:
           type: object
           required: [pid]
-          properties: {pid: {type: integer}, offsets: {$ref: "#/components/schemas/Offsets"}}
+          properties:
+            pid: {type: integer}
+            offsets: {$ref: "#/components/schemas/Offsets"}
+            written: {$ref: "#/components/schemas/Offsets"}
         data:
           type: object
           properties:

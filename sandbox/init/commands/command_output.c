@@ -273,6 +273,7 @@ static void on_drain(void *job)
     update_flow(output);
 }
 
+/* Leaves *out alone if the stream is not named. */
 static int read_offset(const struct output_tail *tail, const json_t *from, const char *name,
                        uint64_t *out, struct error *err)
 {
@@ -283,35 +284,49 @@ static int read_offset(const struct output_tail *tail, const json_t *from, const
         return error_set(err, EINVAL,
                          "from.%s must be a whole number up to %ju, the bytes written so far", name,
                          (uintmax_t)output_tail_end(tail));
-    *out = MAX((uint64_t)offset, tail->start);
+    if (given)
+        *out = MAX((uint64_t)offset, tail->start);
     return 0;
 }
 
 static int choose_offsets(struct listener *listener, const json_t *from, struct error *err)
 {
     const struct command_output *output = listener->output;
+    uint32_t last_bytes = from ? UINT32_MAX : 0;
+    if (json_get_unsigned(from, "last", &last_bytes, err) < 0)
+        return error_result(err);
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
         const struct output_tail *tail = &output->tails[stream];
         /* Every listener gets the cause of a kill: the SDKs' exceptions quote stderr. */
         size_t note_bytes = stream == stream_of_notes(output) ? output->note_bytes : 0;
-        listener->offsets[stream] = MAX(output_tail_end(tail) - note_bytes, tail->start);
-        if (from && read_offset(tail, from, stream_name(output, stream), &listener->offsets[stream],
-                                err) < 0)
+        listener->offsets[stream] =
+            output_tail_end(tail) - MIN(MAX(note_bytes, last_bytes), tape_size(&tail->kept));
+        if (read_offset(tail, from, stream_name(output, stream), &listener->offsets[stream], err) <
+            0)
             return error_result(err);
     }
     return 0;
 }
 
+static json_t *describe_offsets(const struct command_output *output, uint64_t first,
+                                uint64_t second)
+{
+    return output->is_terminal
+               ? json_pack("{sI}", "pty", (json_int_t)first)
+               : json_pack("{sI sI}", "stdout", (json_int_t)first, "stderr", (json_int_t)second);
+}
+
 static json_t *make_start_event(const struct listener *listener, pid_t pid, bool with_offsets)
 {
-    json_int_t first = (json_int_t)listener->offsets[TEXT_STDOUT],
-               second = (json_int_t)listener->offsets[TEXT_STDERR];
+    const struct command_output *output = listener->output;
     if (!with_offsets)
         return json_pack("{s{s{si}}}", "event", "start", "pid", pid);
-    return json_pack("{s{s{si so}}}", "event", "start", "pid", pid, "offsets",
-                     listener->output->is_terminal
-                         ? json_pack("{sI}", "pty", first)
-                         : json_pack("{sI sI}", "stdout", first, "stderr", second));
+    return json_pack(
+        "{s{s{si so so}}}", "event", "start", "pid", pid, "offsets",
+        describe_offsets(output, listener->offsets[TEXT_STDOUT], listener->offsets[TEXT_STDERR]),
+        "written",
+        describe_offsets(output, output_tail_end(&output->tails[TEXT_STDOUT]),
+                         output_tail_end(&output->tails[TEXT_STDERR])));
 }
 
 int command_output_listen(struct command_output *output, const struct rpc *rpc, pid_t pid,

@@ -20,7 +20,7 @@ static const struct rpc_field selector[] = MESSAGE(
     { "pid", .is_number = true, .is_choice = true },
     { "tag", .is_choice = true });
 static const struct rpc_field input[] = MESSAGE({ "stdin", .is_choice = true }, { "pty", .is_choice = true });
-static const struct rpc_field offsets[] = MESSAGE(PLAIN("stdout"), PLAIN("stderr"), PLAIN("pty"));
+static const struct rpc_field offsets[] = MESSAGE(PLAIN("stdout"), PLAIN("stderr"), PLAIN("pty"), PLAIN("last"));
 static const struct rpc_field data_event[] = MESSAGE({ "input", .message = input });
 
 const struct rpc_field rpc_empty_request[] = { { 0 } };

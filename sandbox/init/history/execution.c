@@ -307,7 +307,7 @@ void follower_leave(struct follower *follower, bool detaches)
     LIST_REMOVE(follower, link);
     follower->execution = NULL;
     if (was_needed && detaches && !execution_has_ended(execution))
-        execution->is_detached = true;
+        execution->is_detached = execution->was_cut_off = true;
     bool abandons = was_needed && !detaches && !has_caller(execution);
 
     if (!execution->ops) {
@@ -321,4 +321,17 @@ void follower_leave(struct follower *follower, bool detaches)
     } else {
         execution->ops->on_catch_up(execution->cell);
     }
+}
+
+bool execution_abandon(struct execution *execution)
+{
+    if (!execution->was_cut_off || !execution->ops)
+        return false;
+    execution->is_detached = execution->was_cut_off = false;
+    /* A caller that is still there may be that sender, whose leaving has yet to be seen. */
+    if (!has_caller(execution) && !execution->is_abandoned) {
+        execution->is_abandoned = true;
+        execution->ops->on_abandon(execution->cell);
+    }
+    return true;
 }

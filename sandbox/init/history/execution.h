@@ -69,7 +69,8 @@ struct execution {
 
     enum execution_status status;
     bool is_detached;
-    bool is_abandoned;                         /* so nobody has been told what it says */
+    bool was_cut_off;  /* it was sent as an ordinary cell, and detached later */
+    bool is_abandoned; /* so nobody has been told what it says */
     double submitted_at, started_at, ended_at; /* Unix times; 0 for not yet */
     double delivered_at;                       /* monotonic; 0 until a follower has had it all */
     int64_t execution_count, wall_us, cpu_us, peak_memory_bytes; /* or EXECUTION_UNKNOWN */
@@ -142,6 +143,9 @@ bool execution_is_followed(const struct execution *execution);
 
 /* Returns whether it had yet to end. */
 bool execution_interrupt(struct execution *execution);
+
+/* Its sender has left on purpose. Returns whether only a cut had kept it going. */
+bool execution_abandon(struct execution *execution);
 
 /* Where its last lines start that fit in max_bytes, and how many kept ones come before them. */
 size_t execution_find_tail(const struct execution *execution, size_t max_bytes, uint64_t *skipped);

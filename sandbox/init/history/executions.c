@@ -180,15 +180,20 @@ int executions_find(const struct executions *history, const char *id, struct exe
                               history->is_off ? ", as hutch.history is off" : "");
 }
 
+static struct execution *find_by_digest(const struct executions *history, const char *digest)
+{
+    struct execution *execution;
+    TAILQ_FOREACH_REVERSE (execution, &history->all, execution_list, link)
+        if (execution->key.is_given &&
+            memcmp(execution->key.digests, digest, EXECUTION_DIGEST_BYTES) == 0)
+            break;
+    return execution;
+}
+
 int executions_find_repeat(const struct executions *history, const struct execution_key *key,
                            struct execution **out, struct error *err)
 {
-    struct execution *execution = NULL;
-    if (key->is_given)
-        TAILQ_FOREACH_REVERSE (execution, &history->all, execution_list, link)
-            if (execution->key.is_given &&
-                memcmp(execution->key.digests, key->digests, EXECUTION_DIGEST_BYTES) == 0)
-                break;
+    struct execution *execution = key->is_given ? find_by_digest(history, key->digests) : NULL;
     if (execution && memcmp(execution->key.digests, key->digests, sizeof key->digests) != 0)
         return error_set(err, EALREADY,
                          "this Idempotency-Key was used for a different request, the execution %s",
@@ -247,6 +252,16 @@ static int hash_piece(const char *piece, size_t size, void *hash)
 {
     sha256_update(hash, size, (const uint8_t *)piece);
     return 0;
+}
+
+struct execution *executions_find_by_key(const struct executions *history, const char *key)
+{
+    char digest[EXECUTION_DIGEST_BYTES];
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    hash_piece(key, strlen(key), &hash);
+    sha256_digest(&hash, sizeof digest, (uint8_t *)digest);
+    return find_by_digest(history, digest);
 }
 
 /* The request may hold secrets, so its digest is salted with the key, which is not kept. */

@@ -39,6 +39,8 @@ int executions_add(struct executions *history, const json_t *code, struct execut
                    struct error *err);
 int executions_find(const struct executions *history, const char *id, struct execution **out,
                     struct error *err);
+/* The execution that was sent with this Idempotency-Key, or NULL. */
+struct execution *executions_find_by_key(const struct executions *history, const char *key);
 /* The earlier execution with this key, or NULL. It is an error if that had another request. */
 int executions_find_repeat(const struct executions *history, const struct execution_key *key,
                            struct execution **out, struct error *err);

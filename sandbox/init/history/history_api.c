@@ -70,6 +70,14 @@ static int follow(struct job_stream *stream, struct execution *execution, uint64
     return event_stream_start(stream, execution, FOLLOWER_READER, from, err);
 }
 
+static int abandon(const struct executions *history, struct job_stream *stream, const char *key,
+                   struct error *err)
+{
+    struct execution *execution = executions_find_by_key(history, key);
+    return rpc_reply_json(
+        stream, json_pack("{sb}", "abandoned", execution && execution_abandon(execution)), err);
+}
+
 int history_api_start(struct executions *history, struct job_stream *stream,
                       const struct frame *frame, struct error *err)
 {
@@ -82,6 +90,8 @@ int history_api_start(struct executions *history, struct job_stream *stream,
     uint64_t number = (uint64_t)json_integer_value(json_get(request, "number"));
     if (streq(action, "list"))
         return history_send_records(history, stream, id, number, err);
+    if (streq(action, "abandon"))
+        return abandon(history, stream, id ?: "", err);
 
     struct execution *execution;
     if (executions_find(history, id ?: "", &execution, err) < 0)

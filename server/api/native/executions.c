@@ -3,6 +3,7 @@
 
 #include "common/json.h"
 #include "common/text.h"
+#include "server/api/e2b/fields.h"
 #include "server/api/e2b/relay.h"
 #include "server/api/e2b/sandbox_routes.h"
 
@@ -27,10 +28,11 @@ static int read_number(const struct call *call, const char *name, uint64_t min, 
 static int ask_init(const struct call *call, const struct relay_kind *kind, const char *action,
                     const char *id, size_t id_size, uint64_t number, struct error *err)
 {
-    /* No id is that long, so the cut changes no answer. */
-    AUTO_JSON json_t *request = json_pack("{ss so sI}", "action", action, "id",
-                                          id ? json_from_bytes(id, MIN(id_size, 100)) : json_null(),
-                                          "number", (json_int_t)number);
+    /* No id or key is longer, so the cut changes no answer. */
+    AUTO_JSON json_t *request =
+        json_pack("{ss so sI}", "action", action, "id",
+                  id ? json_from_bytes(id, MIN(id_size, IDEMPOTENCY_KEY_MAX_BYTES)) : json_null(),
+                  "number", (json_int_t)number);
     AUTO_BUFFER struct buffer text = { 0 };
     if (json_append(&text, request) < 0 || buffer_append(&text, "", 1) < 0)
         return error_set(err, ENOMEM, "no memory for the request");
@@ -88,4 +90,17 @@ int native_follow_execution(const struct call *call, struct error *err)
 int native_interrupt_execution(const struct call *call, struct error *err)
 {
     return ask_about_one(call, &json_reply, "interrupt", 0, err);
+}
+
+/* A client that is leaving is no reason to resume a sandbox. */
+int native_abandon_execution(const struct call *call, struct error *err)
+{
+    const char *key = NULL;
+    if (fields_read_idempotency_key(call->request, &key, err) < 0)
+        return error_result(err);
+    if (!key)
+        return error_set(err, EINVAL, "Idempotency-Key must name the cell");
+    if (call->sandbox->record.state == SANDBOX_PAUSED)
+        return sandbox_not_found(err);
+    return ask_init(call, &json_reply, "abandon", key, strlen(key), 0, err);
 }

@@ -40,6 +40,8 @@ const struct route native_routes[] = {
       .service = SERVICE_INTERPRETER },
     { "POST", "/hutch/v1/executions/{id}/interrupt", native_interrupt_execution,
       .service = SERVICE_INTERPRETER },
+    { "POST", "/hutch/v1/executions/abandon", native_abandon_execution,
+      .service = SERVICE_INTERPRETER, .need = NEED_RUNNING_OR_PAUSED },
     { "POST", "/hutch/v1/tool-calls/{id}", answer_tool_call, .service = SERVICE_INTERPRETER,
       .is_urgent = true, .streams_body = true, .need = NEED_INSTANCE },
     { "POST", "/hutch/v1/tool-calls", answer_tool_calls, .service = SERVICE_INTERPRETER,

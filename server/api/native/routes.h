@@ -13,6 +13,6 @@ handler_fn native_get_policy;      /* policy.c */
 handler_fn native_download_folder; /* folder_archive.c */
 /* executions.c */
 handler_fn native_list_executions, native_get_execution, native_follow_execution,
-    native_interrupt_execution;
+    native_interrupt_execution, native_abandon_execution;
 
 void native_reply_not_ready(struct request *request, const char *status, const char *message);

@@ -286,6 +286,8 @@ def test_tag_history(api):
     assert api.interpreter("GET", f"{own}?wait=1") == record
     api.interpreter("GET", f"{own}/events?from=1")
     api.interpreter("POST", f"{own}/interrupt")
+    left = api.interpreter("POST", "/hutch/v1/executions/abandon", headers={"Idempotency-Key": "once"})
+    assert left == {"abandoned": False}
     api.interpreter("GET", "/hutch/v1/contexts/python/notebook")
     api.interpreter("GET", "/hutch/v1/executions/absent", status=404)
     assert_covered(api, "History")

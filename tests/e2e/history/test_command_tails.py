@@ -18,7 +18,8 @@ def test_a_client_resumes_each_stream_and_gets_the_end_that_it_missed(server, sa
     wait_until(lambda: sandbox.files.exists("begun"), "it has written")
 
     with connected(envd, command.pid, stdout=0) as events:
-        assert next(events)["start"] == {"pid": command.pid, "offsets": {"stdout": 0, "stderr": 0}}
+        start = next(events)["start"]
+        assert (start["pid"], start["offsets"]) == (command.pid, {"stdout": 0, "stderr": 0})
         early = [next(events), next(events)]
         official = sandbox.commands.connect(command.pid)
         sandbox.commands.send_stdin(command.pid, "\n")
@@ -28,6 +29,9 @@ def test_a_client_resumes_each_stream_and_gets_the_end_that_it_missed(server, sa
 
     later = replay(envd, command.pid, stdout=5, stderr=4)
     assert (output(later, "stdout"), output(later, "stderr"), later[-2]["end"]["exitCode"]) == (b"wo\n", b"", 3)
+    last = replay(envd, command.pid, last=3)
+    assert (output(last, "stdout"), output(last, "stderr")) == (b"wo\n", b"no\n")
+    assert last[0]["start"]["written"] == {"stdout": 8, "stderr": 4}
     for wrong in (9, -1, "x"):
         assert "from.stdout" in replay(envd, command.pid, stdout=wrong)[0]["error"]["message"]
 
