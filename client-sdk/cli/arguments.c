@@ -83,6 +83,8 @@ static int set_option(struct invocation *invocation, int id, const char *value, 
     if (spec->kind == VALUE_NUMBER && (!parse_unsigned(value, UINT32_MAX, number) || !*number))
         return fail(err, EUSAGE, "--%s needs a whole number above 0, not \"%s\"", spec->name,
                     value);
+    if (spec->kind == VALUE_OFFSET && !parse_unsigned(value, INT64_MAX, number))
+        return fail(err, EUSAGE, "--%s needs a whole number, not \"%s\"", spec->name, value);
     if (spec->kind == VALUE_DURATION && arguments_parse_duration(value, number, err) < 0)
         return fail(err, EUSAGE, "--%s: %s", spec->name, err->message);
     return append(&invocation->values[id], value, err);

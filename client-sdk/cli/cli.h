@@ -33,6 +33,10 @@ enum option_id {
     OPTION_FORCE,
     OPTION_RECURSIVE,
     OPTION_LANGUAGE,
+    OPTION_DETACH,
+    OPTION_FROM,
+    OPTION_FOLLOW,
+    OPTION_BYTES,
     OPTION_TIMEOUT,
     OPTION_CWD,
     OPTION_USER,
@@ -52,6 +56,7 @@ enum option_id {
     OPTION_HELP,
     OPTION_COUNT,
 };
+_Static_assert(OPTION_COUNT <= 32, "a command's options are the bits of one word");
 
 #define TAKES(name) (1U << OPTION_##name)
 /* Those that session_open reads for a new sandbox. */
@@ -62,11 +67,13 @@ enum value_kind {
     VALUE_NONE,
     VALUE_TEXT,
     VALUE_NUMBER,
+    VALUE_OFFSET, /* a number that may be 0 */
     VALUE_DURATION,
     VALUE_FILE,
     VALUE_FOLDER,
     VALUE_SANDBOX,
-    VALUE_PLACE, /* a local path, or SANDBOX:PATH */
+    VALUE_PLACE,  /* a local path, or SANDBOX:PATH */
+    VALUE_HANDLE, /* SANDBOX:CELL or SANDBOX:PID */
     VALUE_LANGUAGE,
     VALUE_SHELL,
     VALUE_COMMAND,
@@ -125,4 +132,5 @@ static inline const char *option_value(const struct invocation *invocation, enum
 
 command_fn command_run, command_repl, command_exec, command_cp, command_create, command_ls,
     command_logs, command_extend, command_pause, command_kill, command_mcp, command_completion,
-    command_help;
+    command_help, command_history, command_follow, command_wait, command_interrupt,
+    command_notebook, command_tail;

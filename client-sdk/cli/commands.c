@@ -11,7 +11,11 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_FORCE] = { "force", .help = "Replace local files that are in the way", .letter = 'f' },
     [OPTION_RECURSIVE] = { "recursive", .help = "Not needed: a folder is always copied whole", .letter = 'r' },
     [OPTION_LANGUAGE] = { "language", "NAME", "python or bash", VALUE_LANGUAGE, 'l' },
-    [OPTION_TIMEOUT] = { "timeout", "TIME", "End a cell or command after this long: 90, 10m, 2h", VALUE_DURATION },
+    [OPTION_DETACH] = { "detach", .help = "Leave it running, and print its handle", .letter = 'd' },
+    [OPTION_FROM] = { "from", "N", "Leave out the first N events", VALUE_OFFSET },
+    [OPTION_FOLLOW] = { "follow", .help = "Go on to its end, and take its exit status", .letter = 'F' },
+    [OPTION_BYTES] = { "bytes", "N", "Show at most the last N bytes of each stream", VALUE_NUMBER },
+    [OPTION_TIMEOUT] = { "timeout", "TIME", "End the work or wait after this long: 90, 10m, 2h", VALUE_DURATION },
     [OPTION_CWD] = { "cwd", "DIR", "The working directory in the sandbox", VALUE_TEXT },
     [OPTION_USER] = { "user", "NAME", "Act as this account of the sandbox, such as root", VALUE_TEXT, 'u' },
     [OPTION_TERMINAL] = { "terminal", .help = "Run it on a terminal, joined to this one", .letter = 't' },
@@ -32,7 +36,8 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 
 #define TAKES_SESSION (TAKES_NEW_SANDBOX | TAKES(SANDBOX) | TAKES(KEEP) | TAKES(LIFETIME) | TAKES(INPUT) | \
                        TAKES(TIMEOUT) | TAKES(QUIET))
-#define TAKES_CELLS (TAKES_SESSION | TAKES(OUTPUT) | TAKES(NO_SAVE) | TAKES(MAX_SAVE_MB) | TAKES(FORCE))
+#define TAKES_SAVING (TAKES(OUTPUT) | TAKES(NO_SAVE) | TAKES(MAX_SAVE_MB) | TAKES(FORCE))
+#define TAKES_CELLS (TAKES_SESSION | TAKES_SAVING)
 
 const struct command commands[] = {
     {
@@ -42,9 +47,10 @@ const struct command commands[] = {
         "a name that is taken gets a number. The exit status is 1 if the code fails.\n\n"
         "  hutch run report.py -i sales.csv -o results\n"
         "  hutch run analysis.ipynb --keep\n"
+        "  cell=$(hutch run --detach train.py)\n"
         "  echo '6 * 7' | hutch run",
         .max_operands = ANY_NUMBER, .operand_kind = VALUE_FILE,
-        .options = TAKES_CELLS | TAKES(CODE) | TAKES(LANGUAGE) | TAKES(JSON),
+        .options = TAKES_CELLS | TAKES(CODE) | TAKES(LANGUAGE) | TAKES(DETACH) | TAKES(JSON),
     },
     {
         "repl", command_repl, NULL, "Type Python into a sandbox",
@@ -61,7 +67,45 @@ const struct command commands[] = {
         "  hutch exec -s $id -u root apt-get install pandoc\n"
         "  hutch exec -s $id -t bash",
         .min_operands = 1, .max_operands = ANY_NUMBER, .operand_ends_options = true,
-        .options = TAKES_SESSION | TAKES(CWD) | TAKES(USER) | TAKES(TERMINAL) | TAKES(JSON),
+        .options = TAKES_SESSION | TAKES(CWD) | TAKES(USER) | TAKES(TERMINAL) | TAKES(DETACH) | TAKES(JSON),
+    },
+    {
+        "history", command_history, "SANDBOX[:CONTEXT]", "List the cells that a sandbox remembers",
+        "The oldest comes first. --quiet prints only their handles, as SANDBOX:CELL.",
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_SANDBOX, .options = TAKES(QUIET) | TAKES(JSON),
+    },
+    {
+        "follow", command_follow, "SANDBOX:CELL", "Show a cell's output, from its start to its end",
+        "Figures and files are saved as by run, and the exit status is the same. A\n"
+        "detached script reads its standard input from here. Ctrl-C leaves it running.\n\n"
+        "  hutch follow $(hutch run --detach train.py)",
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_HANDLE,
+        .options = TAKES_SAVING | TAKES(FROM) | TAKES(QUIET) | TAKES(JSON),
+    },
+    {
+        "wait", command_wait, "SANDBOX:CELL", "Wait for a cell to end",
+        "The exit status is 1 if the cell failed, or 124 if it still runs after\n"
+        "--timeout.",
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_HANDLE, .options = TAKES(TIMEOUT) | TAKES(JSON),
+    },
+    {
+        "interrupt", command_interrupt, "SANDBOX:CELL", "Interrupt a cell, or take it out of its queue",
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_HANDLE,
+    },
+    {
+        "notebook", command_notebook, "SANDBOX[:CONTEXT] [FILE]", "Save a context's cells as a Jupyter notebook",
+        "The context is python by default. Without a file, the notebook is printed.\n\n"
+        "  hutch notebook $id session.ipynb",
+        .min_operands = 1, .max_operands = 2, .operand_kind = VALUE_PLACE, .options = TAKES(FORCE),
+    },
+    {
+        "tail", command_tail, "SANDBOX:PID", "Show the output that a command has written",
+        "It works for a running command, and for the last 64 that ended. Ctrl-C leaves\n"
+        "the command running.\n\n"
+        "  server=$(hutch exec -s $id --detach python -m http.server)\n"
+        "  hutch tail $server",
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_HANDLE,
+        .options = TAKES(FOLLOW) | TAKES(BYTES) | TAKES(JSON),
     },
     {
         "cp", command_cp, "SOURCE... DESTINATION", "Copy files and folders to or from a sandbox",

@@ -96,6 +96,9 @@ static void suggest_values(enum value_kind kind, const char *state_dir)
         suggest_sandboxes(state_dir, ":");
         puts(":files");
         break;
+    case VALUE_HANDLE: /* Not what is inside, since asking would resume or extend the sandbox. */
+        suggest_sandboxes(state_dir, ":");
+        break;
     case VALUE_FILE:
         puts(":files");
         break;

@@ -1,11 +1,13 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "copy.h"
+#include "place.h"
 #include "print.h"
 #include "session.h"
 #include "signals.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -22,6 +24,7 @@ struct execution {
     struct winsize size;
     bool has_terminal;
     int stop_fd;
+    hutch_error input_failure; /* set by the thread that forwards it */
 };
 
 static int print_as_json(struct execution *execution, int fd, const char *data, size_t size)
@@ -62,9 +65,29 @@ static bool is_cancelled(void *context)
     return signals_pending();
 }
 
+/* Returns whether to go on. A command must not take input with a hole in it for the whole. */
+static bool pass_input(struct execution *execution, const char *data, size_t size)
+{
+    hutch_error err;
+    int result = hutch_command_write(execution->command, data, size, &err);
+    if (result != -ECONNRESET && result != -ECONNREFUSED)
+        return result == 0;
+    if (execution->has_terminal) {
+        static const char note[] =
+            "\r\nhutch: the connection was lost, and perhaps the last keys\r\n";
+        print_bytes(STDERR_FILENO, note, strlen(note));
+        return true;
+    }
+    hutch_error_set(&execution->input_failure, err.code,
+                    "the command was killed, since a part of its input may be missing: %s",
+                    err.message);
+    hutch_command_kill(execution->command, NULL);
+    return false;
+}
+
 static void *forward_input(void *context)
 {
-    const struct execution *execution = context;
+    struct execution *execution = context;
     struct pollfd watched[] = { { STDIN_FILENO, POLLIN, 0 }, { execution->stop_fd, POLLIN, 0 } };
     static char data[INPUT_BYTES];
     /* Each read costs a round trip, so let a pipe hold more than its usual 64 KiB. */
@@ -75,12 +98,12 @@ static void *forward_input(void *context)
             continue;
         if (size < 0)
             print_note("read standard input: %m");
-        if (size <= 0 || hutch_command_write(execution->command, data, (size_t)size, NULL) < 0)
+        if (size <= 0 || !pass_input(execution, data, (size_t)size))
             break;
     }
     if (execution->has_terminal)
         hutch_command_write(execution->command, END_OF_FILE_KEY, 1, NULL);
-    else
+    else if (!execution->input_failure.code)
         hutch_command_close_stdin(execution->command, NULL);
     return NULL;
 }
@@ -144,10 +167,12 @@ static int attend(struct execution *execution, bool has_input, hutch_error *err)
     }
     if (is_raw)
         tcsetattr(STDIN_FILENO, TCSADRAIN, &normal);
+    if (status >= 0 && execution->input_failure.code)
+        return fail(err, execution->input_failure.code, "%s", execution->input_failure.message);
     return status;
 }
 
-static int conclude(struct execution *execution, int status, hutch_error *err)
+static int conclude(struct execution *execution, int status, bool has_ended, hutch_error *err)
 {
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
         passage_settle(&execution->passages[fd == STDERR_FILENO]);
@@ -159,7 +184,7 @@ static int conclude(struct execution *execution, int status, hutch_error *err)
         print_note("%s", err->message);
         status = STATUS_TIMED_OUT;
     }
-    if (status >= 0 && option_value(execution->invocation, OPTION_JSON))
+    if (status >= 0 && has_ended && option_value(execution->invocation, OPTION_JSON))
         print_json(json_pack("{ss si}", "type", "exit", "status", status));
     return status == -ECANCELED ? fail(err, EIO, "the output could not be written") : status;
 }
@@ -177,11 +202,47 @@ int command_exec(const struct invocation *invocation, hutch_error *err)
         .stop_fd = stop_fd,
     };
     AUTO_COPY struct copy inputs = { 0 };
-    bool has_input = execution.has_terminal || !isatty(STDIN_FILENO);
+    bool detaches = option_value(invocation, OPTION_DETACH);
+    bool has_input = !detaches && (execution.has_terminal || !isatty(STDIN_FILENO));
     int status = session_open(&session, invocation, err)
                      ?: session_choose_account(invocation, &session.sandbox, err)
                      ?: copy_inputs(&inputs, session.sandbox, invocation, err)
-                     ?: start(&execution, &session, has_input, err)
-                     ?: attend(&execution, has_input, err);
-    return conclude(&execution, status, err);
+                     ?: start(&execution, &session, has_input, err);
+    if (status == 0 && detaches)
+        status = session_announce(&session, "pid",
+                                  json_integer(hutch_command_pid(execution.command)), err);
+    else if (status == 0)
+        status = attend(&execution, has_input, err);
+    return conclude(&execution, status, !detaches, err);
+}
+
+int command_tail(const struct invocation *invocation, hutch_error *err)
+{
+    AUTO_SESSION struct session session = { 0 };
+    struct execution execution = {
+        .invocation = invocation,
+        .passages = { { .fd = STDOUT_FILENO }, { .fd = STDERR_FILENO } },
+    };
+    const hutch_command_options options = {
+        .size = sizeof options,
+        .on_output = on_output,
+        .is_cancelled = is_cancelled,
+        .user_data = &execution,
+        .tail_bytes = invocation->numbers[OPTION_BYTES],
+    };
+    struct place place;
+    uint64_t pid = 0;
+    int status = place_of_handle(invocation, &place, err);
+    if (status == 0 && !parse_unsigned(place.path, INT_MAX, &pid))
+        status =
+            fail(err, EUSAGE, "\"%s\" is not a pid; \"hutch follow\" shows a cell", place.path);
+    if (status < 0 || (status = session_attach(&session, invocation, place.sandbox_id, err)) < 0)
+        return status;
+    bool follows = option_value(invocation, OPTION_FOLLOW);
+    if (follows)
+        status = hutch_command_connect(session.sandbox, (int)pid, &options, &execution.command, err)
+                     ?: hutch_command_wait(execution.command, err);
+    else
+        status = hutch_command_tail(session.sandbox, (int)pid, &options, err);
+    return conclude(&execution, status, follows, err);
 }

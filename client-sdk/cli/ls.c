@@ -3,35 +3,9 @@
 #include "print.h"
 #include "session.h"
 
-#include <time.h>
-
-#define SPAN_TEXT_BYTES 32
-
 struct listing {
     bool prints_json, is_quiet, has_heading;
 };
-
-static void print_column(const char *text, size_t width)
-{
-    size_t used = escape_text(stdout, text);
-    printf("%*s", (int)(used < width ? width - used : 0) + 2, "");
-}
-
-/* The time from now, times direction, such as "42s" or "3h05m". */
-static const char *format_span(const char *timestamp, int direction, char text[SPAN_TEXT_BYTES])
-{
-    struct tm fields = { 0 };
-    if (!strptime(timestamp, "%Y-%m-%dT%H:%M:%S", &fields))
-        return "-";
-    long seconds = MAX(direction * (long)(timegm(&fields) - time(NULL)), 0);
-    if (seconds < 60)
-        snprintf(text, SPAN_TEXT_BYTES, "%lds", seconds);
-    else if (seconds < 3600)
-        snprintf(text, SPAN_TEXT_BYTES, "%ldm", seconds / 60);
-    else
-        snprintf(text, SPAN_TEXT_BYTES, "%ldh%02ldm", seconds / 3600, seconds / 60 % 60);
-    return text;
-}
 
 static void print_row(const char *const cells[5], size_t id_width)
 {

@@ -1,7 +1,7 @@
-/* An operand that is a local path, or SANDBOX:PATH. */
+/* An operand that is a local path, or SANDBOX:PATH, or names something else in a sandbox so. */
 #pragma once
 
-#include "common/base.h"
+#include "cli.h"
 
 #define SANDBOX_ID_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 
@@ -19,4 +19,16 @@ static inline struct place place_parse(const char *text)
         place.path = text + length + 1;
     }
     return place;
+}
+
+/* The first operand, which must have both parts. */
+static inline int place_of_handle(const struct invocation *invocation, struct place *out,
+                                  hutch_error *err)
+{
+    const struct command *command = invocation->command;
+    *out = place_parse(invocation->operands[0]);
+    if (*out->sandbox_id && *out->path)
+        return 0;
+    return fail(err, EUSAGE, "%s needs %s, as --detach prints it", command->name,
+                command->operands);
 }

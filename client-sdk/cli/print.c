@@ -6,6 +6,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <time.h>
 
 #define ESCAPE '\x1b'
 #define PLAIN_COLOURS "\x1b[0m"
@@ -137,4 +138,29 @@ const char *format_size(uint64_t bytes, char text[SIZE_TEXT_BYTES])
         amount /= 1024;
     snprintf(text, SIZE_TEXT_BYTES, "%.*f %s", unit > 0, amount, units[unit]);
     return text;
+}
+
+void print_column(const char *text, size_t width)
+{
+    size_t used = escape_text(stdout, text);
+    printf("%*s", (int)(used < width ? width - used : 0) + 2, "");
+}
+
+const char *format_seconds(long seconds, char text[SPAN_TEXT_BYTES])
+{
+    if (seconds < 60)
+        snprintf(text, SPAN_TEXT_BYTES, "%lds", seconds);
+    else if (seconds < 3600)
+        snprintf(text, SPAN_TEXT_BYTES, "%ldm", seconds / 60);
+    else
+        snprintf(text, SPAN_TEXT_BYTES, "%ldh%02ldm", seconds / 3600, seconds / 60 % 60);
+    return text;
+}
+
+const char *format_span(const char *timestamp, int direction, char text[SPAN_TEXT_BYTES])
+{
+    struct tm fields = { 0 };
+    if (!strptime(timestamp, "%Y-%m-%dT%H:%M:%S", &fields))
+        return "-";
+    return format_seconds(MAX(direction * (long)(timegm(&fields) - time(NULL)), 0), text);
 }

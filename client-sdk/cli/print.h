@@ -34,3 +34,12 @@ void passage_settle(struct passage *passage);
 
 #define SIZE_TEXT_BYTES 24
 const char *format_size(uint64_t bytes, char text[SIZE_TEXT_BYTES]);
+
+/* Escaped, and padded to the width and two spaces more. */
+void print_column(const char *text, size_t width);
+
+#define SPAN_TEXT_BYTES 32
+/* Such as "42s" or "3h05m". */
+const char *format_seconds(long seconds, char text[SPAN_TEXT_BYTES]);
+/* The time from now, times direction, in that form. "-" if the timestamp is none. */
+const char *format_span(const char *timestamp, int direction, char text[SPAN_TEXT_BYTES]);

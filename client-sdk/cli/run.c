@@ -1,4 +1,5 @@
 #include "common/spelling.h"
+#include "place.h"
 #include "program.h"
 #include "runner.h"
 #include "script.h"
@@ -19,7 +20,20 @@ static int load(struct program *program, const struct invocation *invocation, hu
         code ? program_from_code(program, code, err) : program_read(program, path ?: "-", err);
     if (result == 0 && program->is_notebook && invocation->operand_count > 1)
         return fail(err, EUSAGE, "a notebook takes no arguments; use --env");
+    if (result == 0 && program->is_notebook && option_value(invocation, OPTION_DETACH))
+        return fail(err, EUSAGE, "--detach starts one cell, and so cannot run a notebook");
     return result;
+}
+
+static int check_options(const struct invocation *invocation, hutch_error *err)
+{
+    static const enum option_id for_saving[] = { OPTION_OUTPUT, OPTION_NO_SAVE, OPTION_MAX_SAVE_MB,
+                                                 OPTION_FORCE };
+    for (size_t i = 0; i < ARRAY_SIZE(for_saving); i++)
+        if (option_value(invocation, OPTION_DETACH) && option_value(invocation, for_saving[i]))
+            return fail(err, EUSAGE, "--detach saves nothing: give --%s to \"hutch follow\"",
+                        option_specs[for_saving[i]].name);
+    return 0;
 }
 
 static int run_cells(struct runner *runner, const struct program *program, hutch_error *err)
@@ -42,10 +56,22 @@ int command_run(const struct invocation *invocation, hutch_error *err)
 {
     AUTO_PROGRAM struct program program = { 0 };
     AUTO_RUNNER struct runner runner = { 0 };
-    int status = load(&program, invocation, err)
+    int status = check_options(invocation, err) ?: load(&program, invocation, err)
                      ?: runner_open(&runner, invocation, program.language, err)
-                     ?: script_prepare(&program, &runner, err)
-                     ?: run_cells(&runner, &program, err);
+                     ?: script_prepare(&program, &runner, err);
+    if (status == 0 && option_value(invocation, OPTION_DETACH))
+        return runner_detach(&runner, program.cells->code, err);
+    status = status ?: run_cells(&runner, &program, err);
     /* What failed code made before it failed is often the clue. */
     return status < 0 ? status : runner_finish(&runner, err) ?: status;
+}
+
+int command_follow(const struct invocation *invocation, hutch_error *err)
+{
+    AUTO_RUNNER struct runner runner = { .tools = { &script_input_tool } };
+    struct place cell;
+    int status = place_of_handle(invocation, &cell, err)
+                     ?: runner_attach(&runner, invocation, cell.sandbox_id, err)
+                     ?: runner_follow(&runner, cell.path, err);
+    return status < 0 ? status : runner_finish(&runner, err) ?: status ? STATUS_CODE_FAILED : 0;
 }

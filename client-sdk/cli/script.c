@@ -2,12 +2,14 @@
 
 #include "common/base64.h"
 #include "common/escape.h"
+#include "common/text.h"
 #include "copy.h"
 
 #include <poll.h>
 #include <sys/ioctl.h>
 
 #define PIECE_BYTES MIB
+#define LABEL_BYTES 80
 /* The cell's events are not read meanwhile, so it is told to ask again. */
 #define WAIT_MS 200
 
@@ -17,7 +19,7 @@ struct script {
     const char *name;            /* argv[0] */
     const char *path;            /* in the sandbox; NULL if it came from no file */
     const char *const *arguments;
-    bool has_input;
+    bool has_input, is_detached;
 };
 
 static bool is_ready(int timeout_ms)
@@ -58,12 +60,24 @@ static void read_piece(UNUSED void *user_data, hutch_tool_call *call)
  * Our standard input, as a host tool behind a script's sys.stdin. Nothing is read until the script
  * asks, so a shell loop that feeds on the same input keeps it.
  */
-static const hutch_tool input_tool = {
-    .size = sizeof input_tool,
+const hutch_tool script_input_tool = {
+    .size = sizeof script_input_tool,
     .name = "_hutch_read_input",
     .on_call = read_piece,
     .timeout_seconds = 86400, /* we may be suspended */
 };
+
+/* So that the cell can be told from others in the sandbox's history. */
+static void write_label(FILE *out, const struct script *script)
+{
+    const char *text = script->path ? script->name : script->code + strspn(script->code, "\r\n");
+    char start[LABEL_BYTES];
+    snprintf(start, sizeof start, "%.*s", (int)MIN(strcspn(text, "\r\n"), sizeof start), text);
+    start[utf8_complete_length(start, strlen(start))] = '\0';
+    fputs("# hutch run ", out);
+    escape_text(out, *start ? start : script->name);
+    fputs("\n", out);
+}
 
 /* ASCII that is written as a JSON string is a Python literal too. */
 static int write_for_python(FILE *out, const struct script *script, bool is_last)
@@ -79,9 +93,13 @@ static int write_for_python(FILE *out, const struct script *script, bool is_last
             return -1;
     AUTO_FREE char *text = json_dumps(request, JSON_ENSURE_ASCII);
     AUTO_JSON json_t *literal = json_string(text);
+    write_label(out, script);
     fputs(SCRIPT_MODULE ".run(", out);
     int result = json_dumpf(literal, out, JSON_ENCODE_ANY);
     putc(')', out);
+    /* No later cell of ours will do that before its files are fetched. */
+    if (script->is_detached)
+        fputs("\n" SCRIPT_MODULE ".flush_files()", out);
     return result;
 }
 
@@ -142,9 +160,11 @@ int script_prepare(struct program *program, struct runner *runner, hutch_error *
         .name = option_value(invocation, OPTION_CODE) ? "-c" : "-",
         .arguments = invocation->operands + (file != NULL),
         .has_input = has_input(),
+        .is_detached = option_value(invocation, OPTION_DETACH),
     };
-    if (script.has_input && streq(program->language, "python"))
-        runner->tool = &input_tool;
+    /* A detached script gets its input from whoever follows it. */
+    if ((script.has_input || script.is_detached) && streq(program->language, "python"))
+        runner->tools[0] = &script_input_tool;
     char name[PATH_MAX], path[sizeof SANDBOX_HOME + PATH_MAX];
     if (file && !streq(file, "-")) {
         struct stat status;

@@ -6,3 +6,6 @@
 
 /* Uploads the script's file, and replaces its cell with one that runs it. Leaves a notebook be. */
 int script_prepare(struct program *program, struct runner *runner, hutch_error *err);
+
+/* Gives our standard input to a script that reads sys.stdin. */
+extern const hutch_tool script_input_tool;

@@ -121,7 +121,7 @@ int session_open(struct session *session, const struct invocation *invocation, h
     session->invocation = invocation;
     signals_catch();
     int result;
-    if (option_value(invocation, OPTION_KEEP)) {
+    if (option_value(invocation, OPTION_KEEP) || option_value(invocation, OPTION_DETACH)) {
         result = keep(session, err);
     } else if (option_value(invocation, OPTION_LIFETIME)) {
         result = fail(err, EUSAGE, "--lifetime goes with --keep; --timeout limits the code");
@@ -130,6 +130,23 @@ int session_open(struct session *session, const struct invocation *invocation, h
         result = collect_envs(session, err) ?: create(session, 0, err);
     }
     return result < 0 ? result : start_renewing(session, err);
+}
+
+int session_announce(struct session *session, const char *key, json_t *name, hutch_error *err)
+{
+    const char *id = hutch_sandbox_id(session->sandbox);
+    AUTO_JSON json_t *owned = name;
+    AUTO_JSON json_t *handle = json_is_string(name)
+                                   ? json_sprintf("%s:%s", id, json_string_value(name))
+                                   : json_sprintf("%s:%jd", id, (intmax_t)json_integer_value(name));
+    if (!owned || !handle)
+        return fail_no_memory(err);
+    if (option_value(session->invocation, OPTION_JSON))
+        print_json(json_pack("{ss ss sO sO}", "type", "detached", "sandboxID", id, key, owned,
+                             "handle", handle));
+    else
+        puts(json_string_value(handle));
+    return 0;
 }
 
 static void release_sandbox(const struct session *session, bool was_renewed)

@@ -28,4 +28,6 @@ int session_create_kept(struct session *session, const struct invocation *invoca
 /* Replaces the handle with one for the account of --user, if that is given. */
 int session_choose_account(const struct invocation *invocation, hutch_sandbox **sandbox,
                            hutch_error *err);
+/* Prints the handle of what was detached. Takes over name, a cell's id or a pid. */
+int session_announce(struct session *session, const char *key, json_t *name, hutch_error *err);
 void session_close(struct session *session);

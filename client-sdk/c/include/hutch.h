@@ -22,6 +22,10 @@
  * on the calling thread and may call the library. One that returns int goes on with 0; anything
  * else ends the call with ECANCELED.
  *
+ * Lost connections. When the server is killed or replaced, a call waits up to 30 s for the next
+ * one, and goes on where it was: nothing runs twice, and no output is lost or repeated. The calls
+ * that cannot safely do so say so below, and fail with ECONNRESET.
+ *
  * Trust. Output, file names and error messages come from untrusted code. Check a name before you
  * use it as a local path, and escape text before it reaches a terminal.
  */
@@ -125,7 +129,7 @@ const char *hutch_sandbox_id(const hutch_sandbox *sandbox);
 
 /* These take an id, as they need no connection. An unknown one is ENOENT. */
 int hutch_sandbox_kill(hutch_client *client, const char *id, hutch_error *err);
-/* EEXIST if it is paused already. */
+/* EEXIST if it is paused already. Not repeated after a lost connection. */
 int hutch_sandbox_pause(hutch_client *client, const char *id, hutch_error *err);
 /* Moves its deadline, earlier or later, to that long from now. */
 int hutch_sandbox_set_timeout(hutch_client *client, const char *id, uint64_t seconds,
@@ -224,6 +228,10 @@ typedef struct hutch_event {
     uint64_t wall_us;         /* END */
     uint64_t cpu_us;          /* END */
     uint64_t peak_memory_bytes;
+
+    const char *execution_id; /* of its cell */
+    uint64_t next_event;      /* as from_event, this gives exactly what follows */
+    uint64_t dropped_count;   /* STDERR: a note in place of this many events, no longer kept */
 } hutch_event;
 
 /*
@@ -246,6 +254,7 @@ typedef struct hutch_run_options {
     const char *const *envs;        /* "NAME=value", for this cell */
     uint64_t timeout_seconds;       /* then the server ends the cell with a CellTimeout error */
     const hutch_tool *const *tools; /* ends with NULL */
+    const char *idempotency_key;    /* a repeat with it joins the first cell; default random */
 } hutch_run_options;
 
 #define HUTCH_CELL_FAILED 1
@@ -257,7 +266,75 @@ typedef struct hutch_run_options {
 int hutch_run(hutch_sandbox *sandbox, const char *code, const hutch_run_options *options,
               hutch_error *err);
 
+/* ---- Executions: the cells that a sandbox remembers, which any client can come back to ---- */
+
+/*
+ * Sends a detached cell, which goes on without you, and returns at once. on_event is not used, and
+ * a call of a host tool waits for a follower. The id is yours to free().
+ */
+int hutch_execution_start(hutch_sandbox *sandbox, const char *code,
+                          const hutch_run_options *options, char **out_id, hutch_error *err);
+
+typedef struct hutch_follow_options {
+    size_t size;
+    hutch_event_fn *on_event;
+    hutch_cancel_fn *is_cancelled;
+    void *user_data;     /* for both */
+    uint64_t from_event; /* how many to leave out */
+    /* They answer the calls that still wait. Only name, on_call and user_data are read. */
+    const hutch_tool *const *tools;
+} hutch_follow_options;
+
+/*
+ * Streams a cell's events to its end. Returns HUTCH_CELL_FAILED if one of those was an ERROR, and
+ * else 0. Ending the call early leaves the cell running.
+ */
+int hutch_execution_follow(hutch_sandbox *sandbox, const char *id,
+                           const hutch_follow_options *options, hutch_error *err);
+
+/* No pointer is NULL: what is not known yet is empty or zero. */
+typedef struct hutch_execution_info {
+    const char *id;
+    const char *context_id;
+    const char *code;   /* its first 256 KiB */
+    const char *status; /* "queued", "running", "ok", "error", "interrupted" and so on */
+    const char *error_name;
+    const char *error_value;
+    const char *submitted_at; /* RFC 3339 */
+    const char *started_at;
+    const char *ended_at;
+    const char *json; /* all that the server says of it */
+    uint64_t wall_us;
+    uint64_t event_count;
+    bool is_detached;
+    bool has_ended;
+} hutch_execution_info;
+
+typedef int hutch_execution_fn(void *user_data, const hutch_execution_info *info);
+
+/* Oldest first. context_id may be NULL, for those of every context. */
+int hutch_execution_list(hutch_sandbox *sandbox, const char *context_id,
+                         hutch_execution_fn *on_execution, void *user_data, hutch_error *err);
+/* Here and around, an id that the sandbox has forgotten is ENOENT. */
+int hutch_execution_get(hutch_sandbox *sandbox, const char *id, hutch_execution_fn *on_execution,
+                        void *user_data, hutch_error *err);
+/* Or takes it out of its queue. A cell that has ended is no error. */
+int hutch_execution_interrupt(hutch_sandbox *sandbox, const char *id, hutch_error *err);
+
+typedef struct hutch_wait_options {
+    size_t size;
+    hutch_execution_fn *on_execution; /* gets the record of the ended cell */
+    hutch_cancel_fn *is_cancelled;
+    void *user_data;          /* for both */
+    uint64_t timeout_seconds; /* then the wait fails with ETIMEDOUT, and the cell goes on */
+} hutch_wait_options;
+
+/* Reads no events, and so answers no tools. Returns 0 if it ended "ok", or HUTCH_CELL_FAILED. */
+int hutch_execution_wait(hutch_sandbox *sandbox, const char *id, const hutch_wait_options *options,
+                         hutch_error *err);
+
 /* ---- Contexts: interpreters with their own variables. The defaults are "python" and "bash" ----
+ * A call that changes one is not repeated after a lost connection.
  */
 
 typedef struct hutch_context_options {
@@ -303,12 +380,15 @@ typedef struct hutch_transfer_options {
 /*
  * Streams from or to a blocking descriptor, at its current offset, and leaves it open. An upload
  * makes missing folders, and replaces an old file only once it is whole. A failed download may have
- * written a part.
+ * written a part. A lost connection ends a download that has begun, and an upload from a pipe.
  */
 int hutch_file_upload(hutch_sandbox *sandbox, const char *path, int fd,
                       const hutch_transfer_options *options, hutch_error *err);
 int hutch_file_download(hutch_sandbox *sandbox, const char *path, int fd,
                         const hutch_transfer_options *options, hutch_error *err);
+/* Likewise, the cells that the sandbox remembers of a context, as a Jupyter notebook. */
+int hutch_context_download_notebook(hutch_sandbox *sandbox, const char *id, int fd,
+                                    const hutch_transfer_options *options, hutch_error *err);
 
 int hutch_file_write(hutch_sandbox *sandbox, const char *path, const void *data, size_t size,
                      hutch_error *err);
@@ -337,6 +417,7 @@ int hutch_file_list(hutch_sandbox *sandbox, const char *path, uint32_t depth,
                     hutch_file_fn *on_file, void *user_data, hutch_error *err);
 /* With its parents. A folder that is there already is no error. */
 int hutch_file_make_folder(hutch_sandbox *sandbox, const char *path, hutch_error *err);
+/* Not repeated after a lost connection. */
 int hutch_file_move(hutch_sandbox *sandbox, const char *from, const char *to, hutch_error *err);
 /* With all that it holds. A missing path is no error. */
 int hutch_file_remove(hutch_sandbox *sandbox, const char *path, hutch_error *err);
@@ -361,20 +442,33 @@ typedef struct hutch_command_options {
     uint64_t timeout_seconds; /* then it is killed, and the wait fails with ETIMEDOUT */
     uint64_t flags;
     uint32_t columns, rows; /* of the terminal; default 80 by 24 */
+    uint64_t tail_bytes; /* connect and tail: the most earlier output of each stream; default all */
 } hutch_command_options;
 
 /* Starts argv[0], found by the sandbox's PATH, with no shell between. */
 int hutch_command_start(hutch_sandbox *sandbox, const char *const *argv,
                         const hutch_command_options *options, hutch_command **out,
                         hutch_error *err);
+int hutch_command_pid(const hutch_command *command);
+/*
+ * A handle on a command that runs, or is among the last 64 that ended. Its output begins with what
+ * the sandbox has kept. Of the options, only the callbacks and tail_bytes are read.
+ */
+int hutch_command_connect(hutch_sandbox *sandbox, int pid, const hutch_command_options *options,
+                          hutch_command **out, hutch_error *err);
+/* Likewise, but passes only the kept output to on_output, stdout first, and waits for no more. */
+int hutch_command_tail(hutch_sandbox *sandbox, int pid, const hutch_command_options *options,
+                       hutch_error *err);
 /*
  * Passes its output to on_output until it ends. Returns the exit status, or 128 plus the number of
- * the signal that ended it. After ECANCELED the command still runs, and you may wait again.
+ * the signal that ended it. ENODATA says that output was lost along with a connection. After that
+ * or ECANCELED the command still runs, and you may wait again.
  */
 int hutch_command_wait(hutch_command *command, hutch_error *err);
 /*
  * Returns once the command has room for the data. One whose output nobody reads will stop taking
- * input, so write more than a little from another thread than the one that waits.
+ * input, so write more than a little from another thread than the one that waits. After ECONNRESET
+ * the command may have got any part of the data.
  */
 int hutch_command_write(hutch_command *command, const void *data, size_t size, hutch_error *err);
 int hutch_command_close_stdin(hutch_command *command, hutch_error *err);
@@ -402,7 +496,7 @@ typedef struct hutch_request_options {
 
 /*
  * Sends a request, and returns once the headers of a reply have come, whatever its status. The path
- * starts with "/", may have a query, and is percent-encoded already.
+ * starts with "/", may have a query, and is percent-encoded already. It is sent only once.
  */
 int hutch_request(hutch_client *client, const char *method, const char *path,
                   const hutch_request_options *options, hutch_response **out, hutch_error *err);
@@ -421,6 +515,12 @@ int hutch_response_read_line(hutch_response *response, const char **line, size_t
                              hutch_error *err);
 /* Before the body's end this closes the connection, which the server takes as a cancellation. */
 void hutch_response_free(hutch_response *response);
+/*
+ * After ECONNRESET, waits up to 30 s until a server answers, so that you can repeat a request for
+ * which that is safe. Fails at once if nothing listens any longer. is_cancelled may be NULL.
+ */
+int hutch_client_await_server(hutch_client *client, hutch_cancel_fn *is_cancelled, void *user_data,
+                              hutch_error *err);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -1,87 +1,105 @@
-#include "http.h"
-
-#include "common/base64.h"
+/* Sending a cell and reading its events, over as many connections as that takes. */
+#include "event.h"
+#include "retry.h"
 #include "tool.h"
 
-struct parsed_event {
-    hutch_event event; /* first, so that the caller's pointer leads back here */
-    const json_t *fields;
+#include <stdio.h>
+
+#define ID_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789"
+#define ABANDON_SECONDS 3
+
+struct reader {
+    struct event_sink sink;
+    struct tool_service service;
+    const struct http_request *submission; /* NULL for a cell that was sent earlier */
+    bool was_joined, has_failed, has_ended;
 };
 
-static const char *const event_names[] = {
-    [HUTCH_EVENT_STARTED] = "number_of_executions",
-    [HUTCH_EVENT_STDOUT] = "stdout",
-    [HUTCH_EVENT_STDERR] = "stderr",
-    [HUTCH_EVENT_RESULT] = "result",
-    [HUTCH_EVENT_ERROR] = "error",
-    [HUTCH_EVENT_END] = "end_of_execution",
-};
-
-/* 0 for a keepalive, or an event of a later server. */
-static hutch_event_type find_type(const json_t *fields)
+static int copy_id(struct event_sink *sink, const char *id, hutch_error *err)
 {
-    for (hutch_event_type type = HUTCH_EVENT_STARTED; type < ARRAY_SIZE(event_names); type++)
-        if (streq(event_names[type], get_text(fields, "type")))
-            return type;
+    if (!*id || strlen(id) >= sizeof sink->execution_id || id[strspn(id, ID_LETTERS)])
+        return fail(err, ENOENT, "\"%s\" is not an execution's id", id);
+    memcpy(sink->execution_id, id, strlen(id) + 1);
     return 0;
 }
 
-static uint64_t get_count(const json_t *fields, const char *key)
+static void note_id(struct event_sink *sink, hutch_response *response)
 {
-    return (uint64_t)MAX(json_integer_value(json_object_get(fields, key)), 0);
+    copy_id(sink, hutch_response_header(response, "Hutch-Execution-Id") ?: "", NULL);
 }
 
-static int report_event(const hutch_run_options *options, hutch_event_type type, const char *line,
-                        const json_t *fields, hutch_error *err)
+static int take_line(struct reader *reader, const char *line, size_t size, hutch_error *err)
 {
-    const json_t *text = json_object_get(fields, type == HUTCH_EVENT_ERROR ? "traceback" : "text");
-    AUTO_FREE const char **files = list_texts(json_object_get(fields, "files"));
-    if (!files)
-        return fail_no_memory(err);
-    const struct parsed_event parsed = {
-        .fields = fields,
-        .event = {
-            .type = type,
-            .json = line,
-            .text = json_string_value(text) ?: "",
-            .text_size = json_string_length(text),
-            .is_main_result = json_is_true(json_object_get(fields, "is_main_result")),
-            .error_name = get_text(fields, "name"),
-            .error_value = json_string_value(json_object_get(fields, "value")) ?: "",
-            .files = files,
-            .files_are_complete = json_is_true(json_object_get(fields, "files_complete")),
-            .wall_us = get_count(fields, "wall_us"),
-            .cpu_us = get_count(fields, "cpu_us"),
-            .peak_memory_bytes = get_count(fields, "peak_memory_bytes"),
-        },
-    };
-    return options->on_event(options->user_data, &parsed.event) ? fail_cancelled(err) : 0;
+    AUTO_JSON json_t *fields = NULL;
+    int result = parse_reply(line, size, &fields, err);
+    if (result < 0)
+        return result;
+    reader->sink.next_event += event_count(fields);
+    reader->has_failed |= event_find_type(fields) == HUTCH_EVENT_ERROR;
+    reader->has_ended |= event_find_type(fields) == HUTCH_EVENT_END;
+    return streq(get_text(fields, "type"), "tool_call")
+               ? tools_serve(&reader->service, line, fields, err)
+               : event_report(&reader->sink, line, fields, err);
 }
 
-static int read_events(hutch_sandbox *sandbox, hutch_response *response,
-                       const hutch_run_options *options, hutch_error *err)
+/* Once its id is known, the cell is never sent again: a sandbox that forgot it would run it anew.
+ */
+static int join(struct reader *reader, hutch_response **out, hutch_error *err)
 {
-    bool has_failed = false, has_ended = false;
+    struct event_sink *sink = &reader->sink;
+    char path[128];
+    snprintf(path, sizeof path, "/hutch/v1/executions/%s/events?from=%ju", sink->execution_id,
+             (uintmax_t)sink->next_event);
+    const struct http_request following = { .method = "GET",
+                                            .path = path,
+                                            .options = reader->service.sending };
+    int result = http_open_stream(
+        reader->submission && !reader->was_joined ? reader->submission : &following, out, err);
+    if (result == 0 && !*sink->execution_id)
+        note_id(sink, *out);
+    reader->was_joined |= result == 0;
+    return result;
+}
+
+/* Returns 0 at the cell's end, 1 if the connection failed, or an error that no other would cure. */
+static int read_connection(struct reader *reader, hutch_error *err)
+{
+    AUTO_RESPONSE hutch_response *response = NULL;
+    bool may_be_empty = !reader->was_joined && reader->sink.next_event > 0;
+    int result = join(reader, &response, err);
+    if (result < 0)
+        return 1;
     const char *line;
     size_t size;
-    int result;
     while ((result = hutch_response_read_line(response, &line, &size, err)) > 0) {
-        AUTO_JSON json_t *fields = NULL;
-        if ((result = parse_reply(line, size, &fields, err)) < 0)
-            return result;
-        hutch_event_type type = find_type(fields);
-        has_failed |= type == HUTCH_EVENT_ERROR;
-        has_ended |= type == HUTCH_EVENT_END;
-        if (streq(get_text(fields, "type"), "tool_call"))
-            result = tools_serve(sandbox, options->tools, line, fields, err);
-        else if (type && options->on_event)
-            result = report_event(options, type, line, fields, err);
-        if (result < 0)
+        may_be_empty = false;
+        if ((result = take_line(reader, line, size, err)) < 0)
             return result;
     }
-    if (!has_ended)
-        return result < 0 ? result : fail(err, EPROTO, "the cell's events stopped before its end");
-    return has_failed ? HUTCH_CELL_FAILED : 0;
+    if (reader->has_ended || (result == 0 && may_be_empty))
+        return 0;
+    if (result == 0)
+        fail(err, ECONNRESET, "the cell's events stopped before its end");
+    return *reader->sink.execution_id ? 1 : negative(-err->code);
+}
+
+static int read_events(struct reader *reader, hutch_error *err)
+{
+    struct retry retry = { 0 };
+    hutch_error cause;
+    int result;
+    while ((result = read_connection(reader, &cause)) > 0) {
+        retry.is_patient = reader->was_joined;
+        if (cause.code == ENOENT && reader->was_joined)
+            return fail(err, ECONNRESET,
+                        "the connection was lost, and the sandbox no longer knows the cell: %s",
+                        cause.message);
+        if ((result = retry_stream(&retry, &reader->service.sending, &cause)) < 0)
+            break;
+    }
+    if (result < 0)
+        return fail_as(err, &cause);
+    return reader->has_failed ? HUTCH_CELL_FAILED : 0;
 }
 
 static int describe_cell(json_t *body, const char *code, const hutch_run_options *options,
@@ -95,57 +113,119 @@ static int describe_cell(json_t *body, const char *code, const hutch_run_options
                ?: tools_declare(body, options->tools, err);
 }
 
+/* What /execute is sent. */
+struct submission {
+    hutch_run_options options;
+    json_t *body;
+    char *key_header;
+    const char *headers[2];
+    struct http_request request;
+};
+
+static void submission_done(struct submission *submission)
+{
+    json_decref(submission->body);
+    free(submission->key_header);
+}
+
+static int submission_init(struct submission *submission, hutch_sandbox *sandbox, const char *code,
+                           const hutch_run_options *given, hutch_error *err)
+{
+    const hutch_run_options *options = &submission->options;
+    submission->body = json_object();
+    int result = options_import(&submission->options, given, err)
+                     ?: describe_cell(submission->body, code, options, err)
+                     ?: retry_make_key_header(options->idempotency_key, &submission->key_header, err);
+    submission->headers[0] = submission->key_header;
+    submission->request = (struct http_request){
+        .method = "POST",
+        .path = "/execute",
+        .json = submission->body,
+        .options = { .sandbox = sandbox,
+                     .headers = submission->headers,
+                     .is_cancelled = options->is_cancelled,
+                     .user_data = options->user_data },
+        .is_repeatable = true,
+    };
+    return result;
+}
+
+/* Closing the connection is not enough if a server that was killed or replaced had let go of it. */
+static void abandon(const struct submission *submission)
+{
+    hutch_sandbox *sandbox = submission->request.options.sandbox;
+    const struct http_request request = {
+        .method = "POST",
+        .path = "/hutch/v1/executions/abandon",
+        .options = { .sandbox = sandbox,
+                     .headers = submission->headers,
+                     .idle_seconds = ABANDON_SECONDS },
+    };
+    AUTO_RESPONSE hutch_response *response = NULL;
+    if (http_open(sandbox->client, &request, &response, NULL) == 0)
+        http_read_json(response, NULL, NULL);
+}
+
 int hutch_run(hutch_sandbox *sandbox, const char *code, const hutch_run_options *options,
               hutch_error *err)
 {
-    hutch_run_options own;
+    AUTO(submission_done) struct submission submission = { 0 };
+    int result = submission_init(&submission, sandbox, code, options, err);
+    if (result < 0)
+        return result;
+    const hutch_run_options *own = &submission.options;
+    struct reader reader = {
+        .sink = { .on_event = own->on_event, .user_data = own->user_data },
+        .service = { .tools = own->tools,
+                     .sending = { .sandbox = sandbox,
+                                  .is_cancelled = own->is_cancelled,
+                                  .user_data = own->user_data },
+                     .is_caller = true },
+        .submission = &submission.request,
+    };
+    result = read_events(&reader, err);
+    if (result < 0 && !reader.has_ended && (result == -ECANCELED || reader.was_joined))
+        abandon(&submission);
+    return result;
+}
+
+int hutch_execution_start(hutch_sandbox *sandbox, const char *code,
+                          const hutch_run_options *options, char **out_id, hutch_error *err)
+{
+    AUTO(submission_done) struct submission submission = { 0 };
+    AUTO_RESPONSE hutch_response *response = NULL;
+    int result = submission_init(&submission, sandbox, code, options, err);
+    if (result == 0 && json_object_set_new(submission.body, "detach", json_true()) < 0)
+        result = fail_no_memory(err);
+    if (result < 0 ||
+        (result = http_open_checked(sandbox->client, &submission.request, &response, err)) < 0)
+        return result;
+    struct event_sink named = { 0 };
+    note_id(&named, response);
+    if (!*named.execution_id)
+        return fail(err, ENOTSUP, "the server cannot detach a cell, and has interrupted this one");
+    char *id = strdup(named.execution_id);
+    if (!id)
+        return fail_no_memory(err);
+    *out_id = id;
+    return 0;
+}
+
+int hutch_execution_follow(hutch_sandbox *sandbox, const char *id,
+                           const hutch_follow_options *options, hutch_error *err)
+{
+    hutch_follow_options own;
     int result = options_import(&own, options, err);
     if (result < 0)
         return result;
-    AUTO_JSON json_t *body = json_object();
-    AUTO_RESPONSE hutch_response *response = NULL;
-    const struct http_request request = {
-        .method = "POST",
-        .path = "/execute",
-        .json = body,
-        .options = { .sandbox = sandbox,
-                     .is_cancelled = own.is_cancelled,
-                     .user_data = own.user_data },
+    struct reader reader = {
+        .sink = { .on_event = own.on_event,
+                  .user_data = own.user_data,
+                  .next_event = own.from_event },
+        .service = { .tools = own.tools,
+                     .sending = { .sandbox = sandbox,
+                                  .is_cancelled = own.is_cancelled,
+                                  .user_data = own.user_data } },
     };
-    return describe_cell(body, code, &own, err)
- ?: http_open_checked(sandbox->client, &request, &response, err)
-               ?: read_events(sandbox, response, &own, err);
-}
-
-static int append_piece(const char *piece, size_t size, void *out)
-{
-    return buffer_append(out, piece, size) < 0 ? -1 : 0;
-}
-
-static int decode_format(const char *format, const json_t *value, struct buffer *out)
-{
-    const char *text = json_string_value(value);
-    if (streq(format, "png") || streq(format, "jpeg") || streq(format, "pdf"))
-        return text ? base64_decode(out, text, json_string_length(value)) : -EINVAL;
-    if (text && !streq(format, "json"))
-        return buffer_append(out, text, json_string_length(value));
-    return json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY) ? -ENOMEM
-                                                                                        : 0;
-}
-
-int hutch_event_format(const hutch_event *event, const char *format, char **out, size_t *out_size,
-                       hutch_error *err)
-{
-    const json_t *value = json_get(((const struct parsed_event *)event)->fields, format);
-    if (event->type != HUTCH_EVENT_RESULT || !value)
-        return fail(err, ENOENT, "the event has no %s", format);
-    AUTO_BUFFER struct buffer data = { 0 };
-    int result = decode_format(format, value, &data) ?: buffer_append(&data, "", 1);
-    if (result == -EINVAL)
-        return fail(err, EPROTO, "the result's %s is not base64", format);
-    if (result < 0)
-        return fail_no_memory(err);
-    *out_size = buffer_size(&data) - 1;
-    *out = take_pointer(&data.memory);
-    return 0;
+    return copy_id(&reader.sink, id, err) ?: read_events(&reader, err);
 }

@@ -1,4 +1,4 @@
-#include "http.h"
+#include "retry.h"
 
 /* A fork waits for the running cell, which the server's own limit ends. */
 #define FORK_IDLE_SECONDS 86400

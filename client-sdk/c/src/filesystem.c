@@ -1,5 +1,5 @@
 /* Listing, moving and removing a sandbox's files. */
-#include "http.h"
+#include "retry.h"
 
 #include "common/text.h"
 
@@ -10,7 +10,11 @@ static int call(hutch_sandbox *sandbox, const char *route, json_t *body, json_t 
 {
     AUTO_JSON json_t *owned = body;
     const struct http_request request = {
-        .method = "POST", .path = route, .json = owned, .options.sandbox = sandbox
+        .method = "POST",
+        .path = route,
+        .json = owned,
+        .options.sandbox = sandbox,
+        .is_repeatable = !streq(route, SERVICE "Move"),
     };
     if (!owned)
         return fail(err, EINVAL, "the path is not valid UTF-8");

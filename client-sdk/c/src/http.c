@@ -7,6 +7,8 @@
 #include <stdio.h>
 
 #define CONNECT_SECONDS 10L
+/* The server may be closing one that has rested longer. */
+#define FRESH_CONNECTION_SECONDS 2L
 #define DEFAULT_IDLE_SECONDS 120
 #define POLL_MS 50
 #define CURL_BUFFER_BYTES (256 * KIB)
@@ -23,7 +25,7 @@ struct hutch_response {
     struct buffer body;
     size_t lent_bytes; /* at the start of body, until the next read */
     int64_t active_at_ms;
-    bool has_head, has_ended;
+    bool was_sent, has_head, has_ended;
     hutch_error failure;
 };
 
@@ -120,8 +122,6 @@ static int set_body(hutch_response *response, hutch_error *err)
         curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload);
         curl_easy_setopt(easy, CURLOPT_READDATA, response);
         curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)CURL_BUFFER_BYTES);
-        /* On a connection that turns out to be dead, curl would want the source rewound. */
-        curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, 2L);
         return 0;
     }
     AUTO_FREE char *text = request->json ? dump_json(request->json) : NULL;
@@ -159,6 +159,20 @@ static curl_socket_t open_socket(UNUSED void *context, UNUSED curlsocktype purpo
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
+/*
+ * If a reused connection ends with no reply, curl sends the request again, even one that the server
+ * has acted on. Only our caller knows whether that is safe.
+ */
+static int forbid_repeat(void *context, UNUSED char *peer, UNUSED char *own, UNUSED int peer_port,
+                         UNUSED int own_port)
+{
+    hutch_response *response = context;
+    if (response->was_sent)
+        return CURL_PREREQFUNC_ABORT;
+    response->was_sent = true;
+    return CURL_PREREQFUNC_OK;
+}
+
 static int start(hutch_response *response, hutch_error *err)
 {
     CURL *easy = response->easy = curl_easy_init();
@@ -170,6 +184,10 @@ static int start(hutch_response *response, hutch_error *err)
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, forbid_repeat);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, response);
+    if (!response->request.is_repeatable)
+        curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, FRESH_CONNECTION_SECONDS);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)CURL_BUFFER_BYTES);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, response->curl_message);
@@ -186,15 +204,18 @@ static int start(hutch_response *response, hutch_error *err)
 static void note_end(hutch_response *response, CURLcode code)
 {
     const char *cause = *response->curl_message ? response->curl_message : curl_easy_strerror(code);
+    bool is_cut = code == CURLE_GOT_NOTHING || code == CURLE_SEND_ERROR || code == CURLE_RECV_ERROR;
     response->has_ended = true;
     if (code == CURLE_OK || response->failure.code)
         return;
     if (response->has_head && response->request.options.sandbox)
-        fail(&response->failure, ECONNRESET, "the sandbox ended, or the connection to it was lost");
-    else if (response->has_head || code == CURLE_GOT_NOTHING || code == CURLE_SEND_ERROR ||
-             code == CURLE_RECV_ERROR)
+        fail(&response->failure, ECONNRESET, HTTP_SANDBOX_CUT);
+    else if (response->has_head || is_cut)
         fail(&response->failure, ECONNRESET, "the connection to %s was lost: %s",
              response->origin->url, cause);
+    else if (response->was_sent)
+        fail(&response->failure, ECONNRESET, "the connection to %s was lost before any reply",
+             response->origin->url);
     else
         fail(&response->failure, ECONNREFUSED, "cannot reach the server at %s: %s",
              response->origin->url, cause);
@@ -230,8 +251,8 @@ static int advance(hutch_response *response, hutch_error *err)
     return -response->failure.code;
 }
 
-static int http_open(hutch_client *client, const struct http_request *request, hutch_response **out,
-                     hutch_error *err)
+int http_open(hutch_client *client, const struct http_request *request, hutch_response **out,
+              hutch_error *err)
 {
     AUTO_RESPONSE hutch_response *response = calloc(1, sizeof *response);
     if (!response || !request->path)
@@ -313,7 +334,7 @@ int http_read_exactly(hutch_response *response, size_t size, const char **data, 
 {
     int result = fill(response, size, err);
     if (result <= 0)
-        return result < 0 ? result : fail(err, EPROTO, "the server's reply ended early");
+        return result < 0 ? result : fail(err, ECONNRESET, "the server's reply ended early");
     *data = buffer_data(&response->body);
     response->lent_bytes = size;
     return 0;
@@ -345,7 +366,7 @@ int http_read_json(hutch_response *response, json_t **out, hutch_error *err)
     if (result < 0)
         return result;
     response->lent_bytes = buffer_size(&response->body);
-    return parse_reply(buffer_data(&response->body), response->lent_bytes, out, err);
+    return out ? parse_reply(buffer_data(&response->body), response->lent_bytes, out, err) : 0;
 }
 
 int hutch_response_check(hutch_response *response, hutch_error *err)
@@ -355,27 +376,13 @@ int hutch_response_check(hutch_response *response, hutch_error *err)
         return 0;
     AUTO_JSON json_t *body = NULL;
     http_read_json(response, &body, NULL); /* a proxy's error page leaves only the status */
+    if (!body && (status == 502 || status == 503)) {
+        fail(err, ECONNRESET, "a proxy at %s has lost the server (HTTP status %d)",
+             response->origin->url, status);
+        if (err)
+            err->http_status = status;
+        return -ECONNRESET;
+    }
     return refusal_explain(
         status, body, response->request.options.sandbox ? NULL : response->client->key_source, err);
-}
-
-int http_open_checked(hutch_client *client, const struct http_request *request,
-                      hutch_response **out, hutch_error *err)
-{
-    AUTO_RESPONSE hutch_response *response = NULL;
-    int result = http_open(client, request, &response, err) ?: hutch_response_check(response, err);
-    if (result < 0)
-        return result;
-    *out = take_pointer(&response);
-    return 0;
-}
-
-int http_call(hutch_client *client, const struct http_request *request, json_t **reply,
-              hutch_error *err)
-{
-    AUTO_RESPONSE hutch_response *response = NULL;
-    int result = http_open_checked(client, request, &response, err);
-    if (result < 0)
-        return result;
-    return reply ? http_read_json(response, reply, err) : fill(response, SIZE_MAX, err);
 }

@@ -1,5 +1,5 @@
 #include "common/json.h"
-#include "http.h"
+#include "retry.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -16,9 +16,15 @@ static int call_by_id(hutch_client *client, const char *method, const char *id, 
         return fail(err, ENOENT, "\"%s\" is not a sandbox's id", id);
     AUTO_FREE char *path = make_path("/sandboxes/", id, action);
     const struct http_request request = {
-        .method = method, .path = path, .json = body, .options.idle_seconds = STORE_IDLE_SECONDS
+        .method = method,
+        .path = path,
+        .json = body,
+        .options.idle_seconds = STORE_IDLE_SECONDS,
+        /* Somebody may have resumed it since a first pause. */
+        .is_repeatable = !streq(action, "/pause"),
     };
-    return http_call(client, &request, reply, err);
+    return streq(method, "DELETE") ? http_call_to_end(client, &request, false, err)
+                                   : http_call(client, &request, reply, err);
 }
 
 static int make_handle(hutch_client *client, json_t *access, hutch_sandbox **out, hutch_error *err)
@@ -45,7 +51,9 @@ int hutch_sandbox_create(hutch_client *client, const hutch_sandbox_options *opti
                          hutch_sandbox **out, hutch_error *err)
 {
     hutch_sandbox_options own;
-    int result = options_import(&own, options, err);
+    AUTO_FREE char *key_header = NULL;
+    int result =
+        options_import(&own, options, err) ?: retry_make_key_header(NULL, &key_header, err);
     if (result < 0)
         return result;
     AUTO_JSON json_t *access = NULL;
@@ -57,7 +65,9 @@ int hutch_sandbox_create(hutch_client *client, const hutch_sandbox_options *opti
         .method = "POST",
         .path = "/sandboxes",
         .json = body,
-        .options.idle_seconds = STORE_IDLE_SECONDS,
+        .options = { .headers = (const char *[]){ key_header, NULL },
+                     .idle_seconds = STORE_IDLE_SECONDS },
+        .is_repeatable = true,
     };
     return set_text(body, "templateID", own.template_name ?: "code-interpreter-v1", err)
                ?: set_seconds(body, "timeout", own.timeout_seconds, err)

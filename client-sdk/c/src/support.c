@@ -74,6 +74,11 @@ const char *get_text(const json_t *object, const char *key)
     return json_plain_text(json_object_get(object, key)) ?: "";
 }
 
+uint64_t get_count(const json_t *object, const char *key)
+{
+    return (uint64_t)MAX(json_integer_value(json_object_get(object, key)), 0);
+}
+
 const char **list_texts(const json_t *array)
 {
     const char **list = calloc(json_array_size(array) + 1, sizeof *list);

@@ -15,6 +15,14 @@ static inline int negative(int result)
     return result < 0 ? result : -EIO;
 }
 
+/* Hands on an error that was kept apart, since err may be NULL. */
+static inline int fail_as(hutch_error *err, const hutch_error *cause)
+{
+    if (err)
+        *err = *cause;
+    return negative(-cause->code);
+}
+
 /* Copies the caller's options, of any release or NULL, into this release's struct. */
 #define options_import(own, given, err) options_copy(own, sizeof *(own), given, err)
 int options_copy(void *own, size_t own_size, const void *given, hutch_error *err);
@@ -28,6 +36,8 @@ int set_seconds(json_t *object, const char *key, uint64_t seconds, hutch_error *
 
 /* "" unless the member is a string without NUL. */
 const char *get_text(const json_t *object, const char *key);
+/* 0 unless the member is a whole number above that. */
+uint64_t get_count(const json_t *object, const char *key);
 /* The strings of an array, ending with NULL. Free only the list. NULL if out of memory. */
 const char **list_texts(const json_t *array);
 /* One line of ASCII, to be freed; NULL if out of memory. */

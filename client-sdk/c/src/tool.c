@@ -1,16 +1,21 @@
 #include "tool.h"
 
+#include "common/clock.h"
 #include "common/json.h"
 #include "common/json_scan.h"
-#include "http.h"
+#include "retry.h"
 
 #include <stdio.h>
 
+#define ANSWER_GRACE_MS 1000
+
 struct open_call {
     hutch_tool_call call; /* first, so that the caller's pointer leads back here */
-    hutch_sandbox *sandbox;
     const char *id;
+    hutch_request_options sending; /* only the sandbox, and what may cancel */
+    int64_t answered_at_ms;
     bool is_closed;
+    hutch_error failure; /* why no answer can be sent */
 };
 
 static int declare(json_t *list, const hutch_tool *given, hutch_error *err)
@@ -47,6 +52,15 @@ int tools_declare(json_t *body, const hutch_tool *const *tools, hutch_error *err
     return result;
 }
 
+/* A call that has run and is left unanswered would be run again by the cell's next follower. */
+static bool is_cancelled(void *context)
+{
+    const struct open_call *open = context;
+    const hutch_request_options *options = &open->sending;
+    return monotonic_ms() - open->answered_at_ms >= ANSWER_GRACE_MS && options->is_cancelled &&
+           options->is_cancelled(options->user_data);
+}
+
 static int answer(hutch_tool_call *call, const char *body, hutch_error *err)
 {
     struct open_call *open = (struct open_call *)call;
@@ -56,11 +70,19 @@ static int answer(hutch_tool_call *call, const char *body, hutch_error *err)
     const struct http_request request = {
         .method = "POST",
         .path = path,
-        .options = { .sandbox = open->sandbox, .body = body, .body_size = strlen(body) },
+        .options = { .sandbox = open->sending.sandbox,
+                     .body = body,
+                     .body_size = strlen(body),
+                     .is_cancelled = is_cancelled,
+                     .user_data = open },
     };
-    int result = http_call(open->sandbox->client, &request, NULL, err);
-    open->is_closed = result == 0 || result == -ENOENT;
-    return result;
+    open->answered_at_ms = monotonic_ms();
+    hutch_error cause;
+    int result = http_call_to_end(open->sending.sandbox->client, &request, true, &cause);
+    if (result == -ECONNRESET || result == -ECANCELED)
+        open->failure = cause;
+    open->is_closed = result == 0 || result == -ENOENT || open->failure.code;
+    return result < 0 ? fail_as(err, &cause) : 0;
 }
 
 int hutch_tool_return(hutch_tool_call *call, const char *value_json, hutch_error *err)
@@ -105,8 +127,17 @@ static bool copy_arguments(void *context, const char *name, size_t name_size, co
     return true;
 }
 
+static bool find_tool(const hutch_tool *const *tools, const char *name, hutch_tool *out)
+{
+    for (; tools && *tools; tools++)
+        if (options_import(out, *tools, NULL) == 0 && out->on_call && out->name &&
+            streq(out->name, name))
+            return true;
+    return false;
+}
+
 /* Returns why the call has no answer, if it turns out to have none. */
-static const char *run_tool(const hutch_tool *const *tools, const char *line, hutch_tool_call *call)
+static const char *run_tool(const hutch_tool *tool, const char *line, hutch_tool_call *call)
 {
     struct arguments arguments = { 0 };
     bool is_valid = json_scan_object(line, strlen(line), copy_arguments, &arguments);
@@ -114,30 +145,30 @@ static const char *run_tool(const hutch_tool *const *tools, const char *line, hu
     AUTO_FREE char *kwargs = arguments.kwargs;
     if (!is_valid || !args || !kwargs)
         return "the tool's arguments could not be read";
-    for (; tools && *tools; tools++) {
-        hutch_tool tool;
-        if (options_import(&tool, *tools, NULL) == 0 && tool.on_call &&
-            streq(tool.name, call->name)) {
-            call->args_json = args;
-            call->kwargs_json = kwargs;
-            tool.on_call(tool.user_data, call);
-            return "the tool gave no answer";
-        }
-    }
-    return "the client has no such tool";
+    call->args_json = args;
+    call->kwargs_json = kwargs;
+    tool->on_call(tool->user_data, call);
+    return "the tool gave no answer";
 }
 
-int tools_serve(hutch_sandbox *sandbox, const hutch_tool *const *tools, const char *line,
-                const json_t *fields, hutch_error *err)
+int tools_serve(const struct tool_service *service, const char *line, const json_t *fields,
+                hutch_error *err)
 {
     struct open_call open = {
         .call.name = get_text(fields, "name"),
-        .sandbox = sandbox,
         .id = get_text(fields, "id"),
+        .sending = service->sending,
     };
     if (!is_token(open.id) || strpbrk(open.id, "/."))
         return fail(err, EPROTO, "a tool call has a malformed id");
-    const char *reason = run_tool(tools, line, &open.call);
+    hutch_tool tool;
+    bool has_tool = find_tool(service->tools, open.call.name, &tool);
+    if (!has_tool && !service->is_caller)
+        return 0;
+    const char *reason =
+        has_tool ? run_tool(&tool, line, &open.call) : "the client has no such tool";
     int result = open.is_closed ? 0 : hutch_tool_raise(&open.call, "RuntimeError", reason, err);
+    if (open.failure.code)
+        return fail_as(err, &open.failure);
     return result == -ENOENT ? 0 : result;
 }

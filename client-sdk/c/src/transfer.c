@@ -1,5 +1,5 @@
-/* A file's contents, to and from a sandbox. */
-#include "http.h"
+/* A file's contents, to and from a sandbox, and a context's notebook. */
+#include "retry.h"
 
 #include "common/io.h"
 #include "common/text.h"
@@ -12,6 +12,7 @@
 struct transfer {
     hutch_transfer_options options;
     int fd;
+    off_t start;           /* of an upload in its file, or -1 if that cannot be read again */
     struct buffer *memory; /* a download goes here, in place of fd */
     uint64_t done_bytes, total_bytes;
 };
@@ -45,6 +46,13 @@ static ssize_t read_source(void *source, char *data, size_t capacity, hutch_erro
         if (ready != 0 && errno != EINTR && errno != EAGAIN)
             return fail(err, errno, "read the file to upload: %m");
     }
+}
+
+static bool rewind_source(void *source)
+{
+    struct transfer *transfer = source;
+    transfer->done_bytes = 0;
+    return lseek(transfer->fd, transfer->start, SEEK_SET) >= 0;
 }
 
 /* To be freed; NULL if out of memory. */
@@ -82,6 +90,7 @@ int hutch_file_upload(hutch_sandbox *sandbox, const char *path, int fd,
     off_t offset = S_ISREG(status.st_mode) && status.st_blocks ? lseek(fd, 0, SEEK_CUR) : -1;
     if (offset >= 0 && offset < status.st_size)
         transfer.total_bytes = (uint64_t)(status.st_size - offset);
+    transfer.start = offset;
 
     const struct http_request request = {
         .options = { .is_cancelled = transfer.options.is_cancelled,
@@ -89,6 +98,8 @@ int hutch_file_upload(hutch_sandbox *sandbox, const char *path, int fd,
         .read_source = read_source,
         .source = &transfer,
         .source_size = transfer.total_bytes ? (int64_t)transfer.total_bytes : HTTP_UNKNOWN_SIZE,
+        .is_repeatable = offset >= 0,
+        .rewind_source = offset >= 0 ? rewind_source : NULL,
     };
     return upload(sandbox, path, request, err);
 }
@@ -96,14 +107,15 @@ int hutch_file_upload(hutch_sandbox *sandbox, const char *path, int fd,
 int hutch_file_write(hutch_sandbox *sandbox, const char *path, const void *data, size_t size,
                      hutch_error *err)
 {
-    const struct http_request request = { .options = { .body = data, .body_size = size } };
+    const struct http_request request = { .options = { .body = data, .body_size = size },
+                                          .is_repeatable = true };
     return upload(sandbox, path, request, err);
 }
 
-static int download(hutch_sandbox *sandbox, const char *path, struct transfer *transfer,
-                    uint64_t max_bytes, hutch_error *err)
+/* name is for messages. */
+static int download(hutch_sandbox *sandbox, const char *route, const char *name,
+                    struct transfer *transfer, uint64_t max_bytes, hutch_error *err)
 {
-    AUTO_FREE char *route = make_route(sandbox, path);
     AUTO_RESPONSE hutch_response *response = NULL;
     const struct http_request request = {
         .method = "GET",
@@ -122,11 +134,11 @@ static int download(hutch_sandbox *sandbox, const char *path, struct transfer *t
     size_t size;
     while ((result = hutch_response_read(response, &data, &size, err)) > 0) {
         if (MAX(transfer->total_bytes, transfer->done_bytes + size) > max_bytes)
-            return fail(err, EFBIG, "%s is larger than %ju bytes", path, (uintmax_t)max_bytes);
+            return fail(err, EFBIG, "%s is larger than %ju bytes", name, (uintmax_t)max_bytes);
         result = transfer->memory ? buffer_append(transfer->memory, data, size)
                                   : write_all(transfer->fd, data, size);
         if (result < 0)
-            return fail(err, -result, "save %s: %s", path, strerror(-result));
+            return fail(err, -result, "save %s: %s", name, strerror(-result));
         count_progress(transfer, size);
     }
     return result;
@@ -136,15 +148,31 @@ int hutch_file_download(hutch_sandbox *sandbox, const char *path, int fd,
                         const hutch_transfer_options *options, hutch_error *err)
 {
     struct transfer transfer = { .fd = fd };
+    AUTO_FREE char *route = make_route(sandbox, path);
     return options_import(&transfer.options, options, err)
-               ?: download(sandbox, path, &transfer, transfer.options.max_bytes ?: UINT64_MAX, err);
+               ?: download(sandbox, route, path, &transfer,
+                           transfer.options.max_bytes ?: UINT64_MAX, err);
+}
+
+int hutch_context_download_notebook(hutch_sandbox *sandbox, const char *id, int fd,
+                                    const hutch_transfer_options *options, hutch_error *err)
+{
+    if (!*id || strchr(id, '/'))
+        return fail(err, ENOENT, "\"%s\" is not a context's id", id);
+    struct transfer transfer = { .fd = fd };
+    AUTO_FREE char *route = make_path("/hutch/v1/contexts/", id, "/notebook");
+    return options_import(&transfer.options, options, err)
+               ?: download(sandbox, route, "the notebook", &transfer,
+                           transfer.options.max_bytes ?: UINT64_MAX, err);
 }
 
 int hutch_file_read(hutch_sandbox *sandbox, const char *path, size_t max_bytes, char **out,
                     size_t *out_size, hutch_error *err)
 {
     AUTO_BUFFER struct buffer data = { 0 };
-    int result = download(sandbox, path, &(struct transfer){ .memory = &data }, max_bytes, err);
+    AUTO_FREE char *route = make_route(sandbox, path);
+    int result =
+        download(sandbox, route, path, &(struct transfer){ .memory = &data }, max_bytes, err);
     if (result < 0)
         return result;
     if (buffer_append(&data, "", 1) < 0)

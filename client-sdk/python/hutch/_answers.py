@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 from pyqwest import FullResponse
 
+from ._retry import ConnectionLostError
+
 _LINE_MAX_BYTES = 64 << 10
 # A stream ends at the first of these. A proxy that buffers requests holds its answers back until then.
 _GAP_SECONDS = 0.02
@@ -69,7 +71,7 @@ class _Chooser:
         self._last_at = 0.0
         self._run = 0
         self._run_needed: float = 8
-        self._is_closed = False
+        self._is_closed = self._is_over = False
 
     def try_stream(self, answer: Answer) -> bool:
         now = time.monotonic()
@@ -93,10 +95,11 @@ class _Chooser:
         stream.end()
         if not was_taken:
             self._run_needed = float("inf")
-        return [] if was_taken or self._is_closed else stream.answers[::-1]
+        return [] if was_taken or self._is_over else stream.answers[::-1]
 
-    def close(self) -> None:
-        self._is_closed = True
+    def close(self, *, is_over: bool) -> None:
+        """Unless the cell is over, it still waits for what a stream failed to carry."""
+        self._is_closed, self._is_over = True, is_over
         if self._stream:
             self._stream.end()
 
@@ -114,19 +117,22 @@ class Answers:
         if not is_streamed:
             self._send_alone(answer)
 
-    def close(self) -> None:
+    def close(self, *, is_over: bool) -> None:
         """Waits briefly, so that the program does not exit while the transport is reading a body from Python."""
         with self._lock:
-            self._chooser.close()
+            self._chooser.close(is_over=is_over)
         deadline = time.monotonic() + _CLOSE_SECONDS
         for thread in self._threads:
             thread.join(deadline - time.monotonic())
 
-    def _send_alone(self, answer: Answer) -> None:
+    def _send_alone(self, answer: Answer) -> bool:
+        """Returns whether the server is still there."""
         try:
             answer.report(self._post(answer.call_id, answer.json))
         except Exception as error:
             answer.report(error)
+            return not isinstance(error, ConnectionLostError)
+        return True
 
     def _open_stream(self) -> _Stream:
         lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -154,7 +160,8 @@ class Answers:
         with self._lock:
             again = self._chooser.settle(stream, was_taken=was_taken)
         for answer in again:
-            self._send_alone(answer)
+            if not self._send_alone(answer):
+                break
 
 
 class AsyncAnswers:
@@ -168,7 +175,7 @@ class AsyncAnswers:
             await self._send_alone(answer)
 
     async def aclose(self) -> None:
-        self._chooser.close()
+        self._chooser.close(is_over=True)
         try:
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
@@ -176,11 +183,13 @@ class AsyncAnswers:
             for task in self._tasks:
                 task.cancel()
 
-    async def _send_alone(self, answer: Answer) -> None:
+    async def _send_alone(self, answer: Answer) -> bool:
         try:
             answer.report(await self._post(answer.call_id, answer.json))
         except Exception as error:
             answer.report(error)
+            return not isinstance(error, ConnectionLostError)
+        return True
 
     def _open_stream(self) -> _Stream:
         lines: asyncio.Queue[bytes] = asyncio.Queue()
@@ -203,4 +212,5 @@ class AsyncAnswers:
         with contextlib.suppress(Exception):
             was_taken = (await self._post(None, body)).status == 200
         for answer in self._chooser.settle(stream, was_taken=was_taken):
-            await self._send_alone(answer)
+            if not await self._send_alone(answer):
+                break

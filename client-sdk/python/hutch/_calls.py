@@ -103,10 +103,11 @@ class Calls:
             self._thread_count += 1
         self._waiting.put((contextvars.copy_context(), call))
 
-    def close(self) -> None:
+    def close(self, *, is_over: bool) -> None:
+        """Calls that are running still send their answers."""
         for _ in range(self._thread_count):
             self._waiting.put(None)
-        self._answers.close()
+        self._answers.close(is_over=is_over)
 
     def _work(self) -> None:
         for context, call in iter(self._waiting.get, None):

@@ -10,24 +10,21 @@ from typing import Any, BinaryIO
 from urllib.parse import quote, urlsplit
 from urllib.request import getproxies_environment
 
-import httpx
 from e2b import ApiParams, InvalidArgumentException, SandboxException
 from e2b.sandbox.main import SandboxBase
 from e2b_code_interpreter import Context
 from e2b_code_interpreter.constants import DEFAULT_TIMEOUT, JUPYTER_PORT
-from e2b_code_interpreter.exceptions import format_execution_timeout_error, format_request_timeout_error
 
 from . import _tools
 
 Request = dict[str, Any]
 """Keyword arguments for httpx."""
 
-CUT_OFF = (httpx.ReadError, httpx.RemoteProtocolError)
-
 ANSWER_READ_TIMEOUT = 3600.0
 """The SDK keeps a pool of connections for each read timeout. No cell or download uses this one, so none can fill it."""
 
 _NO_DOMAIN = "hutch.invalid"
+_ABANDON_SECONDS = 3.0
 
 
 class NotConfiguredError(SandboxException):
@@ -83,8 +80,16 @@ def _interpreter_headers(sandbox: SandboxBase, content_type: str) -> dict[str, s
     }
 
 
-def _to_interpreter(sandbox: SandboxBase, path: str, **more: Any) -> Request:
-    return _to_sandbox(sandbox, "POST", path, _interpreter_headers(sandbox, "application/json"), **more)
+def _to_interpreter(
+    sandbox: SandboxBase, method: str, path: str, timeout: float | None = None, key: str | None = None, **more: Any
+) -> Request:
+    headers = _interpreter_headers(sandbox, "application/json") | ({"Idempotency-Key": key} if key else {})
+    request = _to_sandbox(sandbox, method, path, headers, **more)
+    return request | {"timeout": sandbox.connection_config.get_request_timeout(timeout)}
+
+
+def _context_id(context: Context | str | None) -> str:
+    return "python" if context is None else context if isinstance(context, str) else context.id
 
 
 def execute(
@@ -97,12 +102,14 @@ def execute(
     tools: Sequence[_tools.HostTool | _tools.SandboxTool],
     cell_timeout: float | None,
     timeout: float | None,
-    request_timeout: float | None,
+    idempotency_key: str | None,
+    detach: bool = False,
 ) -> Request:
+    """The timeout is for the whole cell, or for a detached one until the server has taken it."""
     if language and context:
         raise InvalidArgumentException("give context or language, not both")
     names = {tool.name for tool in tools}
-    body = {
+    body: dict[str, object] = {
         "code": code,
         "language": language,
         "context_id": context.id if context else None,
@@ -110,23 +117,66 @@ def execute(
         "timeout": cell_timeout,
         "tools": [_tools.declare(tool, names) for tool in tools],
     }
-    patience = DEFAULT_TIMEOUT + (cell_timeout or 0) if timeout is None else timeout
-    connect = request_timeout or sandbox.connection_config.request_timeout
-    limit = httpx.Timeout(patience, connect=connect) if patience else httpx.Timeout(None)
-    return _to_interpreter(sandbox, "/execute", json=body, timeout=limit)
+    if detach:
+        body["detach"] = True
+    elif timeout is None:
+        timeout = DEFAULT_TIMEOUT + (cell_timeout or 0)
+    return _to_interpreter(sandbox, "POST", "/execute", timeout, idempotency_key or secrets.token_hex(16), json=body)
+
+
+def abandon(sandbox: SandboxBase, submission: Request) -> Request:
+    key = submission["headers"]["Idempotency-Key"]
+    return _to_interpreter(sandbox, "POST", "/hutch/v1/executions/abandon", _ABANDON_SECONDS, key)
+
+
+def _cell_path(cell_id: str) -> str:
+    if not cell_id.isalnum():
+        raise InvalidArgumentException(f"{cell_id!r} is not a cell's id")
+    return f"/hutch/v1/executions/{cell_id}"
+
+
+def cell_events(sandbox: SandboxBase, cell_id: str, position: int) -> Request:
+    return _to_interpreter(sandbox, "GET", f"{_cell_path(cell_id)}/events", params={"from": position})
+
+
+def cell_record(sandbox: SandboxBase, cell_id: str, timeout: float | None) -> Request:
+    return _to_interpreter(sandbox, "GET", _cell_path(cell_id), timeout)
+
+
+def interrupt_cell(sandbox: SandboxBase, cell_id: str, timeout: float | None) -> Request:
+    return _to_interpreter(sandbox, "POST", f"{_cell_path(cell_id)}/interrupt", timeout)
+
+
+def cell_records(
+    sandbox: SandboxBase, context: Context | str | None, limit: int | None, timeout: float | None
+) -> Request:
+    query = {"context_id": context and _context_id(context), "limit": limit}
+    given = {name: value for name, value in query.items() if value is not None}
+    return _to_interpreter(sandbox, "GET", "/hutch/v1/executions", timeout, params=given)
+
+
+def notebook(sandbox: SandboxBase, context: Context | str | None, timeout: float | None) -> Request:
+    path = f"/hutch/v1/contexts/{quote(_context_id(context), safe='')}/notebook"
+    return _to_interpreter(sandbox, "GET", path, timeout)
+
+
+def health(sandbox: SandboxBase, timeout: float) -> Request:
+    """The server's own."""
+    config = sandbox.connection_config
+    url = f"{config.api_url.rstrip('/')}/health"
+    return {"method": "GET", "url": url, "headers": config.headers, "timeout": timeout}
 
 
 def answer(sandbox: SandboxBase, call_id: str | None) -> Request:
     """Without an id, the body is lines that each have one."""
     if call_id is None:
         return _to_sandbox(sandbox, "POST", "/hutch/v1/tool-calls", _interpreter_headers(sandbox, "text/plain"))
-    return _to_interpreter(sandbox, f"/hutch/v1/tool-calls/{call_id}")
+    return _to_interpreter(sandbox, "POST", f"/hutch/v1/tool-calls/{call_id}")
 
 
 def act_on_context(sandbox: SandboxBase, context: Context | str | None, action: str, timeout: float | None) -> Request:
-    context_id = "python" if context is None else context if isinstance(context, str) else context.id
-    path = f"/hutch/v1/contexts/{quote(context_id, safe='')}/{action}"
-    return _to_interpreter(sandbox, path, timeout=sandbox.connection_config.get_request_timeout(timeout))
+    path = f"/hutch/v1/contexts/{quote(_context_id(context), safe='')}/{action}"
+    return _to_interpreter(sandbox, "POST", path, timeout)
 
 
 def policy(sandbox: SandboxBase, timeout: float | None) -> Request:
@@ -157,8 +207,3 @@ def replacing(destination: Path) -> Iterator[BinaryIO]:
         partial.replace(destination)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def explain_timeout(error: httpx.TimeoutException, *, is_cell: bool) -> Exception:
-    is_overdue = is_cell and isinstance(error, httpx.ReadTimeout)
-    return format_execution_timeout_error() if is_overdue else format_request_timeout_error()

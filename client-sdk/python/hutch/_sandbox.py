@@ -1,23 +1,26 @@
-import contextlib
-import json
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
 
 import httpx
-from e2b import ApiParams
+from e2b import ApiParams, SandboxException
 from e2b.api import proxy_to_config
 from e2b.api.client_sync import get_pyqwest_transport
 from e2b_code_interpreter import Context, ExecutionError, OutputMessage, Result
 from e2b_code_interpreter import code_interpreter_sync as official
-from e2b_code_interpreter.models import OutputHandler, extract_exception, parse_output
+from e2b_code_interpreter.exceptions import format_execution_timeout_error, format_request_timeout_error
+from e2b_code_interpreter.models import OutputHandler
 from pyqwest import FullResponse, SyncClient
 
-from . import _connection, _tools
+from . import _connection, _retry, _tools
 from ._answers import Answers
-from ._calls import Calls
-from ._execution import Execution, read_closing_event
+from ._cells import Cell
+from ._commands import Commands, Pty
+from ._execution import CellInfo, Execution
+from ._http import Http, read_json
+from ._reading import Reading
 
 
 class Sandbox(official.Sandbox):
@@ -27,6 +30,19 @@ class Sandbox(official.Sandbox):
     def _resolve_api_params(cls, **opts: Unpack[ApiParams]) -> ApiParams:
         """Every call that is not on a sandbox's instance passes through here."""
         return _connection.require_server(super()._resolve_api_params(**opts))
+
+    @cached_property
+    def commands(self) -> Commands:
+        """The official module, with tail() and follow()."""
+        return Commands(self._http, self._envd_version, self._envd_api)
+
+    @cached_property
+    def pty(self) -> Pty:
+        return Pty(self._http, self._envd_version, self._envd_api)
+
+    @cached_property
+    def _http(self) -> Http:
+        return Http(self)
 
     def run_code(
         self,
@@ -43,11 +59,13 @@ class Sandbox(official.Sandbox):
         *,
         tools: Sequence[_tools.Tool] = (),
         cell_timeout: float | None = None,
+        idempotency_key: str | None = None,
     ) -> Execution:
-        """Run a cell as the official method does.
+        """Run a cell as the official method does, and go on reading it if the server is killed or replaced.
 
         :param tools: Functions that the cell can call. They run here, unless made by sandbox_tool()
         :param cell_timeout: Seconds after which the server ends the cell with a CellTimeout error
+        :param idempotency_key: A repeat with the same key joins the first cell, and does not run the code again
         """
         declared = _tools.resolve(tools)
         request = _connection.execute(
@@ -59,70 +77,130 @@ class Sandbox(official.Sandbox):
             tools=declared,
             cell_timeout=cell_timeout,
             timeout=timeout,
-            request_timeout=request_timeout,
+            idempotency_key=idempotency_key,
         )
-        execution = Execution()
-        with (
-            contextlib.closing(Calls(declared, Answers(self._post_answer))) as calls,
-            self._open(request, is_cell=True) as response,
-        ):
-            for line in response.iter_lines():
-                match event := json.loads(line):
-                    case {"type": "tool_call"}:
-                        calls.start(event)
-                    case {"type": "end_of_execution"}:
-                        read_closing_event(execution, event)
-                    case _:
-                        parse_output(execution, line, on_stdout, on_stderr, on_result, on_error)
-        return execution
+        cell = self._make_cell(Reading(self, declared, submission=request))
+        try:
+            return cell._run((on_stdout, on_stderr, on_result, on_error), request)
+        except httpx.TimeoutException as error:
+            is_overdue = isinstance(error, httpx.ReadTimeout)
+            raise (format_execution_timeout_error() if is_overdue else format_request_timeout_error()) from None
+
+    def start_code(
+        self,
+        code: str,
+        language: str | None = None,
+        context: Context | None = None,
+        envs: dict[str, str] | None = None,
+        request_timeout: float | None = None,
+        *,
+        tools: Sequence[_tools.Tool] = (),
+        cell_timeout: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Cell:
+        """As run_code(), but return at once. The cell goes on without this client, and tools' calls wait for one."""
+        declared = _tools.resolve(tools)
+        request = _connection.execute(
+            self,
+            code,
+            language=language,
+            context=context,
+            envs=envs,
+            tools=declared,
+            cell_timeout=cell_timeout,
+            timeout=request_timeout,
+            idempotency_key=idempotency_key,
+            detach=True,
+        )
+
+        def read_id(response: httpx.Response) -> str:
+            if "Hutch-Execution-Id" not in response.headers:
+                raise SandboxException("The server cannot detach a cell, and has interrupted this one")
+            return response.headers["Hutch-Execution-Id"]
+
+        return self.get_cell(self._http.fetch(request, read_id), tools=declared)
+
+    def get_cell(self, cell_id: str, *, from_event: int = 0, tools: Sequence[_tools.Tool] = ()) -> Cell:
+        """A handle on any cell that the sandbox remembers. This sends nothing.
+
+        :param from_event: How many of its events to leave out
+        :param tools: They answer the calls that still wait, and later ones
+        """
+        return self._make_cell(Reading(self, _tools.resolve(tools), cell_id=cell_id, position=from_event))
+
+    def list_cells(
+        self, context: Context | str | None = None, limit: int | None = None, request_timeout: float | None = None
+    ) -> list[CellInfo]:
+        """The cells that the sandbox remembers, oldest first: of every context or of one, and all or the newest."""
+        records = self._http.ask(_connection.cell_records(self, context, limit, request_timeout))
+        return [CellInfo.read(record) for record in records]
+
+    def download_notebook(
+        self,
+        destination: str | os.PathLike[str],
+        context: Context | str | None = None,
+        request_timeout: float | None = None,
+    ) -> None:
+        """Save the cells that the sandbox remembers of a context, by default the Python one, as an .ipynb file."""
+        self._download(_connection.notebook(self, context, request_timeout), Path(destination))
 
     def fork_code_context(self, context: Context | str | None = None, request_timeout: float | None = None) -> Context:
         """Make a context with a copy of all the variables of this one, by default the default Python context."""
-        reply = self._ask(_connection.act_on_context(self, context, "fork", request_timeout))
+        reply = self._ask_once(_connection.act_on_context(self, context, "fork", request_timeout))
         return Context(reply["id"], reply["language"], reply["cwd"])
 
     def interrupt_code_context(
         self, context: Context | str | None = None, request_timeout: float | None = None
     ) -> bool:
         """Interrupt the context's running cell, and return whether there was one."""
-        reply = self._ask(_connection.act_on_context(self, context, "interrupt", request_timeout))
+        reply = self._ask_once(_connection.act_on_context(self, context, "interrupt", request_timeout))
         return bool(reply["interrupted"])
 
     def get_policy(self, request_timeout: float | None = None) -> dict[str, Any]:
         """The boundary in force: namespaces, limits, mounts and network rules."""
-        return self._ask(_connection.policy(self, request_timeout))
+        policy: dict[str, Any] = self._http.ask(_connection.policy(self, request_timeout))
+        return policy
 
     def download_folder(
         self, path: str, destination: str | os.PathLike[str], timeout: float | None = None, *, user: str | None = None
     ) -> None:
         """Save a folder as a tar file, compressed if the destination's name ends in gz. Nothing is unpacked."""
-        request = _connection.folder(self, path, Path(destination), timeout, user)
-        with self._open(request) as response, _connection.replacing(Path(destination)) as file:
-            for piece in response.iter_bytes():
-                file.write(piece)
+        self._download(_connection.folder(self, path, Path(destination), timeout, user), Path(destination))
+
+    def _make_cell(self, reading: Reading) -> Cell:
+        return Cell(self._http, reading, lambda: Answers(self._post_answer))
+
+    def _download(self, request: _connection.Request, destination: Path) -> None:
+        def save(response: httpx.Response) -> None:
+            with _connection.replacing(destination) as file:
+                for piece in response.iter_bytes():
+                    file.write(piece)
+
+        self._http.fetch(request, save)
 
     def _post_answer(self, call_id: str | None, body: bytes | Iterator[bytes]) -> FullResponse:
         """On the SDK's transport, without httpx above it, which would take twice as long as the rest."""
         proxy = proxy_to_config(self.connection_config.proxy)
         client = SyncClient(get_pyqwest_transport(proxy, _connection.ANSWER_READ_TIMEOUT, http_version="1.1"))
         request = _connection.answer(self, call_id)
-        return client.post(request["url"], request["headers"], body, timeout=request["timeout"])
+        retry = _retry.Retry(None, is_patient=True)
+        while True:
+            try:
+                reply = client.post(request["url"], request["headers"], body, timeout=request["timeout"])
+                _retry.check_proxy(reply.status, reply.headers.get("content-type") or "")
+                return reply
+            except _retry.BARE_FAILURES as failure:
+                if call_id is None:  # Its answers are sent again one by one.
+                    raise
+                self._http.recover(retry, failure)
 
-    def _ask(self, request: _connection.Request) -> dict[str, Any]:
-        with self._open(request) as response:
-            reply: dict[str, Any] = json.loads(response.read())
-            return reply
-
-    @contextlib.contextmanager
-    def _open(self, request: _connection.Request, *, is_cell: bool = False) -> Iterator[httpx.Response]:
-        """Failures are the official SDK's exceptions."""
+    def _ask_once(self, request: _connection.Request) -> Any:
+        """For a request that must not arrive twice. Failures are the official SDK's exceptions."""
         try:
-            with self._client.stream(**request) as response:
-                if failure := extract_exception(response):
-                    raise failure
-                yield response
-        except httpx.TimeoutException as error:
-            raise _connection.explain_timeout(error, is_cell=is_cell) from None
-        except _connection.CUT_OFF as error:
+            with self._http.open(request) as response:
+                return read_json(response)
+        except httpx.TimeoutException:
+            raise format_request_timeout_error() from None
+        except _retry.CUT_OFF as error:
             self._handle_connection_error(error)
             raise

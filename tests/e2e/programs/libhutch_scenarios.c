@@ -319,6 +319,55 @@ static void accounts(void)
     OK(run("import os; os.getuid()"));
 }
 
+static int print_execution(void *unused, const hutch_execution_info *info)
+{
+    (void)unused;
+    printf("%s %d %s %.5s\n", info->status, info->is_detached, info->error_name, info->code);
+    return 0;
+}
+
+static int stop_after_output(void *next_event, const hutch_event *event)
+{
+    *(uint64_t *)next_event = event->next_event;
+    return event->type == HUTCH_EVENT_STDOUT;
+}
+
+static void history(void)
+{
+    const hutch_tool tool = { .size = sizeof tool, .name = "echo", .on_call = echo };
+    const hutch_tool *const tools[] = { &tool, NULL };
+    const hutch_run_options options = { .size = sizeof options,
+                                        .tools = tools,
+                                        .idempotency_key = "a" };
+    const char *code = "print('early'); print(echo(1)); 7";
+    char *id, *again;
+    OK(hutch_execution_start(sandbox, code, &options, &id, &err));
+    OK(hutch_execution_start(sandbox, code, &options, &again, &err));
+    OK(strcmp(id, again));
+    free(again);
+
+    hutch_follow_options following = { .size = sizeof following, .on_event = stop_after_output };
+    following.user_data = &following.from_event;
+    EXPECT(hutch_execution_follow(sandbox, id, &following, &err), -ECANCELED);
+    hutch_wait_options waiting = { .size = sizeof waiting,
+                                   .on_execution = print_execution,
+                                   .timeout_seconds = 1 };
+    EXPECT(hutch_execution_wait(sandbox, id, &waiting, &err), -ETIMEDOUT);
+    OK(hutch_execution_get(sandbox, id, print_execution, NULL, &err));
+    following.on_event = print_event;
+    following.tools = tools;
+    OK(hutch_execution_follow(sandbox, id, &following, &err));
+    free(id);
+
+    OK(hutch_execution_start(sandbox, "while True: pass", NULL, &id, &err));
+    OK(hutch_execution_interrupt(sandbox, id, &err));
+    EXPECT(hutch_execution_wait(sandbox, id, NULL, &err), HUTCH_CELL_FAILED);
+    free(id);
+    OK(hutch_execution_list(sandbox, "bash", print_execution, NULL, &err));
+    EXPECT(hutch_execution_follow(sandbox, "absent", NULL, &err), -ENOENT);
+    EXPECT(hutch_execution_interrupt(sandbox, "../abandon", &err), -ENOENT);
+}
+
 static void requests(void)
 {
     hutch_response *response;
@@ -350,6 +399,7 @@ int main(int argc, char **argv)
         { "cells", cells },       { "contexts", contexts }, { "files", files },
         { "commands", commands }, { "tools", tools },       { "threads", threads },
         { "growth", growth },     { "requests", requests }, { "accounts", accounts },
+        { "history", history },
     };
     EXPECT(argc, 3);
     OK(hutch_client_new(NULL, &client, &err));
