@@ -75,11 +75,17 @@ static bool remember(void *owner, UNUSED size_t area, const char *path, const st
     return false;
 }
 
+/* On a mount, a folder's ctime may ignore a new entry, as that of an object store's does. */
+static bool is_surely_unchanged(const struct file_listing *listing, const struct sandbox_spec *spec)
+{
+    return !spec->has_writable_share && file_witnesses_saw_no_change(&listing->witnesses);
+}
+
 bool file_changes_begin(struct file_history *history, const struct sandbox_spec *spec,
                         const char *cwd, struct timespec epoch)
 {
     struct file_listing *listing = &history->before;
-    if (file_witnesses_saw_no_change(&listing->witnesses))
+    if (is_surely_unchanged(listing, spec))
         return false;
     struct survey survey = { .listing = listing,
                              .last_taken_at = listing->taken_at.tv_sec ? listing->taken_at : epoch,
@@ -146,7 +152,7 @@ int file_changes_report(struct file_history *history, const struct sandbox_spec 
     const struct file_listing *before = &history->before;
     struct comparison comparison = { .before = before, .paths = json_array() };
     memset(history->has_gaps, false, sizeof history->has_gaps);
-    if (!file_witnesses_saw_no_change(&before->witnesses))
+    if (!is_surely_unchanged(before, spec))
         result_files_walk(spec, cwd,
                           (struct result_visitor){ .visit = report_if_new, .owner = &comparison },
                           history->has_gaps);

@@ -19,15 +19,10 @@ static void write_file(const char *path, const char *text)
     assert_ok(write_all(fd, text, strlen(text)));
 }
 
-/* Whether the path is reported when it is written straight after a listing. */
-static bool is_write_reported(const char *folder, const char *path, const char *text)
+static bool report_names(const struct sandbox_spec *sandbox, const char *folder, const char *path)
 {
     AUTO_JSON json_t *report = json_object();
-    file_changes_begin(&history, &spec, folder, (struct timespec){ 0 });
-    /* As in a large tree, where files are also judged by their age. */
-    memset(history.before.has_gaps, true, sizeof history.before.has_gaps);
-    write_file(path, text);
-    file_changes_report(&history, &spec, folder, report);
+    file_changes_report(&history, sandbox, folder, report);
     file_history_done(&history);
 
     const json_t *files = json_object_get(report, "files");
@@ -35,6 +30,16 @@ static bool is_write_reported(const char *folder, const char *path, const char *
         if (streq(json_string_value(json_array_get(files, i)), path))
             return true;
     return false;
+}
+
+/* Whether the path is reported when it is written straight after a listing. */
+static bool is_write_reported(const char *folder, const char *path, const char *text)
+{
+    file_changes_begin(&history, &spec, folder, (struct timespec){ 0 });
+    /* As in a large tree, where files are also judged by their age. */
+    memset(history.before.has_gaps, true, sizeof history.before.has_gaps);
+    write_file(path, text);
+    return report_names(&spec, folder, path);
 }
 
 /* Files are stamped by a clock that is up to a tick behind, and so still in the second before. */
@@ -89,4 +94,25 @@ TEST(a_quick_change_that_keeps_the_size_is_reported)
     assert_ok(unlink(path));
     assert_ok(rmdir(folder));
     ck_assert_int_eq(missed, 0);
+}
+
+TEST(a_new_file_is_reported_on_a_mount_whose_folders_keep_their_times)
+{
+    static const struct sandbox_spec with_mount = { .has_writable_share = true };
+    char folder[] = FOLDER_PATTERN, path[PATH_MAX];
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    snprintf(path, sizeof path, "%s/new", folder);
+
+    file_changes_begin(&history, &with_mount, folder, (struct timespec){ 0 });
+    write_file(path, "a");
+    /* As on such a mount, the listing has the time that the folder has now. */
+    struct file_witnesses *witnesses = &history.before.witnesses;
+    file_witnesses_dismiss(witnesses);
+    *witnesses = (struct file_witnesses){ 0 };
+    file_witnesses_add(witnesses, folder, file_witness_ctime(folder));
+    bool is_reported = report_names(&with_mount, folder, path);
+
+    assert_ok(unlink(path));
+    assert_ok(rmdir(folder));
+    ck_assert(is_reported);
 }
