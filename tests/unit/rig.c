@@ -54,9 +54,10 @@ bool template_is_ready(UNUSED const struct template_process *tpl)
     return true;
 }
 
-struct image_digest template_image(UNUSED const struct template_process *tpl)
+const struct template_view *template_get_view(UNUSED const struct template_process *tpl)
 {
-    return (struct image_digest){ 0 };
+    static const struct template_view view = { .build_hold_fd = -1 };
+    return &view;
 }
 
 static void answer_spawn(UNUSED int events, void *data)
