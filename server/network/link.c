@@ -28,6 +28,8 @@ struct network_link {
     size_t socket_count;
     uint16_t open_ports[POLICY_PORTS_MAX]; /* of the TCP sockets, in their order */
     size_t open_port_count;
+    uint16_t forgone_ports[POLICY_PORTS_MAX];
+    size_t forgone_port_count;
     struct buffer policy;
 
     struct egress_ticket ticket;
@@ -233,12 +235,15 @@ void network_link_let_go(struct network_link *link)
     network_link_free(link);
 }
 
-static bool is_open(const struct network_link *link, uint16_t port)
+static bool needs_socket(const struct network_link *link, uint16_t port)
 {
     for (size_t i = 0; i < link->open_port_count; i++)
         if (link->open_ports[i] == port)
-            return true;
-    return false;
+            return false;
+    for (size_t i = 0; i < link->forgone_port_count; i++)
+        if (link->forgone_ports[i] == port)
+            return false;
+    return true;
 }
 
 /* A socket cannot be unbound, so a port stays open; egress refuses what no rule allows on it. */
@@ -263,13 +268,30 @@ static int open_ports(struct network_link *link, const json_t *json, struct erro
     int count = policy_list_ports(&policy, ports);
     size_t needed = link->open_port_count;
     for (int i = 0; i < count; i++)
-        needed += !is_open(link, ports[i]);
+        needed += needs_socket(link, ports[i]);
     if (count < 0 || needed >= link->socket_count)
         return network_rules_too_many_ports(err);
     for (int i = 0; i < count; i++)
-        if (!is_open(link, ports[i]) && open_port(link, ports[i], err) < 0)
+        if (needs_socket(link, ports[i]) && open_port(link, ports[i], err) < 0)
             return error_result(err);
     return 0;
+}
+
+void network_link_make_do(struct network_link *link, const json_t *json)
+{
+    AUTO_POLICY struct policy policy = { 0 };
+    uint16_t ports[POLICY_PORTS_MAX];
+    struct error err;
+    int count = policy_parse(json, &policy, &err) < 0 ? 0 : policy_list_ports(&policy, ports);
+    link->forgone_port_count = 0;
+    for (int i = 0; i < count; i++) {
+        bool has_socket = 1 + link->open_port_count < link->socket_count;
+        if (!needs_socket(link, ports[i]) || (has_socket && open_port(link, ports[i], &err) == 0))
+            continue;
+        link->forgone_ports[link->forgone_port_count++] = ports[i];
+        sandbox_log_add(link->log, "network: port %u does not lead out until it is restarted: %s",
+                        ports[i], has_socket ? err.message : "it has no room for more ports");
+    }
 }
 
 int network_link_set_policy(struct network_link *link, const json_t *policy,

@@ -27,6 +27,11 @@ int network_link_set_policy(struct network_link *link, const json_t *policy,
                             policy_applied_fn *on_applied, void *owner, struct error *err);
 void network_link_stop_waiting(struct network_link *link);
 
+/*
+ * For a running sandbox under new settings. Opens what it can of a policy's ports. The sandbox's
+ * log names the rest, and this and later policies are set without them.
+ */
+void network_link_make_do(struct network_link *link, const json_t *json);
 /* For a successor. Returns the socket to egress, which stays the link's own, or -1. */
 int network_link_describe(const struct network_link *link, char policy_digest[SECRET_HASH_BYTES]);
 /*

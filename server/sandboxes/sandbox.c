@@ -519,6 +519,11 @@ int sandbox_connect_network(struct sandbox *sandbox, struct error *err)
                                         instance->socket_count, &sandbox->log);
     if (!sandbox->network)
         return error_set(err, ENOMEM, "no memory for the sandbox's network");
+    if (instance->serial < registry->supply.first_serial) {
+        AUTO_JSON json_t *policy = network_settings_make_policy(&sandbox->record.settings->network,
+                                                                sandbox->record.network_rules);
+        network_link_make_do(sandbox->network, policy);
+    }
     return sandbox_set_network_rules(sandbox, sandbox->record.network_rules, NULL, NULL, err);
 }
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -170,6 +171,28 @@ def test_an_address_that_a_program_remembers_still_leads_to_its_host(start_serve
 
         code = "with socket.create_connection((address, 5000)) as it: it.sendall(b'x'); assert it.recv(1) == b'x'"
         wait_until(lambda: not sandbox.run_code(code).error, "the new egress knows the address")
+
+
+def test_a_sandbox_keeps_its_network_if_new_settings_name_ports_that_it_cannot_open(start_server, tmp_path):
+    with tcp_server(echo) as origin:
+
+        def offer(ports):
+            config.write_text("".join(f"service = echo.test:{port}={origin.address}\n" for port in ports))
+
+        config = tmp_path / "hutchd.conf"
+        offer([5000])
+        server = start_server("--config", config, "--pool-size", 0)
+        sandbox = server.create_sandbox()
+        run(sandbox, "import socket; own = socket.create_server(('', 5001))")
+
+        offer(range(5000, 5007))
+        server.replace()
+
+        assert re.findall(r"port (\d+) does not lead out", log_of(server, sandbox)) == ["5001", "5006"]
+        for port in (5000, 5005):
+            run(sandbox, f"it = socket.create_connection(('echo.test', {port})); it.send(b'x'); assert it.recv(1)")
+        sandbox.update_network({"deny_out": ["0.0.0.0/0"]})
+        assert sandbox.run_code("socket.gethostbyname('echo.test')").error.name == "gaierror"
 
 
 def test_new_settings_and_keys_hold_for_new_sandboxes_and_the_doctor_lists_the_old(start_server, tmp_path):
