@@ -292,6 +292,13 @@ static void on_passed_connection(void *owner, int fd)
         close_fd(&fd);
 }
 
+static void on_use_elsewhere(void *owner, const char *sandbox_id)
+{
+    const struct server *server = owner;
+    if (server->http && !server->registry.is_retired)
+        sandbox_keep_alive(sandbox_find(&server->registry, sandbox_id));
+}
+
 /* Nothing is read from the network until the loop next runs. */
 static int start_http(struct server *server, struct error *err)
 {
@@ -299,6 +306,7 @@ static int start_http(struct server *server, struct error *err)
     gate_init(&server->gate, &server->router, &server->options->listen.allowed_hosts,
               server->listener.is_loopback);
     server->supervision->on_connection = on_passed_connection;
+    server->supervision->on_use = on_use_elsewhere;
     server->supervision->owner = server;
     const struct tls *tls = server->options->listen.tls_key ? &server->tls : NULL;
     return http_server_new(server->loop, take_fd(&server->listener.fd), tls, gate_handle,

@@ -136,7 +136,7 @@ static void keep_holding(struct supervision *supervision, struct packet *packet)
         packet->fd_count = 0;
 }
 
-void supervision_receive(struct supervision *supervision)
+static void receive(struct supervision *supervision, bool stands_still)
 {
     AUTO_PACKET struct packet packet = { 0 };
     int result = packet_receive(supervision->fd, PACKET_MAX_FDS, &packet);
@@ -153,12 +153,20 @@ void supervision_receive(struct supervision *supervision)
     else if (packet.type == SUPERVISION_CONNECTION && packet.fd_count == 1 &&
              supervision->on_connection)
         supervision->on_connection(supervision->owner, take_fd(&packet.fds[0]));
+    else if (packet.type == SUPERVISION_IN_USE && packet.size > 0 &&
+             packet.payload[packet.size - 1] == '\0' && supervision->on_use && !stands_still)
+        supervision->on_use(supervision->owner, packet.payload);
+}
+
+void supervision_receive(struct supervision *supervision)
+{
+    receive(supervision, true);
 }
 
 static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
     if (wait_readable(watcher->fd, 0) == 0)
-        supervision_receive(watcher->data);
+        receive(watcher->data, false);
 }
 
 void supervision_watch(struct supervision *supervision, struct ev_loop *loop)
@@ -217,6 +225,13 @@ int supervision_say(const struct supervision *supervision, enum supervision_mess
 void supervision_pass_connection(const struct supervision *supervision, int fd)
 {
     packet_send(supervision->fd, SUPERVISION_CONNECTION, NULL, 0, &fd, 1);
+}
+
+void supervision_report_use(const struct supervision *supervision, const char *sandbox_id)
+{
+    send_packet(supervision, SUPERVISION_IN_USE,
+                (struct iovec){ (void *)sandbox_id, strlen(sandbox_id) + 1 }, NULL, 0, MSG_DONTWAIT,
+                &(struct error){ 0 });
 }
 
 void supervision_report_failure(const struct supervision *supervision, const struct error *err)

@@ -28,7 +28,8 @@ struct supervision {
     struct buffer holdings; /* of struct holding */
     bool may_take_over;
     struct error failure; /* in receiving the holdings; its code is 0 if there was none */
-    void (*on_connection)(void *owner, int fd); /* takes it over; may be NULL */
+    void (*on_connection)(void *owner, int fd);          /* takes it over; may be NULL */
+    void (*on_use)(void *owner, const char *sandbox_id); /* only from the loop; may be NULL */
     void *owner;
 };
 
@@ -63,6 +64,8 @@ void supervision_done(struct supervision *supervision);
 /* Never waits, and gives -EAGAIN instead. */
 int supervision_hold(const struct supervision *supervision, const void *payload, size_t size,
                      const int *fds, size_t fd_count, struct error *err);
+/* Never waits either. The serving server's on_use hears of it, as a rule. */
+void supervision_report_use(const struct supervision *supervision, const char *sandbox_id);
 /* These wait briefly if the supervisor is behind. */
 int supervision_say(const struct supervision *supervision, enum supervision_message type,
                     struct error *err);

@@ -436,6 +436,19 @@ int sandbox_extend(struct sandbox *sandbox, uint32_t seconds, struct error *err)
     return is_later ? sandbox_set_timeout(sandbox, seconds, err) : 0;
 }
 
+void sandbox_keep_alive(struct sandbox *sandbox)
+{
+    if (!sandbox)
+        return;
+    const struct registry *registry = sandbox->registry;
+    uint32_t seconds =
+        MIN(sandbox->record.lifecycle.timeout_seconds, registry->options->max_lifetime_seconds);
+    if (registry->is_retired)
+        supervision_report_use(registry->supply.host->supervision, sandbox->record.id);
+    else if (sandbox->record.state == SANDBOX_RUNNING && sandbox->change == CHANGE_NONE)
+        sandbox_extend(sandbox, seconds, &(struct error){ 0 });
+}
+
 static void on_updated(void *owner, const struct error *failure)
 {
     struct error err = failure ? *failure : (struct error){ 0 };

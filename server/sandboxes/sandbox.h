@@ -137,6 +137,8 @@ uint32_t sandbox_timeout_on_use(const struct sandbox *sandbox);
 int sandbox_set_timeout(struct sandbox *sandbox, uint32_t seconds, struct error *err);
 /* The same, but it never brings the deadline nearer. */
 int sandbox_extend(struct sandbox *sandbox, uint32_t seconds, struct error *err);
+/* Extends a running one by the timeout that it was created with. Accepts NULL. */
+void sandbox_keep_alive(struct sandbox *sandbox);
 /* The waiter hears once the store is up to date, or has failed to be, which the log then says. */
 void sandbox_await_record(struct sandbox *sandbox, struct waiter *waiter);
 /* on_applied is as for network_link_set_policy. New rules need sandbox_update_record too. */

@@ -37,7 +37,10 @@ enum supervision_message {
      * is readable, and sends them in the same form to each successor.
      */
     SUPERVISION_HOLD,
-    SUPERVISION_CONNECTION, /* a client's idle socket, from a retired server to the serving one */
+
+    /* From a retired server to the serving one. */
+    SUPERVISION_CONNECTION, /* a client's idle socket */
+    SUPERVISION_IN_USE,     /* the id of a sandbox that a call keeps alive */
 
     /* From a server. */
     SUPERVISION_LEND,     /* as HOLD, but dropped if this replacement fails */

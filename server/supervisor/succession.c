@@ -179,11 +179,12 @@ static void on_servers_packet(struct succession *succession, struct packet *pack
     }
 }
 
-/* One that cannot be passed on is closed, as any idle connection may be. */
-static void pass_connection_on(const struct succession *succession, const struct packet *packet)
+/* It may be dropped: any idle connection may be closed, and a call in progress speaks again. */
+static void pass_on(const struct succession *succession, const struct packet *packet)
 {
-    if (succession->server && !succession->successor_has_holdings && packet->fd_count == 1)
-        packet_send(succession->server->link.fd, SUPERVISION_CONNECTION, NULL, 0, packet->fds, 1);
+    if (succession->server && !succession->successor_has_holdings)
+        packet_send(succession->server->link.fd, packet->type, packet->payload, packet->size,
+                    packet->fds, packet->fd_count);
 }
 
 static void on_packet(void *owner, struct child *child, struct packet *packet)
@@ -193,8 +194,8 @@ static void on_packet(void *owner, struct child *child, struct packet *packet)
         on_servers_packet(succession, packet);
     else if (child == succession->successor)
         on_successors_packet(succession, packet);
-    else if (packet->type == SUPERVISION_CONNECTION)
-        pass_connection_on(succession, packet);
+    else if (packet->type == SUPERVISION_CONNECTION || packet->type == SUPERVISION_IN_USE)
+        pass_on(succession, packet);
     advance(succession);
 }
 

@@ -15,16 +15,6 @@ struct sandbox *sandbox_call_sandbox(const struct sandbox_call *call)
     return sandbox && streq(sandbox->record.owner, call->exchange->owner) ? sandbox : NULL;
 }
 
-static void keep_alive(struct sandbox *sandbox)
-{
-    struct error ignored;
-    if (sandbox && sandbox->record.state == SANDBOX_RUNNING && sandbox->change == CHANGE_NONE)
-        sandbox_extend(sandbox,
-                       MIN(sandbox->record.lifecycle.timeout_seconds,
-                           sandbox->registry->options->max_lifetime_seconds),
-                       &ignored);
-}
-
 /* Closing the stream interrupts the work. */
 static void on_end(void *work)
 {
@@ -36,7 +26,7 @@ static void on_end(void *work)
     if (sandbox && !call->wanted_id && !call->has_answered)
         sandbox_kill(sandbox, "its creator left before learning its id");
     else
-        keep_alive(sandbox);
+        sandbox_keep_alive(sandbox);
     buffer_done(&call->blob.pending);
     free(call);
 }
@@ -152,7 +142,7 @@ static int begin_work(struct sandbox_call *call, struct sandbox *sandbox, struct
                                                     .on_failed = on_stream_failed };
     if (sandbox_open_stream(sandbox, &ops, call, &call->stream, err) < 0)
         return error_result(err);
-    keep_alive(sandbox);
+    sandbox_keep_alive(sandbox);
     call->heartbeat.repeat =
         MIN(HEARTBEAT_SECONDS, MAX(sandbox->record.lifecycle.timeout_seconds, 1) / 3.0);
     ev_timer_again(sandbox->registry->supply.loop, &call->heartbeat);
@@ -214,7 +204,7 @@ static int create_sandbox(struct sandbox_call *call, struct error *err)
 static void on_heartbeat(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct sandbox_call *call = timer->data;
-    keep_alive(sandbox_call_sandbox(call));
+    sandbox_keep_alive(sandbox_call_sandbox(call));
     if (!is_answering(call) && !request_is_congested(call->exchange->request))
         exchange_break_silence(call->exchange);
 }

@@ -16,6 +16,7 @@ from harness.boundary import bounded_server, ways
 from harness.cells import run, value_of
 from harness.holdings import children_by_role, idle_holdings_of, wait_for_holdings
 from harness.keys import Tenant
+from harness.mcp_client import over_http, spin_until
 from harness.network import tcp_server
 from harness.paths import HUTCHD
 from harness.processes import ProcessSet, descendants
@@ -159,6 +160,21 @@ def test_open_streams_and_connections_outlast_a_replacement(start_server):
         sandbox.update_network({"deny_out": ["0.0.0.0/0"]})
         wait_until(lambda: len(server.hutchd_pids()) == 1, "the replaced servers have gone")
         assert sandbox.run_code("assert answer(talk)").error
+
+
+def test_an_mcp_call_that_the_old_server_relays_still_extends_its_sandbox(start_server):
+    server = start_server("--pool-size", 0)
+    sandbox = server.create_sandbox(timeout=600)
+    with over_http(server, sandbox=sandbox) as agent:
+        call = agent.start("run_code", code=spin_until("go"))
+        wait_until(lambda: sandbox.files.exists("started"), "the cell runs")
+        server.replace()
+        before = info_of(server, sandbox)["endAt"]
+
+        sandbox.files.write("go", "")
+
+        assert not call.result(PATIENCE_SECONDS).is_error
+        wait_until(lambda: info_of(server, sandbox)["endAt"] > before, "the new server has moved the deadline")
 
 
 def test_an_address_that_a_program_remembers_still_leads_to_its_host(start_server):
