@@ -2,6 +2,7 @@
 
 #include "server/base/installed.h"
 #include "server/base/small_file.h"
+#include "server/sandboxes/host_memory.h"
 
 #include <stdio.h>
 
@@ -67,6 +68,7 @@ int foundation_lay(const struct options *options, const struct host *host,
     if (digest_settings(options, foundation.fixed_settings, err) < 0)
         return error_result(err);
     digest_programs(foundation.lasting_programs);
+    foundation.mb_available_at_start = host_memory_available_bytes(&host->cgroups) / MIB;
 
     int fds[1 + HOST_CLAIM_FDS_MAX] = { listener->fd };
     struct supervisor_request request = {

@@ -14,6 +14,7 @@ struct foundation {
     uint32_t size;
     struct host_claims claims;
     struct listener listener;
+    uint64_t mb_available_at_start;
     /* Digests: of the settings that only a stop and start can change, and of two programs. */
     char fixed_settings[FIXED_SETTING_COUNT][SECRET_HASH_BYTES];
     char lasting_programs[SECRET_HASH_BYTES];

@@ -343,6 +343,8 @@ static int take_over(struct server *server, struct error *err)
 {
     struct supervision *supervision = server->supervision;
     bool is_planned = !supervision->follows_crash;
+    /* What is available now leaves out what the sandboxes hold. */
+    server->registry.mb_available_at_start = server->start->foundation->mb_available_at_start;
     if (is_planned && fleet_try_default(&server->registry, &server->stop_requests, err) < 0)
         return error_result(err);
     if (supervision_say(supervision, SUPERVISION_PREPARED, err) < 0)

@@ -144,16 +144,17 @@ static struct sandbox *find_longest_paused(const struct registry *registry, cons
 }
 
 /* Another key's sandbox loses its processes only if that key has more of them paused in memory. */
-static void evict_longest_paused(const struct sandbox *newcomer)
+static bool evict_longest_paused(const struct sandbox *newcomer)
 {
     size_t their_count, own_count;
     struct sandbox *theirs = find_longest_paused(newcomer->registry, NULL, &their_count);
     if (!theirs)
-        return;
+        return false;
     find_longest_paused(newcomer->registry, theirs->record.owner, &their_count);
     struct sandbox *own =
         find_longest_paused(newcomer->registry, newcomer->record.owner, &own_count);
     sandbox_give_memory_back(own && own_count >= their_count ? own : theirs);
+    return true;
 }
 
 int room_make(const struct sandbox *sandbox, struct error *err)
@@ -165,7 +166,8 @@ int room_make(const struct sandbox *sandbox, struct error *err)
     uint64_t available_bytes = host_memory_available_bytes(&registry->supply.host->cgroups);
     uint64_t floor_bytes = shortage_floor_bytes(registry);
     if (registry->places_held >= options->max_sandboxes || available_bytes < floor_bytes)
-        evict_longest_paused(sandbox);
+        while (evict_longest_paused(sandbox) && registry->places_held >= options->max_sandboxes)
+            continue;
     if (registry->places_held >= options->max_sandboxes) {
         tally_refusal(REFUSAL_MAX_SANDBOXES);
         return error_set(err, EAGAIN,
@@ -197,8 +199,9 @@ unsigned room_free_percent(const struct registry *registry)
     const struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
         yielding += sandbox_can_give_way(sandbox);
-    unsigned places = percent_of(options->max_sandboxes - registry->places_held + yielding,
-                                 options->max_sandboxes);
+    /* A successor may have a lower limit than the sandboxes that it took over. */
+    size_t taken = MIN(registry->places_held - yielding, options->max_sandboxes);
+    unsigned places = percent_of(options->max_sandboxes - taken, options->max_sandboxes);
 
     uint64_t available_mb = host_memory_available_bytes(&registry->supply.host->cgroups) / MIB;
     uint64_t floor_mb = shortage_floor_bytes(registry) / MIB;

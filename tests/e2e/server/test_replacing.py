@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from e2b import PtySize
 
+from harness.accounts import limited_memory, needs_root
 from harness.boundary import bounded_server, ways
 from harness.cells import run, value_of
 from harness.holdings import children_by_role, idle_holdings_of, wait_for_holdings
@@ -231,6 +232,37 @@ def test_new_settings_and_keys_hold_for_new_sandboxes_and_the_doctor_lists_the_o
     assert json.loads(report.stdout)["outdated"] == [old.sandbox_id]
     old.kill()
     wait_until(lambda: not (server.state_dir / "data/outdated").exists(), "none is listed")
+
+
+def test_a_lower_limit_counts_the_sandboxes_that_were_taken_over(start_server, tmp_path):
+    config = tmp_path / "hutchd.conf"
+    config.write_text("")
+    server = start_server("--config", config, "--pool-size", 0)
+    running, *paused = (server.create_sandbox() for _ in range(3))
+    for sandbox in paused:
+        sandbox.pause()
+
+    config.write_text("max-sandboxes = 2\n")
+    server.replace()
+    server.create_sandbox()  # Both paused ones must give way.
+
+    config.write_text("max-sandboxes = 1\n")
+    server.replace()
+    assert server.anonymous.get("/hutch/v1/ready").json()["status"] == "full"
+    assert running.run_code("1").text == "1"
+
+
+@needs_root
+@pytest.mark.plain_only
+def test_memory_that_sandboxes_hold_still_counts_against_the_room(tmp_path):
+    options = ["--pool-size", 0, "--min-free-mb", 1]
+    with limited_memory(800) as launcher, running_server(tmp_path, options, launcher=launcher, preload=False) as server:
+        run(server.create_sandbox(), "held = b'x' * 200 * 2**20")
+
+        server.crash()
+
+        assert server.anonymous.get("/hutch/v1/ready").json()["roomPercent"] < 80
+        server.kill_sandboxes()
 
 
 def test_the_old_server_goes_on_and_says_why_if_the_new_one_cannot(installed, tmp_path):

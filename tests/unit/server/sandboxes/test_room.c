@@ -9,7 +9,7 @@ static const struct {
     unsigned least, most; /* other processes take and free memory meanwhile */
 } cases[] = {
     { 0.25, 0, 20, 30 }, { 0.25, 90, 10, 10 }, { 2, 0, 100, 100 },
-    { 1e-6, 0, 1, 1 },   { 1, 100, 0, 0 },
+    { 1e-6, 0, 1, 1 },   { 1, 100, 0, 0 },     { 1, 101, 0, 0 },
 };
 
 TEST_TABLE(the_scarcer_of_memory_and_places_decides, cases)
