@@ -19,15 +19,19 @@
 #define USUAL_INODES 100000
 #define INODES_PER_MB 100 /* of a disk */
 
-/* Any template but the first may fail. It then answers each request with its fault. */
+/*
+ * A template that fails answers each request with its fault. The first may do so only after a
+ * crash, when the running sandboxes have no other server.
+ */
 static int build_views(struct host *host, const struct host_options *options,
                        const struct template_list *templates, struct error *err)
 {
+    bool follows_crash = host->supervision && host->supervision->follows_crash;
     while (host->view_count < templates->count) {
         size_t i = host->view_count++;
         if (template_view_init(&host->views[i], &templates->items[i], options, &host->state,
                                &host->images, &host->identity) < 0 &&
-            i == 0) {
+            i == 0 && !follows_crash) {
             *err = host->views[i].fault;
             return error_result(err);
         }

@@ -308,6 +308,24 @@ def test_the_old_server_goes_on_and_says_why_if_the_new_one_cannot(installed, tm
         assert "the old one runs until the server is stopped and started" in server.log()
 
 
+def test_sandboxes_outlast_a_crash_while_the_default_template_is_broken(start_server, tmp_path):
+    config = tmp_path / "hutchd.conf"
+    config.write_text("")
+    server = start_server("--config", config, "--pool-size", 0)
+    sandbox = server.create_sandbox()
+    run(sandbox, LIVE_STATE)
+
+    config.write_text(f"[template base]\nstartup-script = {tmp_path}/absent.py\n")
+    server.expect_error("failed: startup-script")
+    server.crash()
+
+    assert is_alive(sandbox)
+    assert "startup-script" in server.control.post("/sandboxes", json={}).json()["message"]
+    config.write_text("")
+    server.replace()
+    assert server.create_sandbox().run_code("1").text == "1"
+
+
 def test_reload_says_so_if_no_server_runs(tmp_path):
     result = subprocess.run([HUTCHD, "reload", "--state-dir", tmp_path], capture_output=True, text=True)
     assert (result.returncode, "no server that can be replaced" in result.stderr) == (1, True)
