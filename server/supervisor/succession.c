@@ -201,8 +201,13 @@ static void on_packet(void *owner, struct child *child, struct packet *packet)
 
 static void restart(struct succession *succession)
 {
-    if (succession->failure_count == RESTART_ATTEMPTS) {
-        log_error("the server failed %d times in a row, and its sandboxes end", RESTART_ATTEMPTS);
+    ev_timer_stop(succession->loop, &succession->restart);
+    if (succession->failure_count == RESTART_ATTEMPTS || succession->stop_count > 1) {
+        if (succession->stop_count > 1)
+            log_error("a second signal came while there was no server, and the sandboxes end");
+        else
+            log_error("the server failed %d times in a row, and its sandboxes end",
+                      RESTART_ATTEMPTS);
         end(succession, W_EXITCODE(EXIT_FAILURE, 0));
         return;
     }
@@ -247,7 +252,9 @@ static void on_server_exit(struct succession *succession, int status)
         return;
     }
     log_error("the server has died, and is started again: %s", err.message);
-    bool had_settled = ev_now(succession->loop) - succession->serving_since >= SETTLED_SECONDS;
+    /* One that dies each time that it saves must not keep a stop from ending. */
+    bool had_settled = ev_now(succession->loop) - succession->serving_since >= SETTLED_SECONDS &&
+                       succession->stop_count == 0;
     succession->failure_count = had_settled ? 0 : succession->failure_count + 1;
     /* One that has yet to try a sandbox would keep the clients waiting. */
     if (stage_of(succession) == REPLACEMENT_COMING)
@@ -336,7 +343,8 @@ static void forestall_replacement(struct succession *succession)
 
 void succession_stop(struct succession *succession)
 {
-    succession->stop_count++;
+    if (++succession->stop_count > 1 && ev_is_active(&succession->restart))
+        restart(succession);
     forestall_replacement(succession);
 }
 

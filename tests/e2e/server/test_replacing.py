@@ -326,6 +326,24 @@ def test_sandboxes_outlast_a_crash_while_the_default_template_is_broken(start_se
     assert server.create_sandbox().run_code("1").text == "1"
 
 
+def test_a_second_signal_ends_the_attempts_to_restart_the_server(start_server, tmp_path):
+    config = tmp_path / "hutchd.conf"
+    config.write_text("")
+    server = start_server("--config", config, "--pool-size", 0)
+    server.create_sandbox()  # It serves, and the supervisor knows that.
+    config.write_text("colour = blue\n")
+    os.kill(server.pid, signal.SIGKILL)
+    wait_until(lambda: "could not be started again" in server.log(), "an attempt has failed")
+
+    server.process.send_signal(signal.SIGINT)
+    server.process.send_signal(signal.SIGTERM)
+
+    assert server.process.wait(PATIENCE_SECONDS) == 1
+    server.expect_error("the server has died|could not be started again|a second signal came")
+    server.kill()
+    assert "a second signal came" in server.log()
+
+
 def test_reload_says_so_if_no_server_runs(tmp_path):
     result = subprocess.run([HUTCHD, "reload", "--state-dir", tmp_path], capture_output=True, text=True)
     assert (result.returncode, "no server that can be replaced" in result.stderr) == (1, True)
