@@ -43,8 +43,29 @@ int notify_open(void)
     return fd;
 }
 
+/* The manager believes root of anything, such as which process it should kill at a stop. */
+static bool is_harmless(const char *text, size_t size)
+{
+    static const char *const starts[] = { "READY=", "STOPPING=", "STATUS=",
+                                          "EXTEND_TIMEOUT_USEC=" };
+    bool begins_line = true;
+    for (size_t at = 0; at < size; at++) {
+        bool is_known = !begins_line;
+        for (size_t i = 0; i < ARRAY_SIZE(starts) && !is_known; i++)
+            is_known = size - at >= strlen(starts[i]) &&
+                       memcmp(text + at, starts[i], strlen(starts[i])) == 0;
+        /* systemd ends a line at other control characters too. */
+        begins_line = (unsigned char)text[at] < ' ';
+        if (!is_known)
+            return false;
+    }
+    return true;
+}
+
 void notify_send(int fd, bool must_arrive, const char *text, size_t size)
 {
-    if (fd >= 0 && send(fd, text, size, MSG_NOSIGNAL | (must_arrive ? 0 : MSG_DONTWAIT)) < 0)
+    if (!is_harmless(text, size))
+        log_error("the server's notice is not one that the service manager may be given");
+    else if (fd >= 0 && send(fd, text, size, MSG_NOSIGNAL | (must_arrive ? 0 : MSG_DONTWAIT)) < 0)
         log_warning("the service manager did not take a notice: %s", strerror(errno));
 }

@@ -8,5 +8,6 @@
  * Returns -1 if there is none, which notify_send accepts.
  */
 int notify_open(void);
-/* Sends NAME=value lines. Waits briefly for a busy manager if must_arrive, and otherwise never. */
+/* Sends NAME=value lines, if they only tell of the server's state. Waits briefly for a busy manager
+ * if must_arrive, and otherwise never. */
 void notify_send(int fd, bool must_arrive, const char *text, size_t size);
