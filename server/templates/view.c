@@ -102,8 +102,9 @@ static void describe_file(FILE *text, const char *folder, const char *name)
             status.st_mtim.tv_nsec);
 }
 
-static int digest_origin(const struct view_sources *sources, bool has_root,
-                         char out[SECRET_HASH_BYTES], struct error *err)
+static int digest_origin(const struct view_sources *sources,
+                         const struct template_settings *settings, char out[SECRET_HASH_BYTES],
+                         struct error *err)
 {
     AUTO_FREE char *bytes = NULL;
     size_t size = 0;
@@ -113,15 +114,20 @@ static int digest_origin(const struct view_sources *sources, bool has_root,
     const struct sandbox_limits *limits = sources->limits;
     describe_file(text, sources->kernel_dir, "hutch-template");
     describe_file(text, sources->runtime_dir, "stamp");
-    fprintf(text, "%s %s %d %u %u %u %u %u %u\n", sources->image_root, sources->build_name ?: "",
-            has_root, limits->memory_mb, limits->millicpus, limits->max_pids,
+    fprintf(text, "%s %s %d %u %u %u %u %u %u %u %u\n", sources->image_root,
+            sources->build_name ?: "", template_settings_has_root(settings), limits->disk_mb,
+            limits->max_inodes, limits->memory_mb, limits->millicpus, limits->max_pids,
             limits->max_open_files, limits->max_output_mb, limits->max_cell_seconds);
+    fprintf(text, "%d %s %s\n", settings->no_usual_preload, settings->network.pip_index ?: "",
+            sources->apt_sources ?: "");
+    AUTO_JSON json_t *lists = json_pack("[O? O?]", settings->preload, settings->envs);
+    bool is_whole = json_dumpf(lists, text, JSON_SORT_KEYS) == 0;
     for (size_t i = 0; i < sources->shares->count; i++) {
         const struct share *share = &sources->shares->items[i];
         fprintf(text, "%s:%s:%d\n", share->host_path, share->guest_path, share->writable);
     }
     fwrite(sources->script ?: "", 1, sources->script_size, text);
-    if (fclose(text) != 0)
+    if (fclose(text) != 0 || !is_whole)
         return error_set(err, ENOMEM, "no memory for the template");
     secret_hash_bytes(bytes, size, out);
     return 0;
@@ -175,7 +181,7 @@ static int arrange(struct template_view *view, const struct template_settings *s
         sources.build_name = build.digest;
     }
     if (images_find_root(images, sources.image, image_root, err) < 0 ||
-        digest_origin(&sources, template_settings_has_root(settings), view->origin, err) < 0)
+        digest_origin(&sources, settings, view->origin, err) < 0)
         return error_result(err);
     return view_init(&view->view, &sources, identity, err);
 }

@@ -234,6 +234,18 @@ def test_new_settings_and_keys_hold_for_new_sandboxes_and_the_doctor_lists_the_o
     wait_until(lambda: not (server.state_dir / "data/outdated").exists(), "none is listed")
 
 
+def test_a_change_of_any_setting_that_a_sandbox_starts_with_outdates_it(start_server, tmp_path):
+    config = tmp_path / "hutchd.conf"
+    config.write_text("")
+    server = start_server("--config", config, "--pool-size", 0)
+    sandbox = server.create_sandbox()
+
+    for text in ("[template base]\nenv = A=b", "[template base]\npreload = csv", "disk-mb = 500", ""):
+        config.write_text(text + "\n")
+        server.replace()
+        assert policy_of(server, sandbox)["outdated"] is bool(text), text
+
+
 def test_a_lower_limit_counts_the_sandboxes_that_were_taken_over(start_server, tmp_path):
     config = tmp_path / "hutchd.conf"
     config.write_text("")
