@@ -11,7 +11,7 @@
  * A server takes over only from one with the same HANDOVER_VERSION. That is a digest of the
  * headers that server/CMakeLists.txt lists, without their comments. Raise this number for a change
  * that those do not show: to the JSON that hutchd, init and init's programs exchange, to a live
- * record, or to the format of the store or its archives.
+ * record, to the structs within struct foundation, or to the format of the store or its archives.
  */
 #define HANDOVER_NUMBER 1
 
