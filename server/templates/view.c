@@ -86,7 +86,7 @@ static int hold_own_image(const struct template_view *view, const struct templat
     if (result == -ENOENT)
         return error_set(err, ENOPKG,
                          "it is not built, or its settings, its local files, the image or the "
-                         "runtime have changed since. Run this, and then restart the server: %s",
+                         "runtime have changed since. Run this, and then reload the server: %s",
                          view->build_command);
     return result;
 }

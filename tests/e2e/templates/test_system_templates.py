@@ -113,7 +113,7 @@ def test_an_image_stays_while_a_server_or_a_stored_sandbox_uses_it(site, tmp_pat
     configure(2)
     server = site.start("--config", config)
     server.expect_error("it is not built")
-    assert "and then restart the server" in refusal(server, "own")
+    assert "and then reload the server" in refusal(server, "own")
     build(tmp_path)
     assert len(images_of(tmp_path) - first) == 1
     server.stop()
