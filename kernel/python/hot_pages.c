@@ -74,15 +74,25 @@ static int silence_output(void)
     return dup2(null_fd, STDOUT_FILENO) < 0 || dup2(null_fd, STDERR_FILENO) < 0 ? -errno : 0;
 }
 
+/* The template may be killed at any moment, and nobody else knows of its probe. */
+static pid_t fork_tied(void)
+{
+    pid_t parent = getpid();
+    pid_t pid = fork();
+    if (pid == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
+        _exit(EXIT_FAILURE);
+    return pid;
+}
+
 /* Forks, and stays behind to share every page with the child, as a standby does. */
 static int leave_a_copy(void)
 {
-    pid_t pid = fork();
+    pid_t pid = fork_tied();
     if (pid > 0) {
         waitpid(pid, NULL, 0);
         _exit(EXIT_SUCCESS);
     }
-    return pid < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ? -errno : 0;
+    return pid < 0 ? -errno : 0;
 }
 
 static int probe(int report_fd)
@@ -110,7 +120,7 @@ void hot_pages_learn(void)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return;
     AUTO_CLOSE int reader = ends[0];
-    pid_t pid = fork();
+    pid_t pid = fork_tied();
     if (pid == 0)
         _exit(probe(ends[1]));
     close(ends[1]);

@@ -20,7 +20,7 @@ from harness.keys import Tenant
 from harness.mcp_client import over_http, spin_until
 from harness.network import tcp_server
 from harness.paths import HUTCHD
-from harness.processes import ProcessSet, descendants
+from harness.processes import ProcessSet, descendants, named
 from harness.restarts import REDUCED, connect, info_of, log_of, policy_of, state_of
 from harness.server import running_server
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -336,6 +336,29 @@ def test_sandboxes_outlast_a_crash_while_the_default_template_is_broken(start_se
     config.write_text("")
     server.replace()
     assert server.create_sandbox().run_code("1").text == "1"
+
+
+@pytest.mark.plain_only
+def test_a_template_that_is_killed_as_it_starts_leaves_no_process(start_server, tmp_path):
+    config, script = tmp_path / "hutchd.conf", tmp_path / "start.py"
+    config.write_text("")
+    server = start_server("--config", config, "--pool-size", 0)
+    server.create_sandbox().kill()  # It serves, and the supervisor knows that.
+    # This holds up the copy of the template that rehearses cells.
+    script.write_text(
+        "import os, pathlib, time\n"
+        "def stall():\n"
+        "    pathlib.Path('/proc/self/comm').write_text('stalled')\n"
+        "    time.sleep(3600)\n"
+        "os.register_at_fork(after_in_child=stall)\n"
+    )
+    config.write_text(f"[template base]\nstartup-script = {script}\n")
+    server.crash()
+    wait_until(lambda: named(descendants(server.process.pid), "stalled"), "the copy has stalled")
+
+    with ProcessSet(descendants(server.process.pid)) as processes:
+        server.stop()
+        wait_until(lambda: not processes.alive(), "the copy has ended with its template")
 
 
 def test_a_second_signal_ends_the_attempts_to_restart_the_server(start_server, tmp_path):
