@@ -30,11 +30,11 @@ static void command_free(struct command **command)
 /* One that left processes behind is kept, to answer for them. --max-pids bounds those. */
 static void forget_old_commands(struct commands *commands)
 {
-    size_t ended_count = 0;
     for (struct command *next = LIST_FIRST(&commands->all); next;) {
         struct command *command = next;
         next = LIST_NEXT(command, link);
-        if (command->state == COMMAND_ENDED && ++ended_count > ENDED_MAX &&
+        if (command->state == COMMAND_ENDED &&
+            commands->ended_count - command->end_index > ENDED_MAX &&
             LIST_EMPTY(&command->output.listeners) && rights_kill(-command->pid, 0) < 0) {
             command_output_done(&command->output);
             LIST_REMOVE(command, link);
@@ -52,11 +52,12 @@ static void end_if_over(void *owner)
     if (command->state == COMMAND_KILLED)
         command->wait_status = W_EXITCODE(0, SIGKILL);
     command->state = COMMAND_ENDED;
+    command->end_index = command->commands->ended_count++;
     ev_timer_stop(command->init->loop, &command->timer);
     command_input_done(&command->input);
     buffer_done(&command->listing);
     command_output_end(&command->output, command->wait_status,
-                       *command->cause ? command->cause : NULL, command->forgets_output);
+                       *command->cause ? command->cause : NULL, command->commands->forgets_output);
 }
 
 static void blame_memory(struct command *command)
@@ -148,7 +149,7 @@ static void watch(struct commands *commands, struct command *command, struct com
 {
     struct init *init = command->init;
     command_output_init(&command->output, init->loop, fds, &commands->tails, end_if_over, command);
-    command->forgets_output = commands->forgets_output;
+    command->commands = commands;
     command_input_init(&command->input, init->loop, &commands->waiting_input_bytes,
                        take_fd(&fds->ours[STDIN_FILENO]));
     ev_child_init(&command->exit_watcher, on_process_exit, command->pid, 0);

@@ -18,6 +18,7 @@ enum command_state {
 struct commands {
     struct init *init;
     LIST_HEAD(, command) all; /* the newest first */
+    uint64_t ended_count;
     size_t waiting_input_bytes;
     struct output_tails tails;
     bool forgets_output; /* soon after a command's end has been delivered */
@@ -25,6 +26,7 @@ struct commands {
 
 struct command {
     struct init *init;
+    struct commands *commands;
     pid_t pid; /* and the id of its session */
     char *tag; /* may be NULL */
     enum command_state state;
@@ -32,8 +34,8 @@ struct command {
     struct command_input input;
     struct command_output output;
     ev_child exit_watcher;
-    ev_timer timer; /* first its lifetime, then the grace after a kill */
-    bool forgets_output;
+    ev_timer timer;     /* first its lifetime, then the grace after a kill */
+    uint64_t end_index; /* how many had ended before it did */
     int wait_status;
     char cause[160]; /* why a limit ended it, if one did */
     LIST_ENTRY(command) link;

@@ -3,6 +3,7 @@
 import pytest
 from e2b import PtySize
 
+from harness.connect import STREAM_TYPE, envelope, read_envelopes
 from harness.history import connected, output, replay
 from harness.waiting import wait_until
 
@@ -45,6 +46,25 @@ def test_only_the_tail_is_kept_and_its_start_is_named(server, sandbox):
     events = replay(server.envd(sandbox), command.pid, stdout=10)
     assert events[0]["start"]["offsets"]["stdout"] == len(written) - 2 * 2**20
     assert output(events, "stdout") == written[-2 * 2**20 :]
+
+
+def test_a_long_command_is_kept_though_many_short_ones_began_after_it(server, sandbox):
+    envd = server.envd(sandbox)
+
+    def run_true():
+        body = envelope({"process": {"cmd": "/usr/bin/true"}})
+        with envd.open("POST", "/process.Process/Start", body=body, headers=STREAM_TYPE) as response:
+            return list(read_envelopes(response))[0][1]["event"]["start"]["pid"]
+
+    long = sandbox.commands.run("read; echo done", background=True, stdin=True)
+    short = [run_true() for _ in range(64)]
+    long.send_stdin("\n")
+    long.wait()
+    run_true()
+
+    assert output(replay(envd, long.pid), "stdout") == b"done\n"
+    assert replay(envd, short[0])[0]["error"]["code"] == "not_found"
+    assert "start" in replay(envd, short[1])[0]
 
 
 def test_a_terminal_is_resumed_likewise(server, sandbox):
