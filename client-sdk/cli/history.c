@@ -96,8 +96,7 @@ struct outcome {
 static int report_outcome(void *context, const hutch_execution_info *info)
 {
     struct outcome *outcome = context;
-    outcome->has_failed =
-        !streq(info->status, "ok") && !runner_is_clean_exit(info->error_name, info->error_value);
+    outcome->has_failed = runner_has_failed(info);
     if (outcome->prints_json)
         puts(info->json);
     else if (outcome->has_failed)

@@ -30,10 +30,15 @@ int runner_attach(struct runner *runner, const struct invocation *invocation,
                ?: session_attach(&runner->session, invocation, sandbox_id, err);
 }
 
-bool runner_is_clean_exit(const char *name, const char *value)
+static bool is_clean_exit(const char *name, const char *value)
 {
     return streq(name, "SystemExit") &&
            (!*value || streq(value, "0") || streq(value, "None") || streq(value, "False"));
+}
+
+bool runner_has_failed(const hutch_execution_info *info)
+{
+    return !streq(info->status, "ok") && !is_clean_exit(info->error_name, info->error_value);
 }
 
 static void settle(struct runner *runner)
@@ -94,7 +99,7 @@ static int on_event(void *context, const hutch_event *event)
         harvest_note_files(&runner->harvest, event);
     if (event->type == HUTCH_EVENT_ERROR && streq(event->error_name, "SystemExit")) {
         runner->has_exited = true;
-        runner->has_exited_well = runner_is_clean_exit(event->error_name, event->error_value);
+        runner->has_exited_well = is_clean_exit(event->error_name, event->error_value);
     }
     return option_value(runner->session.invocation, OPTION_JSON) ? show_as_json(runner, event)
                                                                  : show_event(runner, event);
@@ -109,9 +114,9 @@ static bool interrupt_cell(const struct runner *runner)
     char path[128];
     snprintf(path, sizeof path, "/hutch/v1/executions/%s/interrupt", runner->execution_id);
     hutch_response *response = NULL;
-    int result = hutch_request(runner->session.invocation->client, "POST", path, &options,
-                               &response, NULL)
-                     ?: hutch_response_check(response, NULL);
+    int result =
+        hutch_request(runner->session.invocation->client, "POST", path, &options, &response, NULL)
+            ?: hutch_response_check(response, NULL);
     hutch_response_free(response);
     return result == 0;
 }
@@ -180,6 +185,12 @@ int runner_detach(struct runner *runner, const char *code, hutch_error *err)
                ?: session_announce(&runner->session, "executionID", json_string(id), err);
 }
 
+static int note_failure(void *has_failed, const hutch_execution_info *info)
+{
+    *(bool *)has_failed = runner_has_failed(info);
+    return 0;
+}
+
 int runner_follow(struct runner *runner, const char *execution_id, hutch_error *err)
 {
     const hutch_follow_options options = {
@@ -190,8 +201,13 @@ int runner_follow(struct runner *runner, const char *execution_id, hutch_error *
         .from_event = runner->session.invocation->numbers[OPTION_FROM],
         .tools = runner->tools,
     };
-    return conclude(
-        runner, hutch_execution_follow(runner->session.sandbox, execution_id, &options, err), err);
+    hutch_sandbox *sandbox = runner->session.sandbox;
+    int result = hutch_execution_follow(sandbox, execution_id, &options, err);
+    bool has_failed = false;
+    /* Its error may be among the events that were left out. */
+    if (result == 0 && options.from_event > 0)
+        result = hutch_execution_get(sandbox, execution_id, note_failure, &has_failed, err);
+    return conclude(runner, has_failed ? HUTCH_CELL_FAILED : result, err);
 }
 
 /* If this fails, the files are still saved as they are. */

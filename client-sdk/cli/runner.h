@@ -39,5 +39,5 @@ int runner_detach(struct runner *runner, const char *code, hutch_error *err);
 int runner_finish(struct runner *runner, hutch_error *err);
 void runner_close(struct runner *runner);
 
-/* Whether a cell's error is that of sys.exit(0). */
-bool runner_is_clean_exit(const char *name, const char *value);
+/* For a cell that has ended. sys.exit(0) is no failure. */
+bool runner_has_failed(const hutch_execution_info *info);

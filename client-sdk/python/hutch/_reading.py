@@ -40,7 +40,7 @@ class Reading:
         self._submission = submission
         self._is_caller = submission is not None
         self._unfinished = bytearray()
-        self._may_be_empty = False
+        self._may_be_empty = position > 0  # Once a line has come, the last must come too.
 
     def request(self) -> _connection.Request:
         """Once the server has named the cell, it is never sent again: a sandbox that forgot it would run it anew."""
@@ -53,7 +53,6 @@ class Reading:
     def begin(self, response: httpx.Response, retry: Retry) -> None:
         if self._submission:
             self.execution.id, self._submission = response.headers.get("Hutch-Execution-Id"), None
-        self._may_be_empty = self.position > 0
         self._unfinished.clear()
         retry.is_patient = True
 
@@ -83,7 +82,7 @@ class Reading:
             yield Event(fields, line)
 
     def finish(self) -> None:
-        """At the end of a reply. An empty one says that an ended cell has no more events."""
+        """At the end of a reply. An empty first one says that an ended cell has no more events."""
         self.has_ended |= self._may_be_empty
         if not self.has_ended:
             raise Cut("the cell's events stopped before its end")

@@ -102,6 +102,7 @@ def test_the_command_comes_back_to_a_cell(sandbox, tmp_path, monkeypatch):
     assert "goes on" in hutch("wait", cell, "--timeout", "1", status=124).err
     hutch("interrupt", queued["handle"])
     assert "interrupted before it began" in hutch("wait", queued["handle"], status=1).err
+    assert hutch("follow", queued["handle"], "--from", "1", status=1).err == ""
 
     assert hutch("follow", cell, stdin=b"typed\n").out == "early\n"
     assert Path("hutch-out/out.txt").read_text() == "typed"

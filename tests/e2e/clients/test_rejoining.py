@@ -283,3 +283,22 @@ def test_only_what_is_safe_is_sent_again_when_its_reply_is_lost(server, tenant):
         assert box.commands.run("printf x >>runs; sleep 0.1; cat runs").stdout == "x"
         assert box.start_code("ask()", tools=[package.host_tool(lambda: 7, name="ask")]).wait().text == "7"
         assert len(box.list_cells()) == 1
+
+
+@pytest.mark.plain_only
+def test_an_empty_reply_from_a_proxy_is_not_taken_for_the_cells_end(server, sandbox):
+    bodies = [
+        b'{"type": "stdout", "text": "one", "timestamp": 1}\n',
+        b"",
+        b'{"type": "stdout", "text": "two", "timestamp": 1}\n{"type": "end_of_execution"}\n',
+    ]
+
+    def reply(client):
+        with client.makefile("rb") as request:
+            while request.readline().strip():
+                pass
+        client.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + bodies.pop(0))
+
+    with tcp_server(reply) as proxy:
+        box = package.Sandbox.connect(sandbox.sandbox_id, sandbox_url=f"http://{proxy.address}")
+        assert box.get_cell("any").wait().logs.stdout == ["one", "two"]
