@@ -197,6 +197,7 @@ struct sandbox_usage {
     uint64_t memory_bytes; /* what counts against --memory-mb */
     /* 0 where the sandbox has a cgroup. It falls if a process ends that nobody waits for. */
     uint64_t cpu_us;
+    uint64_t detached_cells; /* that have not ended */
 };
 
 /* The socket to its parent, in the template and in init. */

@@ -5,7 +5,8 @@
 
 #include <sys/statvfs.h>
 
-int usage_report(struct job_stream *stream, bool *disk_was_full, struct error *err)
+int usage_report(struct job_stream *stream, const struct executions *history, bool *disk_was_full,
+                 struct error *err)
 {
     struct init *init = stream->init;
     memory_watch_prompt(init->memory_watch);
@@ -28,6 +29,7 @@ int usage_report(struct job_stream *stream, bool *disk_was_full, struct error *e
         .memory_bytes = memory_watch_measure(init->memory_watch),
         .cpu_us =
             (totals.user_ticks + totals.system_ticks) * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK),
+        .detached_cells = executions_count_detached(history),
     };
     channel_send(stream->channel, MESSAGE_ACCEPTED, &usage, sizeof usage);
     return 0;

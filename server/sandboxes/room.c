@@ -104,9 +104,11 @@ int room_check_share(const struct sandbox *sandbox, struct error *err)
                                                    : check_share_of_memory(sandbox, err);
 }
 
+/* An init that lies about its cells gains no more than a client that holds a request open. */
 static bool is_at_rest(const struct sandbox *sandbox)
 {
-    return sandbox->change == CHANGE_NONE && sandbox->instance->stream_count == 0;
+    return sandbox->change == CHANGE_NONE && sandbox->instance->stream_count == 0 &&
+           sandbox->sampler.answer.detached_cells == 0;
 }
 
 /* Sandboxes grow after they are admitted, so another key may be sitting on this one's reserve. */

@@ -30,13 +30,15 @@ static int submit(struct cell_stream *job, struct error *err)
         executions_make_key(job->key, job->key_size, request, &key, err) < 0 ||
         executions_find_repeat(&job->contexts->history, &key, &earlier, err) < 0)
         return error_result(err);
+    enum follower_role role =
+        json_is_true(json_get(request, "detach")) ? FOLLOWER_STARTER : FOLLOWER_CALLER;
     if (earlier)
-        return event_stream_start(job->stream, earlier, FOLLOWER_CALLER, 0, err);
+        return event_stream_start(job->stream, earlier, role, 0, err);
 
     struct cell *cell;
     if (cell_request_read(job->contexts, request, &job->body, &cell, err) < 0)
         return error_result(err);
-    if (event_stream_start(job->stream, cell->execution, FOLLOWER_CALLER, 0, err) < 0) {
+    if (event_stream_start(job->stream, cell->execution, role, 0, err) < 0) {
         cell_abort(cell, ENDING_ABORTED, err->message);
         return error_result(err);
     }

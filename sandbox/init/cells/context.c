@@ -76,7 +76,7 @@ void context_end_cell(struct context *context, const struct ending *ending)
         context->notice.name = NULL;
     }
     /* Nobody may ever read a detached cell's ending, and the next cell depends on what it says. */
-    if (ending && !(cell_is_wanted(cell) && execution_is_followed(cell->execution)))
+    if (ending && !(cell_is_wanted(cell) && execution_is_awaited(cell->execution)))
         keep_notice(context, ending);
     if (!cell)
         return;

@@ -190,6 +190,15 @@ bool execution_is_followed(const struct execution *execution)
     return !LIST_EMPTY(&execution->followers);
 }
 
+bool execution_is_awaited(const struct execution *execution)
+{
+    const struct follower *follower;
+    LIST_FOREACH (follower, &execution->followers, link)
+        if (follower->role != FOLLOWER_STARTER)
+            return true;
+    return false;
+}
+
 bool execution_interrupt(struct execution *execution)
 {
     const struct execution_ops *ops = execution->ops;
@@ -302,7 +311,8 @@ void follower_leave(struct follower *follower, bool detaches)
     struct execution *execution = follower->execution;
     if (!execution)
         return;
-    bool has_read_all = follower->role != FOLLOWER_WAITER && follower_has_read_all(follower);
+    bool has_read_all = (follower->role == FOLLOWER_CALLER || follower->role == FOLLOWER_READER) &&
+                        follower_has_read_all(follower);
     bool was_needed = sets_pace(follower) && !execution->is_abandoned;
     LIST_REMOVE(follower, link);
     follower->execution = NULL;

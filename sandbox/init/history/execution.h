@@ -87,7 +87,8 @@ struct execution {
 };
 
 enum follower_role {
-    FOLLOWER_CALLER, /* it sent the cell, which unless detached waits for it and ends without it */
+    FOLLOWER_CALLER,  /* it sent the cell, which unless detached waits for it and ends without it */
+    FOLLOWER_STARTER, /* it sent the cell as detached, and may read nothing but its id */
     FOLLOWER_READER,
     FOLLOWER_WAITER, /* it reads no lines */
 };
@@ -140,6 +141,8 @@ void execution_end(struct execution *execution, enum execution_status status, co
 /* Whether the cell should wait for a follower. */
 bool execution_is_behind(const struct execution *execution);
 bool execution_is_followed(const struct execution *execution);
+/* Whether a client is there to hear how it ends. */
+bool execution_is_awaited(const struct execution *execution);
 
 /* Returns whether it had yet to end. */
 bool execution_interrupt(struct execution *execution);

@@ -79,12 +79,24 @@ static void on_settling_due(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED
         settle_in(history, MAX(seconds, MIN(SETTLING_MIN_SECONDS, history->grace_seconds)));
 }
 
+/* Before any cell is forgotten, so that a flood costs its own lines and not another's result. */
+static void cut_large_cells(struct executions *history, size_t goal_bytes)
+{
+    for (struct execution *execution = TAILQ_FIRST(&history->all);
+         execution && history->ledger.bytes > goal_bytes; execution = TAILQ_NEXT(execution, link)) {
+        size_t excess = history->ledger.bytes - goal_bytes, size = tape_size(&execution->lines);
+        size_t spared = can_forget(execution) ? HISTORY_CELL_MAX_BYTES : history->max_bytes / 2;
+        execution_cut(execution, MAX(size - MIN(size, excess), spared));
+    }
+}
+
 /* It makes some room to spare, so that the next line does not bring it back. */
 static void on_overflow(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct executions *history = timer->data;
     size_t goal_bytes = history->max_bytes - history->max_bytes / 16;
     settle(history, INFINITY, goal_bytes);
+    cut_large_cells(history, goal_bytes);
     for (struct execution *execution = TAILQ_FIRST(&history->all), *next;
          execution && history->ledger.bytes > goal_bytes; execution = next) {
         next = TAILQ_NEXT(execution, link);
@@ -137,6 +149,19 @@ void executions_done(struct executions *history)
     }
 }
 
+/* Of those that can be forgotten. A long cell may be the oldest, and have only just ended. */
+static struct execution *find_first_ended(const struct executions *history)
+{
+    struct execution *execution, *first = NULL;
+    TAILQ_FOREACH (execution, &history->all, link) {
+        if (first && execution->submitted_at >= first->ended_at)
+            break;
+        if (can_forget(execution) && (!first || execution->ended_at < first->ended_at))
+            first = execution;
+    }
+    return first;
+}
+
 int executions_add(struct executions *history, const json_t *code, struct execution **out,
                    struct error *err)
 {
@@ -152,12 +177,9 @@ int executions_add(struct executions *history, const json_t *code, struct execut
     added->index = history->next_index++;
     TAILQ_INSERT_TAIL(&history->all, added, link);
     history->count++;
-    for (struct execution *execution = TAILQ_FIRST(&history->all), *next;
-         execution && history->count > HISTORY_MAX; execution = next) {
-        next = TAILQ_NEXT(execution, link);
-        if (can_forget(execution))
-            forget(history, execution);
-    }
+    for (struct execution *first;
+         history->count > HISTORY_MAX && (first = find_first_ended(history));)
+        forget(history, first);
     *out = added;
     return 0;
 }
@@ -245,6 +267,15 @@ uint64_t executions_count_dropped(const struct executions *history)
     const struct execution *execution;
     TAILQ_FOREACH (execution, &history->all, link)
         count -= executions_shows(history, execution, NULL);
+    return count;
+}
+
+uint64_t executions_count_detached(const struct executions *history)
+{
+    uint64_t count = 0;
+    const struct execution *execution;
+    TAILQ_FOREACH (execution, &history->all, link)
+        count += execution->is_detached && !execution_has_ended(execution);
     return count;
 }
 

@@ -58,6 +58,8 @@ const struct execution *executions_next_shown(const struct executions *history,
 uint64_t executions_index_of_newest(const struct executions *history, size_t count,
                                     const char *context_id);
 uint64_t executions_count_dropped(const struct executions *history);
+/* Of those that have not ended. */
+uint64_t executions_count_detached(const struct executions *history);
 
 /* The request's members may come in any order. An empty key is none. */
 int executions_make_key(const char *key, size_t key_size, const json_t *request,

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import signal
+import time
 
 import pytest
 from e2b import CommandExitException
 
 from harness.accounts import IS_CGROUP_V2, cgroups_of, limited_memory, needs_root
 from harness.cells import run
+from harness.history import begin, ending_of, wait_for
 from harness.keys import Tenant
 from harness.restarts import connect, log_of, processes_in
 from harness.server import running_server
@@ -145,19 +147,33 @@ def test_the_key_that_holds_the_most_pays_though_its_sandboxes_are_the_smaller(s
         sandbox.kill()
 
 
+def await_sample(sandbox):
+    since = time.time()
+    wait_until(lambda: any(each.timestamp.timestamp() > since for each in sandbox.get_metrics()), "it is sampled")
+
+
 def test_a_key_at_its_share_of_the_memory_is_refused_and_the_others_are_served(start_crowded):
     server = start_crowded("--min-free-mb", 350)
-    large = holding(server, "held = []")
+    large, small = each_holding(server, "held = []", 2)
     while (reply := server.control.post("/sandboxes", json={})).status == 201:
         server.control.request("DELETE", f"/sandboxes/{reply.json()['sandboxID']}")
         run(large, "held.append(b'x' * (20 << 20))")
     reply.assert_error(429, "share of the server's memory")
     assert server.other.create_sandbox().kill()
 
-    run(large, "held.append(b'x' * (100 << 20))")
+    run(large, "held.append(b'x' * (120 << 20))")
 
     server.control.post("/sandboxes", json={}).assert_error(429, "short of memory")
-    assert Tenant(server, "newcomer").create_sandbox().run_code("1 + 1").text == "2"
+    newcomer, interpreter = Tenant(server, "newcomer"), server.interpreter(large)
+    id, _ = begin(interpreter, wait_for("go"), detach=True)
+    await_sample(large)
+    assert newcomer.create_sandbox().kill()
+    assert ["moved to disk" in log_of(server, each) for each in (large, small)] == [False, True]
+
+    large.files.write("go", "")
+    assert ending_of(interpreter, id)["status"] == "ok"
+    await_sample(large)
+    assert newcomer.create_sandbox().run_code("1 + 1").text == "2"
     assert "moved to disk" in log_of(server, large)
 
 

@@ -81,6 +81,10 @@ def test_any_client_interrupts_a_cell_and_a_crash_that_nobody_saw_is_told(interp
     assert "ended with status 1" in "".join(execution.logs.stderr)
     assert ending_of(interpreter, crashing)["status"] == "crashed"
 
+    # One who detached it may have been sent the ending, and not have read it.
+    begin(interpreter, "os._exit(2)", until="end_of_execution", detach=True)
+    assert "ended with status 2" in "".join(run(sandbox, "1").logs.stderr)
+
 
 def test_a_tool_call_waits_for_a_client_and_is_never_replayed(interpreter):
     id, events = begin(interpreter, "ask(ask(1))", until="tool_call", detach=True, tools=[{"name": "ask"}])
@@ -113,8 +117,8 @@ def test_without_history_a_cell_is_listed_only_until_it_is_delivered(server, cre
     sandbox = create_sandbox(metadata={"hutch.history": "off"})
     interpreter = server.interpreter(sandbox)
     run(sandbox, "private = 1")
-    id, _ = begin(interpreter, "print(private)", detach=True)
-    ending_of(interpreter, id)
+    # A quick cell's whole reply is sent at once, also to a caller who wants only its id.
+    id, _ = begin(interpreter, "print(private)", until="end_of_execution", detach=True)
     (copy,) = sandbox.fork()
     with copy:
         assert [record["id"] for record in records_of(server.interpreter(copy))] == [id]

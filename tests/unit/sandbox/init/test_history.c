@@ -71,6 +71,7 @@ static void write_lines(struct stage *stage, size_t count, size_t padding)
 
 static void end_cell(struct stage *stage)
 {
+    stage->execution->ended_at = ev_time();
     event_lines_end(stage->execution, EXECUTION_OK, NULL, NULL);
 }
 
@@ -218,14 +219,16 @@ TEST(a_call_that_no_longer_waits_is_replayed_as_past)
                              "{\"type\":\"end_of_execution\"}\n");
 }
 
-TEST(a_flood_loses_its_own_oldest_lines_and_the_count_stays_right)
+TEST_ROWS(a_flood_loses_its_own_oldest_lines_and_the_count_stays_right, 2)
 {
     STAGE(stage);
     AUTO_BUFFER struct buffer small = { 0 }, text = { 0 };
     const struct execution *earlier = stage.execution;
     write_lines(&stage, 3, 0);
     end_cell(&stage);
-    deliver(&stage, 0, &small);
+    size_t small_bytes = tape_size(&earlier->lines);
+    if (row)
+        deliver(&stage, 0, &small);
 
     begin_cell(&stage);
     int stalled = follow(&stage, FOLLOWER_READER, 0);
@@ -235,7 +238,8 @@ TEST(a_flood_loses_its_own_oldest_lines_and_the_count_stays_right)
         ck_assert_uint_le(stage.history.ledger.bytes, stage.history.max_bytes);
     }
     end_cell(&stage);
-    ck_assert_uint_eq(tape_size(&earlier->lines), buffer_size(&small));
+    ck_assert_uint_eq(stage.history.count, 2);
+    ck_assert_uint_eq(tape_size(&earlier->lines), small_bytes);
 
     /* It was overtaken within a line, so its stream must not look whole. */
     uint64_t count = 0;
@@ -287,16 +291,22 @@ TEST(settled_cells_are_bounded_together_and_small_ones_set_no_timer)
     ck_assert_uint_eq(TAILQ_FIRST(&stage.history.all)->index, 5);
 }
 
-TEST(only_ended_cells_make_way_for_new_ones)
+TEST(the_cells_that_ended_first_make_way_for_new_ones)
 {
     STAGE(stage);
-    const struct execution *running = stage.execution;
+    struct execution *running = stage.execution;
     for (int i = 0; i < HISTORY_MAX + 10; i++) {
         begin_cell(&stage);
         end_cell(&stage);
     }
     ck_assert_uint_eq(stage.history.count, HISTORY_MAX);
     ck_assert_ptr_eq(TAILQ_FIRST(&stage.history.all), running);
+
+    stage.execution = running;
+    end_cell(&stage);
+    begin_cell(&stage);
+    ck_assert_uint_eq(stage.history.count, HISTORY_MAX);
+    ck_assert_uint_eq(TAILQ_FIRST(&stage.history.all)->index, 0);
 
     AUTO_JSON json_t *code = json_string("");
     struct error err;
