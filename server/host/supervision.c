@@ -101,13 +101,13 @@ int supervision_join(struct supervision *supervision, void *foundation, size_t s
     if (packet_receive((int)fd, 0, &packet) < 0 || packet.type != SUPERVISION_WELCOME)
         return error_set(err, EINVAL, SUPERVISION_VARIABLE " is only for the supervisor to set");
     *supervision = (struct supervision){ .fd = (int)fd, .supervisor = getppid() };
-    struct welcome welcome = { .version = HANDOVER_VERSION };
+    struct welcome welcome;
     if (packet.size != sizeof welcome ||
-        memcmp(packet.payload, welcome.version, sizeof welcome.version) != 0)
+        strncmp(packet.payload, HANDOVER_VERSION, HANDOVER_VERSION_BYTES) != 0)
         return error_set(err, EPROTONOSUPPORT,
                          "it cannot speak to the running sandboxes (they have %.*s, and it has "
                          "%s). Stop the server and start it again",
-                         HANDOVER_VERSION_BYTES, packet.payload, welcome.version);
+                         HANDOVER_VERSION_BYTES, packet.payload, HANDOVER_VERSION);
     memcpy(&welcome, packet.payload, sizeof welcome);
     supervision->generation = welcome.generation;
     supervision->follows_crash = welcome.follows_crash;
