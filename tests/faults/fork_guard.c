@@ -14,11 +14,11 @@ void *libc_calloc(size_t count, size_t size) __asm__("__libc_calloc");
 void *libc_realloc(void *memory, size_t size) __asm__("__libc_realloc");
 void libc_free(void *memory) __asm__("__libc_free");
 
-static bool had_threads, is_child;
+static bool had_threads, may_not_allocate;
 
 static void check(void)
 {
-    if (is_child && had_threads)
+    if (may_not_allocate)
         abort();
 }
 
@@ -57,7 +57,7 @@ static void before_fork(void)
 
 static void in_child(void)
 {
-    is_child = true;
+    may_not_allocate = had_threads;
 }
 
 __attribute__((constructor)) static void begin(void)

@@ -270,7 +270,8 @@ def send_secrets_badly(server, sandbox, secret):
 def test_secrets_reach_neither_the_log_nor_the_disk_but_for_the_store(start_server):
     server = start_server("--disk-mb", 16, "--max-inodes", 2000)  # The disks are read whole.
     alice = Tenant(server, "alice")
-    sandbox = alice.create_sandbox(envs={"PASSWORD": "correct-horse"})
+    # Some secrets are sent as a cell's code, which a history would rightly keep.
+    sandbox = alice.create_sandbox(envs={"PASSWORD": "correct-horse"}, metadata={"hutch.history": "off"})
     assert sandbox.run_code("import os; os.environ['PASSWORD']").text == "correct-horse"
     access_token = alice.control.get(f"/sandboxes/{sandbox.sandbox_id}").json()["envdAccessToken"]
     secrets = [server.api_key, alice.key, sandbox.traffic_access_token, access_token, "correct-horse"]

@@ -158,12 +158,13 @@ class Server(Endpoint):
         assert self.process.poll() is None, f"hutchd exited with {self.process.returncode}:\n{self.log()}"
         self.point_at(read_env_file(self.env_file))
 
+    def _supervisor_pids(self):
+        """One at most. A launcher may be its parent."""
+        return named([self.process.pid, *children(self.process.pid)], "hutch-supervise")
+
     def hutchd_pids(self):
-        """The supervisor's children of that name, the oldest first. A launcher may be the supervisor's parent."""
-        candidates = [self.process.pid, *children(self.process.pid)]
-        return [
-            pid for supervisor in named(candidates, "hutch-supervise") for pid in named(children(supervisor), "hutchd")
-        ]
+        """The supervisor's children of that name, the oldest first."""
+        return [pid for supervisor in self._supervisor_pids() for pid in named(children(supervisor), "hutchd")]
 
     @property
     def pid(self):
@@ -214,6 +215,9 @@ class Server(Endpoint):
         """Kills the supervisor, which takes hutchd and every sandbox along."""
         self._killed = True
         with ProcessSet(self.hutchd_pids()) as servers:
+            for pid in self._supervisor_pids():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
             self.process.kill()
             self.process.wait()
             wait_until(lambda: not servers.alive(), "hutchd has died with its supervisor")

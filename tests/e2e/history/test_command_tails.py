@@ -54,7 +54,8 @@ def test_a_long_command_is_kept_though_many_short_ones_began_after_it(server, sa
     def run_true():
         body = envelope({"process": {"cmd": "/usr/bin/true"}})
         with envd.open("POST", "/process.Process/Start", body=body, headers=STREAM_TYPE) as response:
-            return list(read_envelopes(response))[0][1]["event"]["start"]["pid"]
+            (_, first), *_ = read_envelopes(response)  # To its end.
+        return first["event"]["start"]["pid"]
 
     long = sandbox.commands.run("read; echo done", background=True, stdin=True)
     short = [run_true() for _ in range(64)]

@@ -26,7 +26,7 @@ def test_buffers_are_written_once_however_often_it_is_paused_and_stopped(site):
     sandbox.pause()
     [path] = archives_of(server)
     with tarfile.open(path) as archive:
-        assert archive.getnames() == ["hutch.json", "variables/0/000000", "report.json"]
+        assert archive.getnames() == ["hutch.json", "history/000000", "variables/0/000000", "report.json"]
     for _ in range(2):
         server.stop()
         server = site.start()
