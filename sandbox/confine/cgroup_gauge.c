@@ -21,12 +21,12 @@ uint64_t cgroup_parse_file_cache_bytes(const char *text, bool is_v2)
     return inactive + active;
 }
 
-void cgroup_gauge_init(struct cgroup_gauge *gauge, int own_fd, bool is_v2)
+void cgroup_gauge_init(struct cgroup_gauge *gauge, int tree_fd, bool is_v2)
 {
     const int flags = O_RDONLY | O_CLOEXEC;
     *gauge = (struct cgroup_gauge){ .is_v2 = is_v2 };
     AUTO_CLOSE int ancestor_fd = -1;
-    for (int fd = own_fd; gauge->level_count < CGROUP_GAUGE_LEVELS_MAX;) {
+    for (int fd = tree_fd; gauge->level_count < CGROUP_GAUGE_LEVELS_MAX;) {
         int usage_fd = openat(fd, cgroup_memory_usage_file(is_v2), flags);
         if (usage_fd < 0)
             break;
@@ -63,15 +63,30 @@ static uint64_t read_number(int fd)
     return number;
 }
 
+/*
+ * Linux refreshes a group's memory.stat on a read only if it has counted enough changes, and stops
+ * counting them above a group that has enough already. One unread group can thus leave those above
+ * it stale for two seconds.
+ */
+static void refresh_counts(const struct gauge_files *files)
+{
+    char text[STAT_TEXT_BYTES];
+    if (files->stat_fd >= 0)
+        read_text(files->stat_fd, text, sizeof text);
+}
+
 bool cgroup_gauge_read(const struct cgroup_gauge *gauge, struct memory_level *level)
 {
-    for (size_t i = 0; i < gauge->level_count; i++) {
+    for (size_t i = 0, unread = 0; i < gauge->level_count; i++) {
         const struct gauge_files *files = &gauge->levels[i];
         /* Past memory.high nothing is killed, but every process is throttled, the server too. */
         uint64_t max = read_number(files->limit_fd), high = read_number(files->high_fd);
         uint64_t limit = MIN(max, high);
         if (limit > INT64_MAX / 2) /* how v1 says "none" */
             continue;
+        for (; unread < i; unread++)
+            refresh_counts(&gauge->levels[unread]);
+        unread++;
         char text[STAT_TEXT_BYTES] = "";
         uint64_t used = read_number(files->usage_fd);
         if (used == UINT64_MAX ||

@@ -1,7 +1,7 @@
 /*
- * Reads the memory limits that hold the server: that of its own cgroup, and of each visible one
- * above it, such as a slice or a pod. The files are opened at start-up, since the server's account
- * may not be allowed into those folders.
+ * Reads the memory limits that hold the sandboxes: those of each visible cgroup from their tree
+ * upwards, such as the server's own, a slice or a pod. The files are opened at start-up, since the
+ * server's account may not be allowed into those folders.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct cgroup_gauge {
 };
 
 /* A zeroed gauge is one with no limits. */
-void cgroup_gauge_init(struct cgroup_gauge *gauge, int own_fd, bool is_v2);
+void cgroup_gauge_init(struct cgroup_gauge *gauge, int tree_fd, bool is_v2);
 void cgroup_gauge_done(struct cgroup_gauge *gauge);
 /* Lowers each figure to what the tightest cgroup allows. False if one could not be read. */
 bool cgroup_gauge_read(const struct cgroup_gauge *gauge, struct memory_level *level);

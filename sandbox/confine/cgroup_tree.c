@@ -264,7 +264,8 @@ int cgroup_tree_create(struct cgroup_tree *tree, const struct identity *identity
     *tree = (struct cgroup_tree){ 0 };
     snprintf(tree->name, sizeof tree->name, TREE_PREFIX "%d", getpid());
     if (find_hierarchies(tree, err) == 0 && create_subtrees(tree, identity, err) == 0) {
-        cgroup_gauge_init(&tree->gauge, tree->hierarchies[tree->hierarchy_of[CGROUP_MEMORY]].own_fd,
+        cgroup_gauge_init(&tree->gauge,
+                          tree->hierarchies[tree->hierarchy_of[CGROUP_MEMORY]].tree_fd,
                           tree->version == CGROUP_V2);
         return 0;
     }
