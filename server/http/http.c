@@ -30,6 +30,12 @@
 #define STRANGER_BODY_TIMEOUT_SECONDS 5.0
 /* A client that has sent nothing by then has opened the connection for later. */
 #define FIRST_REQUEST_SECONDS 0.25
+/* Else a later libmicrohttpd queues new connections unseen, and a handover would miss them. */
+#if MHD_VERSION >= 0x00097707
+#define ONE_THREAD MHD_USE_NO_THREAD_SAFETY
+#else
+#define ONE_THREAD 0
+#endif
 #define HUNG_UP_TIMEOUT_SECONDS 2U
 /* A client sees an error only if its upload is read to the end. Past these it is cut off. */
 #define DISCARD_REFUSED_MAX_BYTES (64 * (uint64_t)MIB)
@@ -453,7 +459,8 @@ int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
     };
     /* clang-format off */
     server->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | (tls ? MHD_USE_TLS : 0),
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | ONE_THREAD |
+            (tls ? MHD_USE_TLS : 0),
         0, NULL, NULL, on_request, server,
         MHD_OPTION_ARRAY, tls_options,
         MHD_OPTION_CONNECTION_LIMIT, server->admission.max_count + CLOSING_CONNECTIONS_MAX,

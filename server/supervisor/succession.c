@@ -91,6 +91,24 @@ static int check_replaceable(const struct succession *succession, struct error *
     return 0;
 }
 
+static bool is_served(const struct succession *succession)
+{
+    return succession->server && !succession->successor_has_holdings;
+}
+
+static void release_parked(struct succession *succession)
+{
+    if (!is_served(succession) && !succession->is_over)
+        return;
+    /* After one failure the rest are closed, so that a server which hangs is waited for once. */
+    bool can_send = is_served(succession);
+    while (succession->parked_count > 0) {
+        AUTO_CLOSE int fd = succession->parked[--succession->parked_count];
+        can_send = can_send && packet_send(succession->server->link.fd, SUPERVISION_CONNECTION,
+                                           NULL, 0, &fd, 1) == 0;
+    }
+}
+
 /* Call after every event. */
 static void advance(struct succession *succession)
 {
@@ -106,6 +124,7 @@ static void advance(struct succession *succession)
             log_info("replacing the server with %s", succession->command[0]);
     }
     give_orders(succession);
+    release_parked(succession);
 }
 
 static void hand_over(struct succession *succession)
@@ -179,12 +198,15 @@ static void on_servers_packet(struct succession *succession, struct packet *pack
     }
 }
 
-/* It may be dropped: any idle connection may be closed, and a call in progress speaks again. */
-static void pass_on(const struct succession *succession, const struct packet *packet)
+/* News of a use may be dropped, since a call in progress speaks again. */
+static void on_retired_packet(struct succession *succession, struct packet *packet)
 {
-    if (succession->server && !succession->successor_has_holdings)
-        packet_send(succession->server->link.fd, packet->type, packet->payload, packet->size,
-                    packet->fds, packet->fd_count);
+    if (packet->type == SUPERVISION_IN_USE && is_served(succession))
+        packet_send(succession->server->link.fd, packet->type, packet->payload, packet->size, NULL,
+                    0);
+    else if (packet->type == SUPERVISION_CONNECTION && packet->fd_count == 1 &&
+             succession->parked_count < PARKED_MAX)
+        succession->parked[succession->parked_count++] = take_fd(&packet->fds[0]);
 }
 
 static void on_packet(void *owner, struct child *child, struct packet *packet)
@@ -194,8 +216,8 @@ static void on_packet(void *owner, struct child *child, struct packet *packet)
         on_servers_packet(succession, packet);
     else if (child == succession->successor)
         on_successors_packet(succession, packet);
-    else if (packet->type == SUPERVISION_CONNECTION || packet->type == SUPERVISION_IN_USE)
-        pass_on(succession, packet);
+    else
+        on_retired_packet(succession, packet);
     advance(succession);
 }
 

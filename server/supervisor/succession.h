@@ -15,6 +15,7 @@
 #include "server/supervisor/reload_socket.h"
 
 #define RETIRED_MAX 8
+#define PARKED_MAX 256
 
 struct succession {
     struct ev_loop *loop;
@@ -27,6 +28,8 @@ struct succession {
     struct child *server, *successor;   /* either may be NULL */
     struct child *retired[RETIRED_MAX]; /* the oldest first */
     size_t retired_count;
+    int parked[PARKED_MAX]; /* clients' connections, from a retired server while none serves */
+    size_t parked_count;
     bool has_served, is_replacing, is_replacement_due;
     bool successor_is_prepared, successor_has_holdings;
     struct error abandonment; /* why the successor was told to stop; its code is 0 if it was not */

@@ -1,5 +1,6 @@
 """A new hutchd takes over the running sandboxes, on SIGUSR2 or after a crash."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -161,6 +162,31 @@ def test_open_streams_and_connections_outlast_a_replacement(start_server):
         sandbox.update_network({"deny_out": ["0.0.0.0/0"]})
         wait_until(lambda: len(server.hutchd_pids()) == 1, "the replaced servers have gone")
         assert sandbox.run_code("assert answer(talk)").error
+
+
+def test_a_connection_whose_stream_ends_while_no_server_serves_waits_for_the_next(start_server, tmp_path):
+    config = tmp_path / "hutchd.conf"
+    config.write_text("")
+    server = start_server("--config", config, "--pool-size", 0)
+    sandbox = server.create_sandbox()
+    code = "import subprocess; subprocess.run(['sleep', '3600'])"
+    with contextlib.closing(http.client.HTTPConnection(*server.anonymous.address, PATIENCE_SECONDS)) as connection:
+        connection.request("POST", "/execute", json.dumps({"code": code}), server.interpreter(sandbox).headers)
+        stream = connection.getresponse()
+        wait_until(lambda: named(descendants(server.process.pid), "sleep"), "the cell waits")
+        server.replace()
+        config.write_text("colour = blue\n")
+        server.expect_error("the server has died|could not be started again")
+        os.kill(server.pid, signal.SIGKILL)
+        wait_until(lambda: "could not be started again" in server.log(), "an attempt has failed")
+
+        os.kill(*named(descendants(server.process.pid), "sleep"), signal.SIGKILL)
+        assert b"end_of_execution" in stream.read()
+        wait_until(lambda: not server.hutchd_pids(), "the replaced server has gone")
+        connection.request("GET", "/v2/sandboxes", headers=server.control.headers)
+        config.write_text("")
+
+        assert len(json.load(connection.getresponse())) == 1
 
 
 def test_an_mcp_call_that_the_old_server_relays_still_extends_its_sandbox(start_server):
