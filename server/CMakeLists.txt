@@ -20,8 +20,7 @@ endforeach()
 string(SHA256 digest "${declarations}")
 string(SUBSTRING ${digest} 0 12 digest)
 file(WRITE ${CMAKE_BINARY_DIR}/lib/hutch/handover.version "hutch-handover-${digest}\n")
-set_source_files_properties(host/supervision.c supervisor/succession.c
-  PROPERTIES COMPILE_DEFINITIONS HANDOVER_VERSION="hutch-handover-${digest}")
+set_source_files_properties(supervisor/protocol.c PROPERTIES COMPILE_DEFINITIONS HANDOVER_VERSION="hutch-handover-${digest}")
 
 add_executable(hutchd main.c)
 target_link_libraries(hutchd PRIVATE hutch_server)

@@ -103,11 +103,11 @@ int supervision_join(struct supervision *supervision, void *foundation, size_t s
     *supervision = (struct supervision){ .fd = (int)fd, .supervisor = getppid() };
     struct welcome welcome;
     if (packet.size != sizeof welcome ||
-        strncmp(packet.payload, HANDOVER_VERSION, HANDOVER_VERSION_BYTES) != 0)
+        memcmp(packet.payload, handover_version, sizeof handover_version) != 0)
         return error_set(err, EPROTONOSUPPORT,
                          "it cannot speak to the running sandboxes (they have %.*s, and it has "
                          "%s). Stop the server and start it again",
-                         HANDOVER_VERSION_BYTES, packet.payload, HANDOVER_VERSION);
+                         HANDOVER_VERSION_BYTES, packet.payload, handover_version);
     memcpy(&welcome, packet.payload, sizeof welcome);
     supervision->generation = welcome.generation;
     supervision->follows_crash = welcome.follows_crash;

@@ -8,7 +8,7 @@
 #include "server/base/log.h"
 
 /*
- * A server takes over only from one with the same HANDOVER_VERSION. That is a digest of the
+ * A server takes over only from one with the same handover_version. That is a digest of the
  * headers that server/CMakeLists.txt lists, without their comments. Raise this number for a change
  * that those do not show: to the JSON that hutchd, init and init's programs exchange, to a live
  * record, to the structs within struct foundation, or to the format of the store or its archives.
@@ -19,6 +19,7 @@
 #define SUPERVISOR_PROGRAM "hutch-supervise"
 #define SUPERVISION_VARIABLE "HUTCH_SUPERVISION_FD"
 #define HANDOVER_VERSION_BYTES 32
+extern const char handover_version[HANDOVER_VERSION_BYTES];
 
 /* In the state directory. Connecting asks for a replacement, and the answer is one packet. */
 #define RELOAD_SOCKET "reload"

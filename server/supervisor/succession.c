@@ -337,10 +337,9 @@ static void on_reload_request(void *owner)
 int succession_init(struct succession *succession, struct ev_loop *loop, char **command,
                     const struct supervisor_setup *setup, struct error *err)
 {
-    *succession = (struct succession){ .loop = loop,
-                                       .command = command,
-                                       .notify_fd = setup->notify_fd,
-                                       .welcome.version = HANDOVER_VERSION };
+    *succession =
+        (struct succession){ .loop = loop, .command = command, .notify_fd = setup->notify_fd };
+    memcpy(succession->welcome.version, handover_version, sizeof handover_version);
     memcpy(succession->welcome.foundation, setup->foundation, sizeof setup->foundation);
     holdings_init(&succession->holdings, loop);
     ev_init(&succession->restart, on_restart_due);

@@ -1,0 +1,3 @@
+#include "server/supervisor/protocol.h"
+
+const char handover_version[HANDOVER_VERSION_BYTES] = HANDOVER_VERSION;
