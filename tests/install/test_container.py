@@ -12,7 +12,9 @@ import signal
 import pytest
 
 from harness.paths import ROOT
-from harness.waiting import PATIENCE_SECONDS
+from harness.processes import children, named, status_field
+from harness.server import TAKEN_OVER
+from harness.waiting import PATIENCE_SECONDS, wait_until
 from machines import UID_RANGE, Machine, Root
 
 
@@ -76,6 +78,12 @@ def container(image, run):
         yield Machine(root, command, cleanup, "rw" if "writable-cgroups=true" in run.security_opt else "ro")
 
 
+def server_in(machine):
+    """Process 1 is its supervisor."""
+    [pid] = named(children(machine.pid), "hutchd")
+    return pid
+
+
 def stop(machine):
     os.kill(machine.pid, signal.SIGTERM)
     assert machine.process.wait(PATIENCE_SECONDS) == 0, machine.log_file.read_text()
@@ -91,9 +99,12 @@ def test_it_serves_with_full_limits_and_keeps_sandboxes_in_its_volume(image, tmp
         machine.wait_for("/var/lib/hutch/env")
         machine.check_job("/var/lib/hutch/env", tmp_path)
         assert "weak" not in machine.log_file.read_text()
-        assert "CapPrm:\t0000000000000000" in (machine / "/proc/1/status").read_text()
+        assert int(status_field(server_in(machine), "CapPrm"), 16) == 0
         sandbox = machine.run("hutch create").strip()
         machine.run(f"hutch run --no-save --sandbox {sandbox} --code 'x = 6'")
+        os.kill(server_in(machine), signal.SIGKILL)
+        wait_until(lambda: TAKEN_OVER in machine.log_file.read_text(), "a new hutchd has taken over")
+        assert int(status_field(server_in(machine), "CapPrm"), 16) == 0
         stop(machine)
 
     with container(image, documented_run("hutch")) as machine:
