@@ -380,8 +380,10 @@ static void lift_restraints(struct instance *instance, bool is_frozen)
     struct error err;
     instance->has_freezer = cgroup_has_freezer(cgroups, instance->serial);
     instance->is_frozen = is_frozen;
+    /* The earlier server may have removed the group of one that ended, or be doing so (ENODEV). */
     if (cgroup_can_freeze(cgroups) &&
-        cgroup_set_frozen(cgroups, instance->serial, is_frozen, &err) < 0 && err.code != ENOENT)
+        cgroup_set_frozen(cgroups, instance->serial, is_frozen, &err) < 0 && err.code != ENOENT &&
+        err.code != ENODEV)
         log_error("a sandbox cannot be %s: %s", is_frozen ? "frozen" : "thawed", err.message);
     cgroup_limit_pids(cgroups, instance->serial, instance->limits.max_pids, &err);
     if (!live_record_is_restrained(instance->live_record_fd))
