@@ -190,6 +190,32 @@ static void for_stale_subtrees(int own_fd, void (*act)(int own_fd, const char *n
     }
 }
 
+/* By its leaf, since the pid in the name may be of another namespace. */
+static bool has_lost_its_server(int scope_fd, const char *name)
+{
+    char path[NAME_MAX + sizeof "/" SERVER_LEAF "/cgroup.events"], events[128];
+    snprintf(path, sizeof path, "%s/" SERVER_LEAF "/cgroup.events", name);
+    uint64_t is_populated = 1;
+    if (read_text_at(scope_fd, path, events, sizeof events, &(struct error){ 0 }) == 0)
+        find_counter(events, "populated", &is_populated);
+    return !is_populated;
+}
+
+/* Under systemd, an earlier server had a scope beside ours. That goes once its inits have run. */
+static void thaw_stale_scopes(int own_fd)
+{
+    AUTO_CLOSEDIR DIR *slice = open_directory_at(own_fd, "..");
+    for (const struct dirent *unit; (unit = next_in_directory(slice));) {
+        if (!streq(strrchr(unit->d_name, '.') ?: "", ".scope"))
+            continue;
+        AUTO_CLOSEDIR DIR *scope = open_directory_at(dirfd(slice), unit->d_name);
+        for (const struct dirent *entry; (entry = next_in_directory(scope));)
+            if (skip_prefix(entry->d_name, TREE_PREFIX) &&
+                has_lost_its_server(dirfd(scope), entry->d_name))
+                thaw_groups(dirfd(scope), entry->d_name);
+    }
+}
+
 static int enable_controllers(struct cgroup_tree *tree, struct error *err)
 {
     const struct cgroup_hierarchy *v2 = &tree->hierarchies[0];
@@ -241,6 +267,8 @@ static int create_subtrees(struct cgroup_tree *tree, const struct identity *iden
     /* First, as what it holds keeps the other hierarchies' groups in use too. */
     if (freezer_fd(tree) >= 0)
         for_stale_subtrees(freezer_fd(tree), end_frozen_subtree);
+    if (tree->version == CGROUP_V2)
+        thaw_stale_scopes(freezer_fd(tree));
     for (size_t i = 0; i < tree->hierarchy_count; i++) {
         struct cgroup_hierarchy *hierarchy = &tree->hierarchies[i];
         for_stale_subtrees(hierarchy->own_fd, remove_subtree);
