@@ -13,6 +13,7 @@ from e2b_code_interpreter.exceptions import format_request_timeout_error, format
 from e2b_code_interpreter.models import aextract_exception, extract_exception
 
 from . import _connection
+from ._cancelling import CancellableTransport
 from ._connection import Request
 from ._retry import FAILURES, Retry, check_proxy
 
@@ -88,7 +89,7 @@ class AsyncHttp:
     def __init__(self, sandbox: SandboxBase) -> None:
         self.sandbox = sandbox
         transport = client_async.get_transport(sandbox.connection_config, http_version="1.1")
-        self._client = httpx.AsyncClient(transport=transport)
+        self._client = httpx.AsyncClient(transport=CancellableTransport(transport))
 
     @contextlib.asynccontextmanager
     async def open(self, request: Request, retry: Retry | None = None) -> AsyncIterator[httpx.Response]:
@@ -110,7 +111,8 @@ class AsyncHttp:
                 retry.cause = error
 
     async def send_urgent(self, request: Request) -> httpx.Response:
-        return await httpx.AsyncClient(transport=_urgent_transport(client_async, self.sandbox)).request(**request)
+        transport = CancellableTransport(_urgent_transport(client_async, self.sandbox))
+        return await httpx.AsyncClient(transport=transport).request(**request)
 
     async def fetch(self, request: Request, read: Callable[[httpx.Response], Awaitable[_T]]) -> _T:
         retry = Retry(request["timeout"])

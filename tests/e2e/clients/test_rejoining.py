@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -203,6 +204,27 @@ def test_a_caller_who_leaves_after_a_crash_still_interrupts_its_cell(own):
             send(mcp, cancellation(1))
             await_endings(box, ["interrupted"] * 4)
         assert [cell.status for cell in detaching.list_cells()] == ["running"]
+
+
+def test_a_cancellation_that_comes_together_with_output_is_not_lost(own):
+    async def cancel_after(box, turns):
+        printed = asyncio.Event()
+        code = "while True: print('x' * 9999, flush=True)"
+        task = asyncio.create_task(box.run_code(code, on_stdout=lambda _: printed.set()))
+        await printed.wait()
+        for _ in range(turns):
+            time.sleep(0.005)  # The next piece arrives while the loop stands still.
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+        assert task.cancelled()
+
+    async def cancel_at_each_turn():
+        async with await package.AsyncSandbox.create() as box:
+            for turns in range(8):
+                await cancel_after(box, turns)
+
+    asyncio.run(cancel_at_each_turn())
 
 
 def test_a_terminal_goes_on_and_a_command_keeps_its_timeout(own):
