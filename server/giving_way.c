@@ -3,8 +3,8 @@
 #include "server/sandboxes/fleet.h"
 
 /* New connections wait during a lull, so the first is short, and each failure doubles the next. */
-#define FIRST_LULL_SECONDS 2.0
-#define LULL_MAX_SECONDS 64.0
+#define FIRST_LULL_SECONDS 2
+#define LULL_MAX_SECONDS 64
 #define LONG_CHANGE_SECONDS 1.0
 #define LONG_CHANGES_MAX_SECONDS 60.0
 #define TICK_SECONDS 0.05
@@ -52,7 +52,7 @@ static bool is_quiet(const struct giving_way *way)
 /* Leaves the listener closed if it succeeds. A client that dawdles is not waited for twice. */
 static int await_lull(const struct giving_way *way, struct error *err)
 {
-    for (double seconds = FIRST_LULL_SECONDS; seconds <= LULL_MAX_SECONDS; seconds *= 2) {
+    for (int seconds = FIRST_LULL_SECONDS; seconds <= LULL_MAX_SECONDS; seconds *= 2) {
         run_until(way, has_no_long_change, LONG_CHANGES_MAX_SECONDS, TICK_SECONDS);
         http_server_set_accepting(way->http, false);
         run_until(way, is_quiet, seconds, TICK_SECONDS);

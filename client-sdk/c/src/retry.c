@@ -69,7 +69,8 @@ static int await_server(struct retry *retry, hutch_client *client,
         end_ms = MIN(end_ms, MAX(retry->deadline_ms, now_ms + PATIENCE_MIN_MS));
     int result;
     do {
-        int64_t pause_ms = MIN(PAUSE_STEP_MS * retry->loss_count++, PAUSE_MAX_MS);
+        int64_t pause_ms = MIN(PAUSE_STEP_MS * retry->loss_count, PAUSE_MAX_MS);
+        retry->loss_count++;
         result = pause_for(pause_ms, options, err)
                      ?: probe(client, options, end_ms - monotonic_ms(), err);
     } while (may_go_on(retry, -result) && monotonic_ms() < end_ms);
