@@ -7,7 +7,7 @@ import json
 import os
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 import pytest
@@ -85,7 +85,13 @@ class Model:
 
     def use(self, rng, box):
         headers = {"E2b-Sandbox-Id": box.access["sandboxID"], "X-Access-Token": box.access["envdAccessToken"]}
-        reply = self.server.anonymous.with_headers(headers).post("/files?path=upload", body=bytes(100_000))
+        client = self.server.anonymous.with_headers(headers)
+        with ThreadPoolExecutor(1) as pool:
+            upload = pool.submit(client.post, "/files?path=upload", body=bytes(100_000))
+            # A pause that overtakes it freezes it too, and the other clients may never resume the sandbox.
+            while wait([upload], timeout=2).not_done:
+                self.server.control.post(f"{box.path}/connect", json={"timeout": 600})
+        reply = upload.result()
         assert reply.status in {200, NO_ROOM, NOT_RUNNING} | ({404} if box.may_end else set()), reply.body
         box.is_recorded |= self.has_disks and reply.status == 200
 
