@@ -54,6 +54,9 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     "ALTER TABLE snapshots RENAME COLUMN archive_sha256 TO archive_checksum;"
     "UPDATE sandboxes SET archive_checksum = 'sha256:' || archive_checksum;"
     "UPDATE snapshots SET archive_checksum = 'sha256:' || archive_checksum;",
+
+    /* Keys have templates, volumes and secrets of their own. */
+    "",
 };
 
 static const struct {

@@ -9,7 +9,7 @@
 #include <sqlite3.h>
 
 /* Covers the tables and the names of files. What is inside an archive has its own version. */
-#define STORE_FORMAT_VERSION 3
+#define STORE_FORMAT_VERSION 4
 
 enum record_table {
     RECORDS_OF_SANDBOXES,
