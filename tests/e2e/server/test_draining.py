@@ -163,8 +163,9 @@ def test_a_drain_may_be_asked_for_at_any_moment_of_the_start(tmp_path):
 def test_helpers_outlive_the_signal_and_users_code_can_still_use_it(start_server):
     server = start_server("--pool-size", 0)
     sandbox = server.create_sandbox()
-    helpers = [*named(children(server.process.pid), "hutch-keeper"), *children(server.pid)]
-    assert len(helpers) == 4, "the keeper, egress, the template and an init"
+    wait_until(lambda: len(children(server.pid)) == 3, "only egress, the template and this sandbox's init are left")
+    (keeper,) = named(children(server.process.pid), "hutch-keeper")
+    helpers = [keeper, *children(server.pid)]
     with ProcessSet(helpers) as processes:
         for pid in helpers:
             os.kill(pid, signal.SIGUSR1)
