@@ -7,6 +7,7 @@ from typing import Any
 import httpx
 from connectrpc.errors import ConnectError
 from e2b import AsyncCommandHandle, PtySize
+from e2b.api.client_async import get_transport
 from e2b.envd.api import acheck_sandbox_health
 from e2b.envd.client_async import first_event
 from e2b.envd.process import process_pb
@@ -18,6 +19,7 @@ from e2b.sandbox_async.utils import OutputHandler
 from packaging.version import Version
 
 from . import _command_stream
+from ._cancelling import CancellableTransport
 from ._command_stream import CommandStream, CommandTail
 from ._commands import typed_as
 from ._http import AsyncHttp
@@ -30,7 +32,12 @@ class _Streams:
     def __init__(self, http: AsyncHttp, envd_version: Version, envd_api: httpx.AsyncClient) -> None:
         self._http = http
         self._envd_version = envd_version
-        self._envd_api = envd_api
+        self._envd_api = httpx.AsyncClient(
+            base_url=envd_api.base_url,
+            headers=envd_api.headers,
+            event_hooks=envd_api.event_hooks,
+            transport=CancellableTransport(get_transport(http.sandbox.connection_config)),
+        )
 
     def start(self, start: process_pb.StartRequest, user: str | None, timeout: float | None) -> CommandStream:
         return CommandStream.starting(start, authentication_header(self._envd_version, user), timeout)

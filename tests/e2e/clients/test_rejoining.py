@@ -206,11 +206,15 @@ def test_a_caller_who_leaves_after_a_crash_still_interrupts_its_cell(own):
         assert [cell.status for cell in detaching.list_cells()] == ["running"]
 
 
-def test_a_cancellation_that_comes_together_with_output_is_not_lost(own):
+@pytest.mark.parametrize("kind", ["cell", "command"])
+def test_a_cancellation_that_comes_together_with_output_is_not_lost(own, kind):
     async def cancel_after(box, turns):
         printed = asyncio.Event()
-        code = "while True: print('x' * 9999, flush=True)"
-        task = asyncio.create_task(box.run_code(code, on_stdout=lambda _: printed.set()))
+        run, endless = {
+            "cell": (box.run_code, "while True: print('x' * 9999, flush=True)"),
+            "command": (box.commands.run, "while sleep 0.002; do echo x; done"),
+        }[kind]
+        task = asyncio.create_task(run(endless, on_stdout=lambda _: printed.set(), timeout=2 * PATIENCE_SECONDS))
         await printed.wait()
         for _ in range(turns):
             time.sleep(0.005)  # The next piece arrives while the loop stands still.
