@@ -25,7 +25,7 @@
 /* A hole reads as zeros, so nothing needs clearing. */
 #define LAYOUT "lazy_itable_init,lazy_journal_init,nodiscard,num_backup_sb=0,packed_meta_blocks=1"
 
-static int open_roots_file(int disks_fd, const char *name, int flags, struct error *err)
+int disk_file_open_named(int disks_fd, const char *name, int flags, struct error *err)
 {
     struct stat status;
     AUTO_CLOSE int fd = openat(disks_fd, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
@@ -39,8 +39,8 @@ static int open_roots_file(int disks_fd, const char *name, int flags, struct err
 int disk_file_open(int disks_fd, const struct keeper_mount *mount, struct error *err)
 {
     char name[DISK_NAME_BYTES];
-    return open_roots_file(disks_fd, disk_name(mount->disk.id, name),
-                           O_RDWR | (mount->kind == MOUNT_BLANK ? O_CREAT | O_EXCL : 0), err);
+    return disk_file_open_named(disks_fd, disk_name(mount->disk.id, name),
+                                O_RDWR | (mount->kind == MOUNT_BLANK ? O_CREAT | O_EXCL : 0), err);
 }
 
 static unsigned journal_mb(const struct keeper_mount *mount)
@@ -88,7 +88,7 @@ static int open_blank(int disks_fd, const struct keeper_mount *mount, struct err
 {
     char name[DISK_NAME_BYTES];
     disk_blank_name(mount->disk_mb, mount->max_inodes, name);
-    int found = open_roots_file(disks_fd, name, O_RDONLY, err);
+    int found = disk_file_open_named(disks_fd, name, O_RDONLY, err);
     if (found != -ENOENT)
         return found;
     AUTO_CLOSE int fd = openat(disks_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
@@ -112,12 +112,16 @@ static int copy_sparsely(int from, int to)
     return errno == ENXIO ? ftruncate(to, size) : -1;
 }
 
+bool disk_file_wait(int attempt, int answer_fd)
+{
+    return attempt < LOCK_ATTEMPTS && wait_readable(answer_fd, LOCK_PAUSE_MS) == -ETIMEDOUT;
+}
+
 /* The loop device shares this lock, and two mounts of one file system would ruin it. */
 static int lock(int fd, int answer_fd, struct error *err)
 {
     for (int attempt = 0; flock(fd, LOCK_EX | LOCK_NB) < 0; attempt++)
-        if (errno != EWOULDBLOCK || attempt == LOCK_ATTEMPTS ||
-            wait_readable(answer_fd, LOCK_PAUSE_MS) != -ETIMEDOUT)
+        if (errno != EWOULDBLOCK || !disk_file_wait(attempt, answer_fd))
             return error_set(err, EAGAIN, "the sandbox's disk is still in use");
     return 0;
 }

@@ -6,6 +6,8 @@
 
 #include "sandbox/keeper/requests.h"
 
+/* Returns a descriptor of a file in the disks' folder, if only root can write it. */
+int disk_file_open_named(int disks_fd, const char *name, int flags, struct error *err);
 /* Quick. For MOUNT_BLANK it makes the file, empty. Returns a descriptor. */
 int disk_file_open(int disks_fd, const struct keeper_mount *mount, struct error *err);
 /*
@@ -16,3 +18,5 @@ int disk_file_prepare(int disks_fd, int fd, const struct keeper_mount *mount, in
                       struct error *err);
 /* Returns a loop device, which lets go of the file once it is closed and unmounted. */
 int disk_file_attach(int fd, struct error *err);
+/* Pauses between attempts to lock a file. False after too many, or if the asker has gone. */
+bool disk_file_wait(int attempt, int answer_fd);

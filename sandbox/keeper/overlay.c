@@ -5,58 +5,19 @@
 #include "sandbox/confine/mounts.h"
 #include "sandbox/keeper/disk_file.h"
 #include "sandbox/keeper/layers.h"
+#include "sandbox/keeper/new_mount.h"
 
 #include <fcntl.h>
 #include <linux/securebits.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#define FD_PATH_BYTES 48
-
-struct mount_option {
-    const char *name, *value; /* the value of a flag is NULL */
-};
-
-/* Overlayfs takes paths. These also keep the host's own out of the sandbox's mountinfo. */
-static const char *path_of(int fd, const char *rest, char out[FD_PATH_BYTES])
-{
-    snprintf(out, FD_PATH_BYTES, "/proc/self/fd/%d%s", fd, rest);
-    return out;
-}
-
-static int mount_new(const char *type, const struct mount_option *options, struct error *err)
-{
-    AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
-    if (context < 0)
-        return error_errno(err, "open the file system type %s", type);
-    for (; options->name; options++)
-        if (fsconfig(context, options->value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG,
-                     options->name, options->value, 0) < 0)
-            return error_errno(err, "set the %s option %s", type, options->name);
-    int fd = fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0
-                 ? -1
-                 : fsmount(context, FSMOUNT_CLOEXEC, MOUNT_WRITABLE);
-    return fd < 0 ? error_errno(err, "mount the sandbox's disk (%s)", type) : fd;
-}
-
 static int mount_disk(int file_fd, struct error *err)
 {
-    char source[FD_PATH_BYTES];
     AUTO_CLOSE int device = disk_file_attach(file_fd, err);
-    if (device < 0)
-        return device;
-    const struct mount_option options[] = {
-        { "source", path_of(device, "", source) },
-        { "discard", NULL }, /* gives the room of deleted files back to the host */
-        { "noinit_itable", NULL },
-        { "no_prefetch_block_bitmaps", NULL },
-        { "errors", "remount-ro" },
-        { 0 },
-    };
-    return mount_new("ext4", options, err);
+    return device < 0 ? device : mount_new_disk(device, true, err);
 }
 
 static int open_roots_folder(int parent, const char *name)
@@ -119,9 +80,9 @@ static int mount_overlay(int image, int disk, uid_t root_id, struct error *err)
     char lower[FD_PATH_BYTES], upper[FD_PATH_BYTES], work[FD_PATH_BYTES];
     const struct mount_option options[] = {
         { "source", "disk" },
-        { "lowerdir", path_of(image, "", lower) },
-        { "upperdir", path_of(disk, "/" LAYER_UPPER, upper) },
-        { "workdir", path_of(disk, "/" LAYER_WORK, work) },
+        { "lowerdir", mount_path_of(image, "", lower) },
+        { "upperdir", mount_path_of(disk, "/" LAYER_UPPER, upper) },
+        { "workdir", mount_path_of(disk, "/" LAYER_WORK, work) },
         { "redirect_dir", "on" }, /* so that the image's folders can be renamed */
         { "metacopy", "off" },
         { "index", "off" },
