@@ -22,6 +22,12 @@ static void on_first_launched(struct sandbox *sandbox)
     sandbox->on_started(sandbox->creator, sandbox, NULL);
 }
 
+static void on_hidden_launched(struct sandbox *sandbox)
+{
+    sandbox->change = CHANGE_NONE;
+    sandbox->on_started(sandbox->creator, sandbox, NULL);
+}
+
 static int add_new(struct registry *registry, const struct sandbox_request *request,
                    struct sandbox **out, struct error *err)
 {
@@ -57,12 +63,14 @@ int sandbox_create(struct registry *registry, const struct sandbox_request *requ
 
     sandbox->on_started = on_started;
     sandbox->creator = owner;
+    sandbox->is_hidden = request->is_hidden;
     struct launch_request launch = { .tuning = tuning,
                                      .envs = request->envs,
                                      .archive = request->archive,
                                      .image = request->image,
                                      .with_variables = true,
-                                     .on_launched = on_first_launched };
+                                     .on_launched = request->is_hidden ? on_hidden_launched
+                                                                       : on_first_launched };
     if (room_make(sandbox, err) < 0 || launch_start(sandbox, &launch, err) < 0) {
         sandbox_free(sandbox);
         return error_result(err);

@@ -13,6 +13,12 @@ struct sandbox_request {
     json_t *network_rules;
     uint32_t timeout_seconds;
     struct lifecycle lifecycle; /* its timeout is taken from the above */
+    /*
+     * For the server's own work for the key. It stays new, so it is never listed, stored, saved or
+     * taken over, and has no deadline. If it is lost, on_started is called again, with the error.
+     * End it with sandbox_free.
+     */
+    bool is_hidden;
 };
 
 /* on_started is called once, from the loop, unless sandbox_kill comes first. -EAGAIN when full. */

@@ -89,7 +89,7 @@ static void keep_disk(const struct launch *launch)
 /* A trial, such as the doctor's, has no store. */
 static bool has_disk_to_keep(const struct sandbox *sandbox)
 {
-    return sandbox->instance->disk.id && sandbox->registry->store;
+    return sandbox->instance->disk.id && sandbox->registry->store && !sandbox->is_hidden;
 }
 
 static void finish(struct sandbox *sandbox)

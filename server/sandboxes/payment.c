@@ -53,6 +53,8 @@ void payment_take_gently(struct sandbox *sandbox)
 {
     if (sandbox_can_give_way(sandbox))
         sandbox_give_memory_back(sandbox);
+    else if (sandbox->is_hidden)
+        payment_take_all(sandbox);
     else if (sandbox->change == CHANGE_NONE)
         evict(sandbox, true);
 }
@@ -75,7 +77,7 @@ void payment_take(struct sandbox *sandbox, bool is_growing)
     /* Killing frees no file. */
     bool can_kill = sandbox->change == CHANGE_NONE && !sandbox->instance->is_frozen;
     bool killing_helps = can_kill && charge.process_bytes > charge.bytes / 2;
-    bool can_evict = !sandbox->launch && payment->eviction_count < 2;
+    bool can_evict = !sandbox->launch && !sandbox->is_hidden && payment->eviction_count < 2;
     /* One that is not growing has its processes killed only as a last resort. */
     unsigned kills_max = !can_evict ? KILLS_MAX : is_growing ? GROWING_KILLS_MAX : 0;
     if (sandbox_can_give_way(sandbox))

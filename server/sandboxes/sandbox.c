@@ -145,7 +145,8 @@ static void write_record(const struct sandbox *sandbox)
 
 int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, struct error *err)
 {
-    if (!sandbox->instance || sandbox->instance->live_record_fd < 0 || sandbox->launch)
+    if (!sandbox->instance || sandbox->instance->live_record_fd < 0 || sandbox->launch ||
+        sandbox->is_hidden)
         return 0;
     AUTO_JSON json_t *live =
         json_pack("{so so* so*}", "row", record_make_row(&sandbox->record), "log",

@@ -62,6 +62,7 @@ struct sandbox {
     TAILQ_ENTRY(sandbox) link;
     uint64_t serial;       /* from started_at */
     bool is_orphan;        /* its key is missing, but was not revoked */
+    bool is_hidden;        /* see struct sandbox_request */
     double pause_retry_at; /* Unix time; 0 unless it is overdue */
     ev_timer deadline;
     struct sandbox_log log;
