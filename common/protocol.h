@@ -128,6 +128,7 @@ enum message_type {
      */
     MESSAGE_HISTORY,
     MESSAGE_PROGRESS, /* of a tool that MCP offers: a line of text */
+    MESSAGE_SYNC,     /* a stream's first frame -> ACCEPTED, once the sandbox's disk is durable */
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \

@@ -4,10 +4,13 @@
 #include "sandbox/files/proc.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 /*
  * The overlay lists the inode numbers of its layers, and adds the layer's index: above 32 bits if
- * all numbers fit in those, and otherwise at the top.
+ * all numbers fit in those, and otherwise at the top. An image of several layers is an overlay too,
+ * which adds the same index, and only that tells two layers' files apart.
  */
 #define INODE_MASK (~(UINT64_C(7) << 32 | UINT64_C(7) << 61))
 #define IS_CHANGED (-1)
@@ -16,9 +19,11 @@ int changes_init(struct changes *changes, struct error *err)
 {
     AUTO_CLOSE int upper = ARCHIVER_CHANGES_FD;
     AUTO_CLOSE int image = ARCHIVER_IMAGE_FD;
-    if (cursor_init(&changes->upper, fd_path(upper).text, 0) < 0 ||
+    struct statfs below;
+    if (fstatfs(image, &below) < 0 || cursor_init(&changes->upper, fd_path(upper).text, 0) < 0 ||
         cursor_init(&changes->image, fd_path(image).text, 0) < 0)
         return error_errno(err, "open the disk's layers");
+    changes->inode_mask = below.f_type == OVERLAYFS_SUPER_MAGIC ? UINT64_MAX : INODE_MASK;
     return 0;
 }
 
@@ -40,9 +45,9 @@ static bool is_absent(int code)
     return code == ENOENT || code == ENOTDIR;
 }
 
-static json_int_t inode_of(const struct dirent *entry)
+static json_int_t inode_of(const struct changes *changes, const struct dirent *entry)
 {
-    return (json_int_t)(entry->d_ino & INODE_MASK);
+    return (json_int_t)(entry->d_ino & changes->inode_mask);
 }
 
 /* Sets each name of the image's folder to its inode, or to IS_CHANGED if the upper layer has it. */
@@ -56,7 +61,8 @@ static int read_layers(struct changes *changes, const char *path, DIR *image, js
         return error_errno(err, "list its changes");
     for (const struct dirent *entry; (entry = next_in_directory(image));)
         if (json_object_set_new_nocheck(
-                inodes, entry->d_name, json_integer(is_unknown ? IS_CHANGED : inode_of(entry))) < 0)
+                inodes, entry->d_name,
+                json_integer(is_unknown ? IS_CHANGED : inode_of(changes, entry))) < 0)
             return error_set(err, ENOMEM, "no memory to list it");
     if (errno)
         return error_errno(err, "list it in the image");
@@ -98,7 +104,7 @@ int changes_list(struct changes *changes, const char *path, DIR *folder, struct 
     for (const struct dirent *entry; (entry = next_in_directory(folder));) {
         const char *name = entry->d_name;
         const json_t *inode = image ? json_object_get(inodes, name) : NULL;
-        bool is_same = inode && json_integer_value(inode) == inode_of(entry);
+        bool is_same = inode && json_integer_value(inode) == inode_of(changes, entry);
         if (!is_same && add_name(changed, name, err) < 0)
             return error_result(err);
         /* A file takes the place of a file as it is unpacked, and a folder joins a folder. */

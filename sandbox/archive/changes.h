@@ -1,5 +1,6 @@
 /*
- * Tells a disk's changes from its image, one folder at a time.
+ * Tells a disk's changes from its image, one folder at a time. Any stack counts as part of the
+ * image.
  *
  * The overlay's marks of emptied and renamed folders are invisible in a sandbox. So a name counts
  * as the image's only if the upper layer lacks it and it leads to the image's own inode at that
@@ -14,10 +15,11 @@
 
 struct changes {
     struct cursor upper, image;
+    uint64_t inode_mask;
 };
 
 #define AUTO_CHANGES AUTO(changes_done)
-#define CHANGES_EMPTY ((struct changes){ CURSOR_EMPTY, CURSOR_EMPTY })
+#define CHANGES_EMPTY ((struct changes){ CURSOR_EMPTY, CURSOR_EMPTY, 0 })
 
 /* From the descriptors that init gives to a save, which it closes. */
 int changes_init(struct changes *changes, struct error *err);

@@ -6,6 +6,7 @@
 #define IMAGE_NAME_BYTES (32 + 1)
 #define DISK_NAME_BYTES 40
 #define DISK_BLANK_PREFIX "blank-"
+#define STACK_MAX_LAYERS 127
 /* In an image's folder: its files, and a line that names its distribution and Python. */
 #define IMAGE_ROOT_DIR "root"
 #define IMAGE_RELEASE_FILE "release"
@@ -21,11 +22,17 @@ struct disk {
     struct image_digest image;
 };
 
+/* The sealed disks between a sandbox's own and its image, topmost first. */
+struct stack {
+    uint64_t count;
+    uint64_t ids[STACK_MAX_LAYERS];
+};
+
 /* What the keeper sends to init: a mount, and two read-only folders that have no path. */
 enum disk_fd {
     DISK_FD_ROOT,    /* the overlay of the other two */
     DISK_FD_CHANGES, /* its upper layer */
-    DISK_FD_IMAGE,   /* its lower layer */
+    DISK_FD_IMAGE,   /* all that lies below that */
     DISK_FD_COUNT,
 };
 
@@ -42,6 +49,11 @@ static inline uint64_t disk_margin_bytes(uint32_t disk_mb)
 static inline bool image_is_same(struct image_digest a, struct image_digest b)
 {
     return a.high == b.high && a.low == b.low;
+}
+
+static inline bool image_is_none(struct image_digest image)
+{
+    return image.high == 0 && image.low == 0;
 }
 
 /* Each returns out. */

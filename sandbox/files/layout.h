@@ -13,6 +13,8 @@
 #define SANDBOX_PACKAGES_DIR "/opt/hutch/template"
 #define SANDBOX_APT_DIR "/opt/hutch/apt" /* what points apt at the operator's mirror */
 #define SANDBOX_VENV_DIR "/opt/venv"
+/* Where an OCI image is unpacked, to be the lowest layer of a stack. */
+#define SANDBOX_PULLED_DIR "/.pulled"
 /* Where changes to the system go when the image that they were made on cannot be used. */
 #define SANDBOX_PREVIOUS_SYSTEM_DIR "/previous-system"
 /* The folders that hold such changes. Everything else is the user's, whatever the image. */

@@ -5,6 +5,7 @@
 #include "sandbox/init/cells/cell_stream.h"
 #include "sandbox/init/cells/context_api.h"
 #include "sandbox/init/commands/process_service.h"
+#include "sandbox/init/core/disk_sync.h"
 #include "sandbox/init/files/download.h"
 #include "sandbox/init/files/filesystem_service.h"
 #include "sandbox/init/files/folder_download.h"
@@ -34,6 +35,14 @@ static int configure(struct services *services, struct job_stream *stream,
         notes_add(notes, NULL, "%s", note);
         notes_leave_with(notes, TAILQ_FIRST(&services->contexts.all));
     }
+    channel_send(stream->channel, MESSAGE_ACCEPTED, NULL, 0);
+    return 0;
+}
+
+static int sync_disk(struct job_stream *stream, struct error *err)
+{
+    if (disk_sync(err) < 0)
+        return error_result(err);
     channel_send(stream->channel, MESSAGE_ACCEPTED, NULL, 0);
     return 0;
 }
@@ -80,6 +89,8 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
         return save_start(&services->saves, stream, frame, err);
     case MESSAGE_RESTORE:
         return restore_start(contexts, stream, frame, err);
+    case MESSAGE_SYNC:
+        return sync_disk(stream, err);
     case MESSAGE_USAGE:
         return usage_report(stream, &contexts->history, &services->disk_was_full, err);
     default:

@@ -36,6 +36,12 @@ int disk_file_open_named(int disks_fd, const char *name, int flags, struct error
     return take_fd(&fd);
 }
 
+bool disk_file_is_sealed(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && !(status.st_mode & S_IWUSR);
+}
+
 int disk_file_open(int disks_fd, const struct keeper_mount *mount, struct error *err)
 {
     char name[DISK_NAME_BYTES];
@@ -131,6 +137,8 @@ int disk_file_prepare(int disks_fd, int fd, const struct keeper_mount *mount, in
 {
     if (lock(fd, answer_fd, err) < 0)
         return error_result(err);
+    if (disk_file_is_sealed(fd))
+        return error_set(err, EROFS, "the sandbox's disk has been sealed as a layer");
     if (mount->kind != MOUNT_BLANK)
         return 0;
     AUTO_CLOSE int blank = open_blank(disks_fd, mount, err);

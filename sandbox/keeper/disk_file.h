@@ -8,6 +8,7 @@
 
 /* Returns a descriptor of a file in the disks' folder, if only root can write it. */
 int disk_file_open_named(int disks_fd, const char *name, int flags, struct error *err);
+bool disk_file_is_sealed(int fd);
 /* Quick. For MOUNT_BLANK it makes the file, empty. Returns a descriptor. */
 int disk_file_open(int disks_fd, const struct keeper_mount *mount, struct error *err);
 /*

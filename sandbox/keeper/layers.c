@@ -84,8 +84,10 @@ static int shed_system(int top)
 
 int layers_prepare(int mount_fd, const struct keeper_mount *mount, struct error *err)
 {
-    char wanted[IMAGE_NAME_BYTES], found[IMAGE_NAME_BYTES] = "";
+    char wanted[IMAGE_NAME_BYTES + DISK_NAME_BYTES], found[sizeof wanted] = "";
     image_name(mount->disk.image, wanted);
+    if (mount->stack.count > 0)
+        disk_name(mount->stack.ids[0], stpcpy(wanted + strlen(wanted), "+"));
     AUTO_CLOSE int top = open_folder(mount_fd, ".");
     if (top < 0 ||
         (fgetxattr(top, IMAGE_ATTRIBUTE, found, sizeof found - 1) < 0 && errno != ENODATA))

@@ -4,7 +4,7 @@
  *   upper/   the sandbox's changes to its image. Code controls all that is in it
  *   work/    the overlay's own
  *
- * An attribute there names the image that the changes were made on.
+ * An attribute there names the image, and any topmost layer, that the changes were made on.
  */
 #pragma once
 

@@ -11,6 +11,7 @@
 #include "sandbox/confine/privilege.h"
 #include "sandbox/keeper/disk_file.h"
 #include "sandbox/keeper/overlay.h"
+#include "sandbox/keeper/sealed_disk.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -93,6 +94,20 @@ static int mount_disk(struct keeper *keeper, const struct keeper_mount *mount, i
     return pid < 0 ? error_errno(err, "fork the keeper") : 0;
 }
 
+static int seal_disk(struct keeper *keeper, uint64_t id, int answer_fd, struct error *err)
+{
+    const struct keeper_mount existing = { .disk.id = id, .kind = MOUNT_EXISTING };
+    AUTO_CLOSE int file_fd = disk_file_open(keeper->setup.disks_fd, &existing, err);
+    if (file_fd < 0)
+        return file_fd;
+    pid_t pid = fork_worker(keeper);
+    if (pid == 0) {
+        sealed_disk_make(keeper->setup.disks_fd, file_fd, answer_fd);
+        _exit(EXIT_SUCCESS);
+    }
+    return pid < 0 ? error_errno(err, "fork the keeper") : 0;
+}
+
 /* Whoever closes a removed file last waits while its blocks are freed. */
 static void remove_disk(struct keeper *keeper, uint64_t id)
 {
@@ -127,8 +142,9 @@ static bool serve_request(struct keeper *keeper)
     struct error err;
     if (request.type == KEEPER_REMOVE_DISK)
         remove_disk(keeper, request.mount.disk.id);
-    else if ((request.type == KEEPER_PUBLISH_ENV
-                  ? publish_env(keeper, packet.fds[0], &err)
+    else if ((request.type == KEEPER_PUBLISH_ENV ? publish_env(keeper, packet.fds[0], &err)
+              : request.type == KEEPER_SEAL_DISK
+                  ? seal_disk(keeper, request.mount.disk.id, packet.fds[0], &err)
                   : mount_disk(keeper, &request.mount, packet.fds[0], &err)) < 0)
         packet_send_error(packet.fds[0], &err);
     return true;

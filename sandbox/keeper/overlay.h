@@ -1,4 +1,4 @@
-/* Lays a disk over an image, with the ids of both shifted into a sandbox's range. */
+/* Lays a disk over a stack and an image, with the ids of all shifted into a sandbox's range. */
 #pragma once
 
 #include "sandbox/keeper/requests.h"

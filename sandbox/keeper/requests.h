@@ -28,11 +28,12 @@ struct keeper_setup {
     char temporary_disks_dir[64]; /* unless it is empty, the disks' folder, removed at the end */
 };
 
-/* The first two come with a socket, on which the answer is READY or FAILED. */
+/* All but a removal come with a socket, on which the answer is READY or FAILED. */
 enum keeper_request_type {
     KEEPER_PUBLISH_ENV = 1, /* once */
     KEEPER_MOUNT_DISK,      /* struct keeper_mount -> the mounts of enum disk_fd */
     KEEPER_REMOVE_DISK,     /* the uint64_t id */
+    KEEPER_SEAL_DISK,       /* likewise */
 };
 
 enum keeper_mount_kind {
@@ -46,11 +47,12 @@ struct keeper_mount {
     uint32_t kind;
     uint32_t slot;
     uint32_t disk_mb, max_inodes; /* of a blank */
+    struct stack stack;           /* with no image, its lowest layer is a pulled one */
 };
 
 struct keeper_request {
     enum keeper_request_type type;
-    struct keeper_mount mount; /* to remove a disk, only its id */
+    struct keeper_mount mount; /* to remove or seal a disk, only its id */
 };
 
 /* False unless the packet is a request that the setup allows, with every number in its range. */

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "sandbox/keeper/requests.h"
+#include "server/config/image_sources.h"
 
 static int parse_text(const struct option_spec *spec, const char *text, void *field,
                       struct error *err)
@@ -116,6 +117,7 @@ DEFINE_PARSER(parse_domain, network_settings_add_domain)
 DEFINE_PARSER(parse_service, network_settings_add_service)
 DEFINE_PARSER(parse_proxy, network_settings_set_proxy)
 DEFINE_PARSER(parse_pip_index, network_settings_set_pip_index)
+DEFINE_PARSER(parse_image_source, image_sources_add)
 DEFINE_PARSER(parse_apt_mirror, network_settings_add_apt_mirror)
 DEFINE_PARSER(parse_requirement, template_settings_add_requirement)
 DEFINE_PARSER(parse_apt_packages, template_settings_add_apt_packages)
@@ -229,6 +231,9 @@ const struct option_spec option_specs[] = {
       .help = "reach the internet through this HTTP proxy, with CONNECT" },
     { "dns-server", "ADDRESS[:PORT],...", parse_text, FIELD(registry.dns_servers),
       .help = "where to look up allowed names (the servers of /etc/resolv.conf)" },
+    { "allow-registry", "HOST[:PORT][/FOLDER]", parse_image_source, FIELD(registry.image_sources),
+      .help = "where builds may pull images (docker.io, ghcr.io and quay.io); may be repeated",
+      .repeats = true },
     { "pip-index", "URL", parse_pip_index, FIELD(templates.inherited.network),
       .help = "the package index for pip in sandboxes (pip's own)" },
     { "apt-mirror", "'URL SUITE COMPONENT...'", parse_apt_mirror, FIELD(templates.inherited.network),
@@ -341,6 +346,7 @@ void options_done(struct options *options)
     for (size_t i = 0; i < option_spec_count; i++)
         if (option_specs[i].parse == parse_text)
             free_pointer((char *)options + option_specs[i].offset.in_options);
+    json_decref(options->registry.image_sources);
     template_list_done(&options->templates);
     *options = (struct options){ 0 };
 }

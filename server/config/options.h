@@ -39,6 +39,7 @@ struct registry_options {
     char node[NODE_NAME_MAX_LENGTH + 1]; /* empty outside a cluster */
     char *metrics_key;                   /* the name of the one key that runs no sandboxes */
     char *dns_servers;
+    json_t *image_sources; /* see image_sources.h */
     uint32_t max_sandboxes;
     uint32_t max_lifetime_seconds;
     uint32_t min_free_mb;

@@ -34,7 +34,7 @@ static bool send_request(const struct disks *disks, const struct waiting_request
     struct iovec parts[] = { { &type, sizeof type },
                              { (void *)mount, mounts ? sizeof *mount : sizeof mount->disk.id } };
     return send_with_fds(disks->host->keeper.fd, parts, ARRAY_SIZE(parts), &waiting->answer_fd,
-                         mounts, MSG_DONTWAIT) >= 0 ||
+                         waiting->answer_fd >= 0, MSG_DONTWAIT) >= 0 ||
            (errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM);
 }
 
@@ -75,6 +75,18 @@ static bool ask(struct disks *disks, struct keeper_request request, int answer_f
     return true;
 }
 
+/* Returns the socket on which the keeper answers. */
+static int ask_for_answer(struct disks *disks, struct keeper_request request, struct error *err)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_errno(err, "create a socket for the sandbox's disk");
+    AUTO_CLOSE int ours = pair[0];
+    if (!ask(disks, request, pair[1]))
+        return error_set(err, ENOMEM, "no memory to ask for a disk");
+    return take_fd(&ours);
+}
+
 struct disks *disks_new(struct ev_loop *loop, const struct host *host)
 {
     struct disks *disks = malloc(sizeof *disks);
@@ -109,18 +121,21 @@ int disks_mount(struct disks *disks, struct disk_request *request,
                                                                   : MOUNT_EXISTING,
                                   .slot = slot,
                                   .disk_mb = limits->disk_mb,
-                                  .max_inodes = limits->max_inodes };
+                                  .max_inodes = limits->max_inodes,
+                                  .stack = request->stack };
     while (mount.disk.id == 0)
         if (getrandom(&mount.disk.id, sizeof mount.disk.id, 0) < 0)
             return error_errno(err, "name a disk");
-    int pair[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_errno(err, "create a socket for the sandbox's disk");
-    AUTO_CLOSE int for_init = pair[0];
-    if (!ask(disks, (struct keeper_request){ KEEPER_MOUNT_DISK, mount }, pair[1]))
-        return error_set(err, ENOMEM, "no memory to ask for a disk");
-    request->disk.id = mount.disk.id;
-    return take_fd(&for_init);
+    int fd = ask_for_answer(disks, (struct keeper_request){ KEEPER_MOUNT_DISK, mount }, err);
+    if (fd >= 0)
+        request->disk.id = mount.disk.id;
+    return fd;
+}
+
+int disks_seal(struct disks *disks, uint64_t id, struct error *err)
+{
+    return ask_for_answer(disks, (struct keeper_request){ KEEPER_SEAL_DISK, { .disk.id = id } },
+                          err);
 }
 
 void disks_remove(struct disks *disks, uint64_t id)

@@ -13,6 +13,7 @@ struct disks;
 
 struct disk_request {
     struct disk disk; /* with an id of 0, a blank one is made and its id filled in */
+    struct stack stack;
     /* Its system changes belong to another image, and move to SANDBOX_PREVIOUS_SYSTEM_DIR. */
     bool sheds_system;
 };
@@ -35,6 +36,8 @@ void disks_free(struct disks *disks);
  */
 int disks_mount(struct disks *disks, struct disk_request *request,
                 const struct sandbox_limits *limits, uint32_t slot, struct error *err);
+/* Returns a socket on which the keeper answers, once the disk is unmounted, sealed and durable. */
+int disks_seal(struct disks *disks, uint64_t id, struct error *err);
 /* Does not wait. A disk that is mounted goes on working, and its room comes free afterwards. */
 void disks_remove(struct disks *disks, uint64_t id);
 /* What it takes of the host's disk. -ENOENT if it is missing. */

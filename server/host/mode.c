@@ -50,9 +50,11 @@ static int open_images(struct keeper_setup *setup, const struct images *images, 
 /* With the keeper's own code, before the keeper is told which privileges to keep. */
 static int try_mount(const struct keeper_setup *setup, struct image_digest image, struct error *err)
 {
-    const struct keeper_mount mount = {
-        { TRIAL_DISK_ID, image }, MOUNT_BLANK, 1, 1, DISK_MIN_INODES
-    };
+    const struct keeper_mount mount = { .disk = { TRIAL_DISK_ID, image },
+                                        .kind = MOUNT_BLANK,
+                                        .slot = 1,
+                                        .disk_mb = 1,
+                                        .max_inodes = DISK_MIN_INODES };
     char name[DISK_NAME_BYTES];
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)

@@ -172,6 +172,7 @@ int adoption_take(struct adoption *adoption, json_t *row, struct error *err)
     AUTO_RECORD struct sandbox_record record = { 0 };
     struct sandbox *sandbox;
     if (record_read_live(registry->store, registry->templates, row, &record, err) < 0 ||
+        layer_from_row(&registry->layers, row, &record.layer, err) < 0 ||
         (record.archive && stored_disk_charge(registry, &record, &record.disk_charge, err) < 0) ||
         sandbox_new(registry, &record, &sandbox, err) < 0)
         return error_result(err);

@@ -33,6 +33,7 @@ static int add_new(struct registry *registry, const struct sandbox_request *requ
 {
     AUTO_RECORD struct sandbox_record record = { .settings = request->settings,
                                                  .lifecycle = request->lifecycle };
+    record.layer = layer_hold(request->layer);
     record.metadata = json_incref(request->metadata);
     record.network_rules = json_incref(request->network_rules);
     record.lifecycle.timeout_seconds = request->timeout_seconds;

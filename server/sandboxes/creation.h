@@ -9,6 +9,7 @@ struct sandbox_request {
     const char *template_id;
     struct archive *archive;   /* what it starts with, or NULL */
     struct image_digest image; /* on which that was made, if on any */
+    struct layer *layer;       /* the top of the stack that it runs on, or NULL */
     json_t *metadata, *envs;   /* checked objects of strings, or NULL */
     json_t *network_rules;
     uint32_t timeout_seconds;

@@ -86,7 +86,8 @@ static int load_sandbox(struct registry *registry, json_t *row, struct error *er
 {
     AUTO_RECORD struct sandbox_record record = { 0 };
     struct sandbox *sandbox;
-    if (record_read(registry->store, registry->templates, row, &record, err) < 0)
+    if (record_read(registry->store, registry->templates, row, &record, err) < 0 ||
+        layer_from_row(&registry->layers, row, &record.layer, err) < 0)
         return error_result(err);
     if (record.disk.id && !registry->supply.host->has_disks)
         return error_set(err, ENOTSUP, "it has a disk, which needs the full mode");
@@ -104,8 +105,10 @@ static int load_sandbox(struct registry *registry, json_t *row, struct error *er
 }
 
 /* A row that cannot be used today, as for want of its template, is kept for a later start. */
-static void warn_of_row(const char *kind, const json_t *row, const struct error *err)
+static void warn_of_row(struct registry *registry, const char *kind, const json_t *row,
+                        const struct error *err)
 {
+    layers_keep_for_row(&registry->layers, row);
     log_warning("the stored %s %s is not offered: %s", kind,
                 json_string_value(json_get(row, "id")) ?: "", err->message);
 }
@@ -124,6 +127,7 @@ int fleet_open_store(struct registry *registry, int data_fd, struct fleet_stock 
         stored_disks_check_records(registry, data_fd, err) < 0 ||
         store_open(registry->supply.loop, data_fd, quota, &registry->store, err) < 0 ||
         store_load_sandboxes(registry->store, &stock->sandboxes, err) < 0 ||
+        layers_load(&registry->layers, registry->store, registry->supply.disks, err) < 0 ||
         records_read(registry->store->db, RECORDS_OF_SNAPSHOTS, &stock->snapshots, err) < 0)
         return error_result(err);
     return adoption_merge_rows(&stock->adoption, stock->sandboxes, err);
@@ -144,17 +148,18 @@ int fleet_load(struct registry *registry, struct fleet_stock *stock, struct erro
     json_array_foreach (stock->sandboxes, index, row) {
         if (!adoption_has(&stock->adoption, row)) {
             if (load_sandbox(registry, row, &fault) < 0)
-                warn_of_row("sandbox", row, &fault);
+                warn_of_row(registry, "sandbox", row, &fault);
         } else if (adoption_take(&stock->adoption, row, &fault) < 0) {
             /* The next try finds the sandbox as it is. */
             if (fault.code == ENOMEM)
                 return error_result(memcpy(err, &fault, sizeof fault));
-            warn_of_row("sandbox", row, &fault);
+            warn_of_row(registry, "sandbox", row, &fault);
         }
     }
     json_array_foreach (stock->snapshots, index, row)
-        if (snapshot_load_record(&registry->snapshots, row, &fault) < 0)
-            warn_of_row("snapshot", row, &fault);
+        if (snapshot_load_record(&registry->snapshots, &registry->layers, row, &fault) < 0)
+            warn_of_row(registry, "snapshot", row, &fault);
+    layers_remove_unheld(&registry->layers);
     adoption_finish(&stock->adoption);
     outdated_follow(registry);
     registry->supply.is_on_trial = false;
@@ -259,6 +264,7 @@ int fleet_prepare_handover(struct registry *registry, struct error *err)
 
 static void stop_watching(struct registry *registry)
 {
+    registry->layers.removes_unheld = false;
     shortage_stop(registry);
     disk_shortage_stop(registry);
     outdated_stop(registry);
@@ -305,6 +311,7 @@ void fleet_end(struct registry *registry)
     if (registry->is_stopping)
         stored_disks_pin_images(registry, false);
     snapshots_free(&registry->snapshots);
+    layers_free(&registry->layers);
     store_free(take_pointer(&registry->store));
     free_pools(registry);
     egress_free(take_pointer(&registry->egress));

@@ -309,7 +309,7 @@ static void on_pool_answer(void *owner, struct instance *instance, const struct 
     struct sandbox *sandbox = launch->sandbox;
     LOG_WITHIN(&launch->log);
     if (!instance && failure->code == ESTALE && launch->disk.disk.id &&
-        !launch->disk.sheds_system) {
+        !launch->disk.sheds_system && !sandbox->record.layer) {
         follow_moved_disk(launch);
         return;
     }
@@ -330,8 +330,15 @@ static void choose_disk(struct launch *launch)
     const struct host *host = sandbox->registry->supply.host;
     if (!host->has_disks)
         return;
-    struct image_digest usual = usual_image(sandbox);
     uint64_t id = sandbox->record.disk.id;
+    const struct layer *layer = sandbox->record.layer;
+    if (layer) {
+        launch->disk =
+            (struct disk_request){ .disk = { id, layer->image }, .stack = layer_list_stack(layer) };
+        launch->waiter.disk = &launch->disk;
+        return;
+    }
+    struct image_digest usual = usual_image(sandbox);
     struct image_digest wanted = id ? sandbox->record.disk.image : launch->request.image;
     bool is_usual = image_is_same(wanted, usual);
     bool can_run = is_usual || images_can_run(&host->images, wanted);

@@ -27,7 +27,7 @@ static int read_lifecycle(const json_t *json, struct lifecycle *out, struct erro
 json_t *record_add_image(json_t *row, struct image_digest image)
 {
     char name[IMAGE_NAME_BYTES];
-    if (image_is_same(image, (struct image_digest){ 0 }))
+    if (image_is_none(image))
         return row;
     return json_merge(row, json_pack("{ss}", "image", image_name(image, name)));
 }
@@ -74,7 +74,7 @@ json_t *record_make_row(const struct sandbox_record *record)
     /* clang-format on */
     if (record->archive)
         row = archive_add_to_row(record->archive, row);
-    return record_add_image(row, record->disk.image);
+    return layer_add_to_row(record->layer, record_add_image(row, record->disk.image));
 }
 
 int record_write(struct store *store, const struct sandbox_record *record, struct waiter *waiter,
@@ -112,7 +112,7 @@ int record_read_live(struct store *store, const struct template_list *templates,
         !RECORD_COPY_TEXT(row, "template_id", out->template_id) ||
         !RECORD_COPY_TEXT(row, "template", template_name) ||
         !record_read_disk_id(row, &out->disk.id) || !record_read_image(row, &out->disk.image) ||
-        (out->disk.id && !json_get(row, "image")))
+        (out->disk.id && !json_get(row, "image") && !json_get(row, "layer")))
         return error_set(err, EIO, "its record is damaged");
     /* Both are empty if it was made without such a key. */
     RECORD_COPY_TEXT(row, "idempotency_key_sha256", out->origin.key);
@@ -145,6 +145,7 @@ void record_done(struct sandbox_record *record)
 {
     archive_release(&record->archive);
     charge_done(&record->disk_charge);
+    layer_release(&record->layer);
     json_decref(record->envs);
     json_decref(record->network_rules);
     json_decref(record->not_carried);

@@ -6,6 +6,7 @@
 
 #include "sandbox/confine/disk.h"
 #include "server/config/options.h"
+#include "server/sandboxes/layer.h"
 #include "server/store/archive.h"
 
 #define SANDBOX_ID_DIGITS 20 /* random, after the name of any node */
@@ -52,6 +53,7 @@ struct sandbox_record {
     bool was_paused; /* ever, at a client's word or its timeout, and not only by a fault */
 
     struct disk disk;          /* has its files, if it has an id; otherwise the archive has them */
+    struct layer *layer;       /* the top of the stack beneath its disk, or NULL */
     struct charge disk_charge; /* as of when it last stopped running */
     json_t *envs;              /* to start from the disk alone; NULL without one */
 
@@ -71,7 +73,7 @@ static inline bool record_is_stored(const struct sandbox_record *record)
 #define AUTO_RECORD AUTO(record_done)
 void record_done(struct sandbox_record *record);
 
-/* Fills a zeroed record, which needs record_done even after a failure. */
+/* Fills a zeroed record, but for its layer. It needs record_done even after a failure. */
 int record_read(struct store *store, const struct template_list *templates, json_t *row,
                 struct sandbox_record *out, struct error *err);
 /* The same for a sandbox that runs, and so needs neither a disk nor an archive. */

@@ -24,6 +24,7 @@ struct registry {
     TAILQ_HEAD(sandbox_list, sandbox) sandboxes; /* in order of serial */
     void *by_id;                                 /* a tsearch tree of the sandboxes */
     struct snapshots snapshots;
+    struct layers layers;
     size_t places_held;
     size_t tenant_count;
     struct shortage *shortage;

@@ -61,6 +61,7 @@ static void snapshot_free(struct snapshot *snapshot)
         return;
     json_decref(snapshot->not_carried);
     archive_release(&snapshot->archive);
+    layer_release(&snapshot->layer);
     free(snapshot);
 }
 
@@ -106,7 +107,8 @@ static json_t *make_row(const struct snapshot *snapshot)
         "created_at", snapshot->created_at,
         "not_carried", snapshot->not_carried);
     /* clang-format on */
-    return record_add_image(archive_add_to_row(snapshot->archive, row), snapshot->image);
+    row = layer_add_to_row(snapshot->layer, archive_add_to_row(snapshot->archive, row));
+    return record_add_image(row, snapshot->image);
 }
 
 static int start_edit(struct snapshots *snapshots, enum record_change kind,
@@ -125,6 +127,7 @@ static int start_edit(struct snapshots *snapshots, enum record_change kind,
     *copy = *snapshot;
     json_incref(copy->not_carried);
     archive_hold(copy->archive);
+    layer_hold(copy->layer);
     edit->snapshot = take_pointer(&copy);
     LIST_INSERT_HEAD(&snapshots->edits, edit, link);
     TAILQ_INIT(&edit->waiters);
@@ -160,7 +163,8 @@ void snapshots_follow_keys(struct snapshots *snapshots, const struct keys *keys)
     }
 }
 
-int snapshot_load_record(struct snapshots *snapshots, json_t *row, struct error *err)
+int snapshot_load_record(struct snapshots *snapshots, struct layers *layers, json_t *row,
+                         struct error *err)
 {
     AUTO_FREE struct snapshot *snapshot = calloc(1, sizeof *snapshot);
     if (!snapshot)
@@ -171,8 +175,11 @@ int snapshot_load_record(struct snapshots *snapshots, json_t *row, struct error 
         !RECORD_COPY_TEXT(row, "template", snapshot->template_name) ||
         !record_read_image(row, &snapshot->image))
         return error_set(err, EIO, "its record is damaged");
-    if (archive_from_row(snapshots->store, row, &snapshot->archive, err) < 0)
+    AUTO_LAYER struct layer *layer = NULL;
+    if (layer_from_row(layers, row, &layer, err) < 0 ||
+        archive_from_row(snapshots->store, row, &snapshot->archive, err) < 0)
         return error_result(err);
+    snapshot->layer = take_pointer(&layer);
     snapshot->is_named = json_is_true(json_get(row, "is_named"));
     snapshot->created_at = json_number_value(json_get(row, "created_at"));
     snapshot->not_carried = json_incref(json_object_get(row, "not_carried"));

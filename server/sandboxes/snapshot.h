@@ -14,6 +14,7 @@ struct snapshot {
     double created_at;         /* Unix time */
     uint64_t serial;           /* from created_at */
     struct image_digest image; /* that its source ran on, if that had a disk */
+    struct layer *layer;       /* likewise; or NULL */
     json_t *not_carried;
     struct archive *archive;
     TAILQ_ENTRY(snapshot) link;
@@ -43,6 +44,7 @@ int snapshot_delete(struct snapshots *snapshots, const struct snapshot *snapshot
                     struct waiter *waiter, struct error *err);
 
 void snapshots_follow_keys(struct snapshots *snapshots, const struct keys *keys);
-int snapshot_load_record(struct snapshots *snapshots, json_t *row, struct error *err);
+int snapshot_load_record(struct snapshots *snapshots, struct layers *layers, json_t *row,
+                         struct error *err);
 /* Leaves what is stored. */
 void snapshots_free(struct snapshots *snapshots);

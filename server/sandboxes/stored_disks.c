@@ -6,6 +6,7 @@
 #include "server/host/disks.h"
 
 struct sweep {
+    const struct layers *layers;
     struct disks *disks;
     uint64_t *named_ids; /* sorted */
     size_t named_count;
@@ -39,7 +40,8 @@ static int compare_ids(const void *a, const void *b)
 static void remove_unless_named(void *owner, uint64_t id)
 {
     const struct sweep *sweep = owner;
-    if (!bsearch(&id, sweep->named_ids, sweep->named_count, sizeof id, compare_ids))
+    if (!bsearch(&id, sweep->named_ids, sweep->named_count, sizeof id, compare_ids) &&
+        !layers_have_disk(sweep->layers, id))
         disks_remove(sweep->disks, id);
 }
 
@@ -59,7 +61,7 @@ int stored_disks_remove_strays(const struct registry *registry, const json_t *ro
         }
     }
     qsort(ids, count, sizeof *ids, compare_ids);
-    struct sweep sweep = { registry->supply.disks, ids, count };
+    struct sweep sweep = { &registry->layers, registry->supply.disks, ids, count };
     return disks_list(registry->store->data_fd, remove_unless_named, &sweep, err);
 }
 
@@ -70,8 +72,7 @@ static int add_image(struct buffer *images, struct image_digest image, struct er
     for (size_t i = 0; i < buffer_size(images) / sizeof image; i++)
         if (image_is_same(known[i], image))
             return 0;
-    if (!image_is_same(image, (struct image_digest){ 0 }) &&
-        buffer_append(images, &image, sizeof image) < 0)
+    if (!image_is_none(image) && buffer_append(images, &image, sizeof image) < 0)
         return error_set(err, ENOMEM, "no memory to list the images");
     return 0;
 }
@@ -94,7 +95,8 @@ static int pin_images(const struct registry *registry, bool is_serving, struct e
     const struct host *host = registry->supply.host;
     AUTO_BUFFER struct buffer images = { 0 };
     if (add_images_of(&images, registry->store->db, RECORDS_OF_SANDBOXES, err) < 0 ||
-        add_images_of(&images, registry->store->db, RECORDS_OF_SNAPSHOTS, err) < 0)
+        add_images_of(&images, registry->store->db, RECORDS_OF_SNAPSHOTS, err) < 0 ||
+        add_images_of(&images, registry->store->db, RECORDS_OF_LAYERS, err) < 0)
         return error_result(err);
     for (size_t i = 0; is_serving && i < host->view_count; i++)
         if (add_image(&images, host->views[i].view.image, err) < 0)

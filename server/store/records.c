@@ -56,7 +56,10 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     "UPDATE snapshots SET archive_checksum = 'sha256:' || archive_checksum;",
 
     /* Keys have templates, volumes and secrets of their own. */
-    "",
+    "CREATE TABLE layers (owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, below TEXT, image "
+    "TEXT);"
+    "ALTER TABLE sandboxes ADD COLUMN layer TEXT;"
+    "ALTER TABLE snapshots ADD COLUMN layer TEXT;",
 };
 
 static const struct {
@@ -68,14 +71,21 @@ static const struct {
                          " :envd_token, :traffic_token, :metadata, :network_rules, :lifecycle,"
                          " :idempotency_key_sha256, :idempotency_body_sha256,"
                          " :is_paused, :was_paused, :ran_on, :started_at, :ends_at,"
-                         " " ARCHIVE_VALUES ", :not_carried, :disk, :image, :envs, :was_loaded)",
+                         " " ARCHIVE_VALUES ", :not_carried, :disk, :image, :envs, :was_loaded,"
+                         " :layer)",
           [RECORD_DELETE] = "DELETE FROM sandboxes WHERE owner = :owner AND id = :id" },
     },
     [RECORDS_OF_SNAPSHOTS] = {
         "SELECT * FROM snapshots ORDER BY rowid",
         { [RECORD_PUT] = "REPLACE INTO snapshots VALUES (:owner, :id, :template, :sandbox_id,"
-                         " :is_named, :created_at, :not_carried, " ARCHIVE_VALUES ", :image)",
+                         " :is_named, :created_at, :not_carried, " ARCHIVE_VALUES ", :image,"
+                         " :layer)",
           [RECORD_DELETE] = "DELETE FROM snapshots WHERE owner = :owner AND id = :id" },
+    },
+    [RECORDS_OF_LAYERS] = {
+        "SELECT * FROM layers ORDER BY rowid",
+        { [RECORD_PUT] = "INSERT INTO layers VALUES (:owner, :id, :below, :image)",
+          [RECORD_DELETE] = "DELETE FROM layers WHERE owner = :owner AND id = :id" },
     },
 };
 

@@ -14,6 +14,7 @@
 enum record_table {
     RECORDS_OF_SANDBOXES,
     RECORDS_OF_SNAPSHOTS,
+    RECORDS_OF_LAYERS,
 };
 
 enum record_change {

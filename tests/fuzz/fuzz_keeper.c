@@ -30,8 +30,11 @@ void fuzz_one(struct bytes input)
     packet.type = take_byte(&input);
     packet.fd_count = take_byte(&input) % 3;
     packet.size = MIN(input.size, sizeof packet.payload);
+    memset(packet.payload, 0, sizeof(struct keeper_mount));
     if (packet.size > 0)
         memcpy(packet.payload, input.data, packet.size);
+    if (scene & 4) /* a seed need not spell out a whole stack */
+        packet.size = MAX(packet.size, sizeof(struct keeper_mount));
 
     struct keeper_request request;
     if (!keeper_read_request(&setup, &packet, &request))
@@ -48,5 +51,6 @@ void fuzz_one(struct bytes input)
         REQUIRE(offset + SANDBOX_ID_COUNT <= (uint64_t)SLOT_COUNT * SANDBOX_ID_COUNT);
         REQUIRE(request.mount.disk_mb > 0 && request.mount.disk_mb <= DISK_MAX_MB);
         REQUIRE(request.mount.kind <= MOUNT_SHEDDING);
+        REQUIRE(request.mount.stack.count <= ARRAY_SIZE(request.mount.stack.ids));
     }
 }

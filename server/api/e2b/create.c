@@ -52,6 +52,7 @@ static int read_template(const struct call *call, struct sandbox_request *out, s
         return error_wrap(err, "the snapshot %s cannot start", snapshot->id);
     out->archive = snapshot->archive;
     out->image = snapshot->image;
+    out->layer = snapshot->layer;
     return 0;
 }
 

@@ -75,6 +75,7 @@ static void start_children(struct forking *forking, const struct sandbox_record 
                                        .template_id = source->template_id,
                                        .archive = archive,
                                        .image = source->disk.image,
+                                       .layer = source->layer,
                                        .metadata = source->metadata,
                                        .network_rules = source->network_rules,
                                        .timeout_seconds = forking->timeout_seconds,

@@ -87,6 +87,7 @@ static int read_snapshot(const struct call *call, struct snapshot *out, struct e
         return error_set(err, EINVAL, "name: '%s' is one of the server's templates", name);
     out->is_named = name != made_up;
     out->image = source->disk.image;
+    out->layer = source->layer;
     memcpy(out->owner, source->owner, sizeof out->owner);
     memcpy(out->sandbox_id, source->id, sizeof out->sandbox_id);
     memcpy(out->template_name, source->settings->name, sizeof out->template_name);
