@@ -53,6 +53,11 @@ struct kernel_kind {
     const char *placeholder_text;
 };
 
+static inline bool kernel_kind_forks(const struct kernel_kind *kind)
+{
+    return kind->run_in_fork && !(kind->program && kind->template_is_stale());
+}
+
 /* The first is the default, and a sandbox is ready once a kernel of that kind is. */
 struct kernel_kinds {
     const struct kernel_kind *items;

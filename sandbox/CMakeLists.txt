@@ -1,6 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS confine/*.c files/*.c size/*.c)
 add_library(hutch_sandbox STATIC ${sources})
 target_link_libraries(hutch_sandbox PUBLIC hutch_common PkgConfig::libseccomp)
+file(GLOB loader RELATIVE /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/ld-linux*.so.?)
+set_source_files_properties(files/own_program.c PROPERTIES
+  COMPILE_DEFINITIONS "LIBRARY_ARCHITECTURE=\"${CMAKE_LIBRARY_ARCHITECTURE}\";LOADER_NAME=\"${loader}\"")
 
 file(GLOB sources CONFIGURE_DEPENDS sudo/*.c)
 list(FILTER sources EXCLUDE REGEX "/(main|monitor)\\.c$")
@@ -65,6 +68,15 @@ foreach(program sudo hutch-monitor)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch/kernel)
   target_link_libraries(${program} PRIVATE hutch_sudo)
 endforeach()
+
+# It runs in systems that have no libraries of ours, so no kind of build may add a sanitizer's.
+add_executable(hutch-stand-in pull/stand_in.c files/own_program.c)
+set_target_properties(hutch-stand-in PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch/kernel)
+target_include_directories(hutch-stand-in PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(hutch-stand-in PRIVATE -fno-sanitize=all)
+target_link_libraries(hutch-stand-in PRIVATE -fno-sanitize=all -static-pie)
+configure_file(pull/pull.py ${CMAKE_BINARY_DIR}/lib/hutch/kernel/pull COPYONLY
+  FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
 configure_file(apt/apt.conf ${CMAKE_BINARY_DIR}/lib/hutch/kernel/apt.conf COPYONLY NO_SOURCE_PERMISSIONS)
 configure_file(apt/apt.sh ${CMAKE_BINARY_DIR}/lib/hutch/kernel/apt COPYONLY

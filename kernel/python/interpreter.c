@@ -1,10 +1,12 @@
 #include "kernel/python/interpreter.h"
 
 #include "sandbox/files/layout.h"
+#include "sandbox/files/own_program.h"
 
 #define PACKAGE "hutch_kernel"
-/* From this path Python finds its virtual environment, and sets sys.executable. */
-#define PROGRAM SANDBOX_VENV_DIR "/bin/python"
+/* From this path in it, Python finds its virtual environment, and sets sys.executable. */
+#define PROGRAM "/bin/python"
+#define AUTHORITIES "/etc/ssl/certs/ca-certificates.crt"
 
 static PyObject *package;
 
@@ -22,12 +24,16 @@ int interpreter_take_error(struct error *err, const char *step)
                      text ? text : "no description");
 }
 
-static int initialise(struct error *err)
+static int initialise(bool is_foreign, struct error *err)
 {
     PyConfig config;
     PyConfig_InitPythonConfig(&config);
     config.parse_argv = 0;
-    PyStatus status = PyConfig_SetBytesString(&config, &config.program_name, PROGRAM);
+    PyStatus status = PyConfig_SetBytesString(&config, &config.program_name,
+                                              is_foreign ? SANDBOX_FOREIGN_VENV_DIR PROGRAM
+                                                         : SANDBOX_VENV_DIR PROGRAM);
+    if (is_foreign && !PyStatus_Exception(status))
+        status = PyConfig_SetBytesString(&config, &config.home, SANDBOX_OWN_SYSTEM_DIR "/usr");
     if (!PyStatus_Exception(status))
         status = Py_InitializeFromConfig(&config);
     PyConfig_Clear(&config);
@@ -57,7 +63,8 @@ static int use_read_only_folders(const char *path, struct error *err)
     if (!copy || !folders)
         return error_set(err, ENOMEM, "no memory for sys.path");
     for (char *rest = copy, *folder; (folder = strsep(&rest, ":"));) {
-        if (!*folder || skip_prefix(folder, SANDBOX_VENV_DIR "/"))
+        if (!*folder || skip_prefix(folder, SANDBOX_VENV_DIR "/") ||
+            skip_prefix(folder, SANDBOX_FOREIGN_VENV_DIR "/"))
             continue;
         AUTO_PYTHON PyObject *name = PyUnicode_FromString(folder);
         if (!name || PyList_Append(folders, name) < 0)
@@ -66,16 +73,42 @@ static int use_read_only_folders(const char *path, struct error *err)
     return PySys_SetObject("path", folders) < 0 ? interpreter_take_error(err, "set sys.path") : 0;
 }
 
-int interpreter_start_cold(const char *path, struct error *err)
+/* The template's path, with each folder where a foreign system has it. NULL if out of memory. */
+static char *move_path(const char *path)
 {
-    if (initialise(err) < 0 || use_read_only_folders(path, err) < 0 || import_package(err) < 0)
+    AUTO_FREE char *copy = strdup(path);
+    AUTO_FREE char *moved = NULL;
+    size_t size;
+    FILE *out = copy ? open_memstream(&moved, &size) : NULL;
+    if (!out)
+        return NULL;
+    for (char *rest = copy, *folder; (folder = strsep(&rest, ":"));) {
+        const char *in_venv = skip_prefix(folder, SANDBOX_VENV_DIR);
+        const char *prefix = in_venv                        ? SANDBOX_FOREIGN_VENV_DIR
+                             : skip_prefix(folder, "/usr/") ? SANDBOX_OWN_SYSTEM_DIR
+                                                            : "";
+        fprintf(out, "%s%s%s", prefix, in_venv ?: folder, rest ? ":" : "");
+    }
+    return fclose(out) == 0 ? take_pointer(&moved) : NULL;
+}
+
+int interpreter_start_cold(const char *template_path, struct error *err)
+{
+    bool is_foreign = system_is_foreign();
+    AUTO_FREE char *path = is_foreign ? move_path(template_path) : strdup(template_path);
+    /* Our OpenSSL looks for authorities where only Debian's keeps them. */
+    if (!path || (is_foreign && access("/usr/lib/ssl/certs", F_OK) < 0 &&
+                  setenv("SSL_CERT_FILE", AUTHORITIES, 0) < 0))
+        return error_set(err, ENOMEM, "no memory for the interpreter's settings");
+    if (initialise(is_foreign, err) < 0 || use_read_only_folders(path, err) < 0 ||
+        import_package(err) < 0)
         return error_result(err);
     return interpreter_call("prepare_cold", err, "(s)", path);
 }
 
 int interpreter_start(const char *script, char **preload, struct error *err)
 {
-    if (initialise(err) < 0 || import_package(err) < 0)
+    if (initialise(false, err) < 0 || import_package(err) < 0)
         return error_result(err);
 
     AUTO_PYTHON PyObject *modules = PyList_New(0);

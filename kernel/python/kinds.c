@@ -6,6 +6,7 @@
 
 #include "common/io.h"
 #include "sandbox/files/layout.h"
+#include "sandbox/files/own_program.h"
 
 #include <fcntl.h>
 
@@ -30,7 +31,7 @@ static bool has_replaced_a_package(void)
 
 static bool template_is_stale(void)
 {
-    return has_replaced_a_package() || libraries_have_changed();
+    return system_is_foreign() || has_replaced_a_package() || libraries_have_changed();
 }
 
 static const struct kernel_kind kinds[] = {
@@ -45,7 +46,14 @@ static const struct kernel_kind kinds[] = {
         .placeholder_text = "<IPython.",
     },
     /* Its state is in the shell, which no copy of the kernel would have. */
-    { .name = "bash", .run_in_fork = kernel_main, .saves_variables = true, .has_shell = true },
+    {
+        .name = "bash",
+        .run_in_fork = kernel_main,
+        .program = cold_python,
+        .template_is_stale = system_is_foreign,
+        .saves_variables = true,
+        .has_shell = true,
+    },
 };
 
 int kinds_prepare(struct kernel_kinds *out, bool has_script, struct error *err)

@@ -103,6 +103,8 @@ int root_build(const struct sandbox_spec *spec, struct size_files *size_files, s
 
     if ((limits->has_disk ? enter_disk(err) : system_lay_out(VIEW_IMAGE_DIR, err)) < 0 ||
         mounts_bind(SANDBOX_HUTCH_DIR, SANDBOX_HUTCH_DIR, MOUNT_READ_ONLY, err) < 0 ||
+        (spec->has_foreign_system &&
+         mounts_bind(VIEW_IMAGE_DIR, SANDBOX_OWN_SYSTEM_DIR, MOUNT_READ_ONLY, err) < 0) ||
         mounts_bind("/sys", "/sys", MOUNT_READ_ONLY, err) < 0 || mount_dev(err) < 0 ||
         mount_proc(size_files, err) < 0 || shares_mount_in_sandbox(spec, err) < 0)
         return error_result(err);

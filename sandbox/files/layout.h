@@ -13,6 +13,9 @@
 #define SANDBOX_PACKAGES_DIR "/opt/hutch/template"
 #define SANDBOX_APT_DIR "/opt/hutch/apt" /* what points apt at the operator's mirror */
 #define SANDBOX_VENV_DIR "/opt/venv"
+/* In a foreign system: our image, and what stands for SANDBOX_VENV_DIR. See own_program.h. */
+#define SANDBOX_OWN_SYSTEM_DIR "/opt/hutch/system"
+#define SANDBOX_FOREIGN_VENV_DIR "/opt/hutch-venv"
 /* Where an OCI image is unpacked, to be the lowest layer of a stack. */
 #define SANDBOX_PULLED_DIR "/.pulled"
 /* Where changes to the system go when the image that they were made on cannot be used. */

@@ -108,11 +108,21 @@ static int use_built_in_locale(struct error *err)
     return locale && uselocale(locale) ? 0 : error_errno(err, "choose init's locale");
 }
 
+/* These name folders of our image. A pulled one's own variables come with the sandbox's. */
+static int suit_foreign_system(struct error *err)
+{
+    if (unsetenv("VIRTUAL_ENV") < 0 || unsetenv("MPLCONFIGDIR") < 0 ||
+        setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 1) < 0)
+        return error_errno(err, "set a variable");
+    return 0;
+}
+
 int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
               const struct kernel_kinds *kinds, struct error *err)
 {
     static const struct memory_watch_ops memory_ops = { is_busy, on_memory_kill, on_memory_look };
-    if (use_built_in_locale(err) < 0 || rights_init(spec, err) < 0)
+    if (use_built_in_locale(err) < 0 || rights_init(spec, err) < 0 ||
+        (spec->has_foreign_system && suit_foreign_system(err) < 0))
         return error_result(err);
     /*
      * The default loop also reaps every orphan. poll, unlike epoll, keeps no state in the host
@@ -149,7 +159,7 @@ int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
         memory_watch_new(init, &roles, &memory_ops, &services, &init->memory_watch, err) < 0 ||
         size_service_new(init, &roles, size_files, &init->size_service, err) < 0 ||
         contexts_find_default(&services.contexts, kinds->items, &first, err) < 0 ||
-        context_start(first, err) < 0)
+        context_start_ahead(first, err) < 0)
         return error_result(err);
 
     ev_io control;

@@ -3,6 +3,7 @@
 
 #include "common/io.h"
 #include "common/text.h"
+#include "sandbox/files/own_program.h"
 #include "sandbox/files/paths.h"
 #include "sandbox/toolset/feed.h"
 #include "sandbox/toolset/link.h"
@@ -83,10 +84,11 @@ _Noreturn static void become_grep(char *pattern, const char *path, int input, in
     if (dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0)
         _exit(STATUS_CANNOT_RUN);
     if (input < 0 && list_arguments(pattern, path, &arguments) == 0)
-        execve(PROGRAM, (void *)arguments.memory, (char *[]){ "LC_ALL=C", NULL });
+        own_program_exec(PROGRAM, (void *)arguments.memory, (char *[]){ "LC_ALL=C", NULL });
     else if (input >= 0 && dup2(input, STDIN_FILENO) >= 0)
-        execve(PROGRAM, (char *[]){ "grep", "-naP", "--line-buffered", "-e", pattern, NULL },
-               (char *[]){ "LC_ALL=C.UTF-8", NULL });
+        own_program_exec(PROGRAM,
+                         (char *[]){ "grep", "-naP", "--line-buffered", "-e", pattern, NULL },
+                         (char *[]){ "LC_ALL=C.UTF-8", NULL });
     _exit(STATUS_CANNOT_RUN);
 }
 

@@ -3,6 +3,7 @@
 #include "common/io.h"
 #include "common/json.h"
 #include "sandbox/files/layout.h"
+#include "sandbox/files/own_program.h"
 #include "sandbox/toolset/link.h"
 
 #include <fcntl.h>
@@ -39,7 +40,9 @@ const char *preview_kind(const char *path, const char *head, size_t size)
  */
 _Noreturn static void become_python(int file, int output, const json_t *request)
 {
-    char python[] = SANDBOX_VENV_DIR "/bin/python", script[] = SANDBOX_KERNEL_DIR "/preview.py";
+    char *python = system_is_foreign() ? SANDBOX_FOREIGN_VENV_DIR "/bin/python"
+                                       : SANDBOX_VENV_DIR "/bin/python";
+    char script[] = SANDBOX_KERNEL_DIR "/preview.py";
     char *arguments[] = { python, "-ISB", script, json_dumps(request, 0), NULL };
     if (dup2(file, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
         dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO) >= 0)

@@ -14,6 +14,7 @@ struct disks;
 struct disk_request {
     struct disk disk; /* with an id of 0, a blank one is made and its id filled in */
     struct stack stack;
+    bool has_foreign_system; /* as in struct sandbox_spec */
     /* Its system changes belong to another image, and move to SANDBOX_PREVIOUS_SYSTEM_DIR. */
     bool sheds_system;
 };

@@ -309,6 +309,8 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
     struct sandbox_spec spec = { .limits = settings->limits,
                                  .slot = instance->slot,
                                  .cgroup_version = cgroups->version,
+                                 .has_layers = disk && disk->stack.count > 0,
+                                 .has_foreign_system = disk && disk->has_foreign_system,
                                  .has_root = template_settings_has_root(settings) };
     shares_describe(&settings->shares, &spec);
     int fds[CGROUP_MAX_FDS + 1] = { [SPAWN_FD_CONTROL] = pair[1] };

@@ -335,6 +335,10 @@ static void choose_disk(struct launch *launch)
     if (layer) {
         launch->disk =
             (struct disk_request){ .disk = { id, layer->image }, .stack = layer_list_stack(layer) };
+        /* Layers cannot move to a newer image, so one that is too old counts as a pulled one. */
+        launch->disk.has_foreign_system =
+            image_is_none(layer->image) || (!image_is_same(layer->image, usual_image(sandbox)) &&
+                                            !images_can_run(&host->images, layer->image));
         launch->waiter.disk = &launch->disk;
         return;
     }

@@ -253,6 +253,14 @@ int context_start(struct context *context, struct error *err)
     return 0;
 }
 
+int context_start_ahead(struct context *context, struct error *err)
+{
+    if (!context->init->spec->has_layers || kernel_kind_forks(context->kind))
+        return context_start(context, err);
+    init_report_ready(context->init);
+    return 0;
+}
+
 static const struct cell *find_cell_for_call(void *owner, const char **why_not)
 {
     const struct context *context = owner;

@@ -67,6 +67,8 @@ int context_new(struct kernels *kernels, struct notices *notices, const char *id
 void context_free(struct context *context, const char *error_name, const char *error_value);
 
 int context_start(struct context *context, struct error *err);
+/* The same before any cell is asked for. On layers a cold kernel is left for the first cell. */
+int context_start_ahead(struct context *context, struct error *err);
 /* Takes over a live standby of another context's kernel. */
 void context_resume_branch(struct context *context, struct standby *standby);
 /* Passes the sandbox's variables, once they are known, to the kernel. */

@@ -2,6 +2,7 @@
 
 #include "common/io.h"
 #include "common/protocol.h"
+#include "sandbox/files/own_program.h"
 #include "sandbox/init/core/child.h"
 
 #include <fcntl.h>
@@ -194,7 +195,7 @@ _Noreturn static void become_kernel(const struct kernel_process *process,
     if (leave_init(process, socket, &err) == 0) {
         if (process->is_fork)
             _exit(kind->run_in_fork());
-        execv(kind->program[0], (char *const *)kind->program);
+        own_program_exec(kind->program[0], (char *const *)kind->program, environ);
         error_format_errno(&err, "run %s", kind->program[0]);
     }
     write_all(STDERR_FILENO, err.message, strlen(err.message));
@@ -211,7 +212,7 @@ int kernel_process_start(struct kernel_process *process, const struct kernel_kin
     AUTO_CLOSE int theirs = pair[1];
     struct channel *channel = channel_new(loop, pair[0], EVENT_MAX_BYTES, &channel_ops, process);
 
-    process->is_fork = kind->run_in_fork && !(kind->program && kind->template_is_stale());
+    process->is_fork = kernel_kind_forks(kind);
     pid_t pid = channel ? fork() : -1;
     if (pid < 0) {
         channel_free(channel);

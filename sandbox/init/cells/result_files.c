@@ -42,6 +42,7 @@ static const char *const left_out_paths[] = {
     SANDBOX_PREVIOUS_SYSTEM_DIR,
     FILE_METADATA_STORE,
     SANDBOX_VENV_DIR,
+    SANDBOX_FOREIGN_VENV_DIR,
     (SANDBOX_PROFILES_DIR),
     (SANDBOX_HOME "/.local/bin"),
 };

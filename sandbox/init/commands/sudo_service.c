@@ -1,5 +1,6 @@
 #include "sandbox/init/commands/sudo_service.h"
 
+#include "sandbox/files/own_program.h"
 #include "sandbox/init/commands/process_tree.h"
 #include "sandbox/init/core/child.h"
 #include "sandbox/init/core/memory_watch.h"
@@ -52,7 +53,7 @@ _Noreturn static void become_monitor(const struct init *init, int connection)
     struct error err;
     child_reset_signals();
     if (child_leave_init(init, &account_of_root, fds, ARRAY_SIZE(fds), &err) == 0) {
-        execl(MONITOR_PROGRAM, MONITOR_PROGRAM, NULL);
+        own_program_exec(MONITOR_PROGRAM, (char *[]){ MONITOR_PROGRAM, NULL }, environ);
         sudo_send_error(SUDO_MONITOR_FD, error_format_errno(&err, "run " MONITOR_PROGRAM));
     }
     _exit(EXIT_FAILURE);

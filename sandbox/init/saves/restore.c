@@ -172,7 +172,7 @@ static int apply_manifest(struct restore *restore, const struct frame *frame, st
     double seconds = json_number_value(json_object_get(restore->request, "seconds"));
     restore->deadline = monotonic_seconds() + (seconds > 0 ? seconds : DEFAULT_SECONDS);
     /* The others start when they are needed. */
-    return TAILQ_EMPTY(&contexts->all) ? 0 : context_start(TAILQ_FIRST(&contexts->all), err);
+    return TAILQ_EMPTY(&contexts->all) ? 0 : context_start_ahead(TAILQ_FIRST(&contexts->all), err);
 }
 
 static bool load_context(struct restore *restore, const struct frame *frame)

@@ -1,5 +1,6 @@
 #include "sandbox/init/toolset/toolset_process.h"
 
+#include "sandbox/files/own_program.h"
 #include "sandbox/init/core/child.h"
 #include "sandbox/toolset/link.h"
 
@@ -66,7 +67,8 @@ _Noreturn static void become_toolset(struct toolset_call *call, int socket, int 
                         [TOOLSET_LIFELINE_FD] = lifeline };
     struct error err;
     if (child_leave_init(call->stream->init, NULL, fds, ARRAY_SIZE(fds), &err) == 0)
-        execve(PROGRAM, (char *[]){ "hutch-toolset", call->tool, NULL }, (char *[]){ NULL });
+        own_program_exec(PROGRAM, (char *[]){ "hutch-toolset", call->tool, NULL },
+                         (char *[]){ NULL });
     _exit(EXIT_FAILURE);
 }
 

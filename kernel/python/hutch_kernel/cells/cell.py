@@ -12,7 +12,7 @@ import _hutch
 from .. import shell, tool_calls, tools
 from ..base import environment, eventloop, streams, strict_json, tracebacks
 from ..display import events
-from ..packages import imports, system_libraries
+from ..packages import foreign_system, imports, system_libraries
 from ..shell import background, interrupts
 from . import contexts
 
@@ -58,6 +58,7 @@ class _Cell:
         if os.getpid() != self._pid:
             _exit_forked_child(error)
         if error is not None:
+            foreign_system.explain(error)
             self._record(error)
         streams.flush()
 

@@ -1,0 +1,220 @@
+#!/usr/bin/python3 -I
+"""Pulls an OCI image into /.pulled, and adds what a sandbox relies on. server/templates/pull.h has the contract.
+
+It runs as root in a sandbox, which is all that confines skopeo and umoci. The image is hostile, but can harm only
+that sandbox. Its links are resolved within its own root so that the right files are changed.
+"""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+ROOT = Path("/.pulled")
+DOWNLOAD = Path("/.download")
+KERNEL = "/opt/hutch/kernel"
+OWN_SYSTEM = "/opt/hutch/system"
+OWN_VENV = "/opt/venv"
+VENV = "/opt/hutch-venv"
+AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
+USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+USER_ID = 1000
+LINKS_MAX = 40
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+class PullError(Exception):
+    pass
+
+
+def run(action: str, arguments: list[str], descriptors: tuple[int, ...] = ()) -> None:
+    done = subprocess.run(arguments, stdout=sys.stderr, stderr=subprocess.PIPE, pass_fds=descriptors, check=False)
+    *earlier, last = done.stderr.decode(errors="replace").strip().splitlines() or [f"status {done.returncode}"]
+    if done.returncode != 0:
+        sys.stderr.writelines(f"{line}\n" for line in earlier)
+        raise PullError(f"cannot {action}: {last.partition(' msg=')[2] or last.strip()}")
+
+
+def download(image: str, is_plain: bool, username: str, password: str) -> None:
+    # In memory, so that no block of the disk, which becomes a layer, ever has the password.
+    with os.fdopen(os.memfd_create("logins"), "w") as logins:
+        login = base64.b64encode(f"{username}:{password}".encode()).decode()
+        json.dump({"auths": {image.partition("/")[0]: {"auth": login}} if username else {}}, logins)
+        logins.flush()
+        options = [
+            f"--src-authfile=/proc/self/fd/{logins.fileno()}",
+            f"--src-tls-verify={str(not is_plain).lower()}",
+            "--dest-compress-format=gzip",  # umoci reads no other.
+            "--remove-signatures",
+            "--retry-times=2",
+        ]
+        command = ["skopeo", "--insecure-policy", "copy", *options, f"docker://{image}", f"oci:{DOWNLOAD}:image"]
+        run(f"pull {image}", command, (logins.fileno(),))
+
+
+def read_blob(descriptor: dict[str, str]) -> Any:
+    return json.loads((DOWNLOAD / "blobs").joinpath(*descriptor["digest"].split(":")).read_bytes())
+
+
+def describe() -> dict[str, object]:
+    manifest = json.loads((DOWNLOAD / "index.json").read_bytes())["manifests"][0]
+    image = read_blob(read_blob(manifest)["config"])
+    found, needed = f"{image.get('os')}/{image.get('architecture')}", f"linux/{ARCHITECTURES[os.uname().machine]}"
+    if found != needed:
+        raise PullError(f"the image is for {found}, and this server runs {needed}")
+    config = image.get("config") or {}
+    envs = dict(entry.split("=", 1) for entry in config.get("Env") or [] if "=" in entry)
+    return {
+        "envs": {"PATH": USUAL_PATH, **envs},
+        "user": config.get("User") or "",
+        "workdir": config.get("WorkingDir") or "",
+        "digest": manifest["digest"],
+    }
+
+
+def resolve(path: str) -> Path:
+    """Where the path leads for a process whose root is the image's. Its end need not exist."""
+    done: list[str] = []
+    pending, links = path.split("/"), 0
+    while pending:
+        name = pending.pop(0)
+        if name in ("", ".", ".."):
+            done = done[:-1] if name == ".." else done
+        elif not (step := ROOT.joinpath(*done, name)).is_symlink():
+            done.append(name)
+        elif (links := links + 1) > LINKS_MAX:
+            raise PullError(f"the image's {path} is a loop of links")
+        else:
+            target = os.readlink(step)
+            done = [] if target.startswith("/") else done
+            pending[:0] = target.split("/")
+    return ROOT.joinpath(*done)
+
+
+def read(path: str) -> str:
+    found = resolve(path)
+    return found.read_text(errors="surrogateescape") if found.is_file() else ""
+
+
+def vacate(path: str) -> Path:
+    """Removes any file or link at the path, and makes the folders above it."""
+    folder, name = os.path.split(path)
+    place = resolve(folder) / name
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if place.is_symlink() or not place.is_dir():
+        place.unlink(missing_ok=True)
+    return place
+
+
+def write(path: str, text: str, mode: int = 0o644) -> None:
+    place = vacate(path)
+    place.write_text(text, errors="surrogateescape")
+    place.chmod(mode)
+
+
+def make_folder(path: str, mode: int, owner: int = 0) -> None:
+    place = resolve(path) if resolve(path).is_dir() else vacate(path)
+    place.mkdir(exist_ok=True)
+    os.chown(place, owner, owner)
+    place.chmod(mode)
+
+
+def write_stand_in(path: str, program: str) -> None:
+    write(path, f"#!{KERNEL}/hutch-stand-in {program}\n", 0o755)
+
+
+def add_accounts(path: str, root: str, user: str) -> None:
+    """`user` comes first, so that it is the name of uid 1000 even where another account shares that."""
+    lines = [line for line in read(path).splitlines() if not line.startswith("user:")]
+    roots = [line for line in lines if line.startswith("root:")] or [root]
+    others = [line for line in lines if line not in roots]
+    write(path, "".join(f"{line}\n" for line in [*roots, user, *others]))
+
+
+def add_users() -> None:
+    add_accounts("/etc/passwd", "root:x:0:0:root:/root:/bin/sh", f"user:x:{USER_ID}:{USER_ID}::/home/user:/bin/bash")
+    add_accounts("/etc/group", "root:x:0:", f"user:x:{USER_ID}:")
+    for path, line in (("/etc/shadow", "user:!:::::::"), ("/etc/gshadow", "user:!::")):
+        if (text := read(path)) and "\nuser:" not in f"\n{text}":
+            resolve(path).write_text(f"{text.rstrip()}\n{line}\n", errors="surrogateescape")
+
+
+def add_folders() -> None:
+    for path in ("/tmp", "/var/tmp", "/run/shm"):
+        make_folder(path, 0o1777)
+    for path in ("/home/user", "/mnt/data"):
+        make_folder(path, 0o755, USER_ID)
+    if not resolve("/root").is_dir():
+        make_folder("/root", 0o700)
+
+
+def add_network() -> None:
+    for path in ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf"):
+        write(path, Path(path).read_text())
+    if not read(AUTHORITIES):
+        write(AUTHORITIES, Path(AUTHORITIES).read_text())
+
+
+def add_programs() -> None:
+    for path in ("/bin/sh", "/bin/bash"):
+        if not resolve(path).is_file():
+            write_stand_in(path, "/usr/bin/bash")
+    # The real one cannot work here. The second is found first, should a package bring that back.
+    for path in ("/usr/bin/sudo", "/usr/local/bin/sudo"):
+        write_stand_in(path, f"{KERNEL}/sudo")
+    if resolve("/etc/apt/apt.conf.d").is_dir():
+        vacate("/etc/apt/apt.conf.d/50hutch").symlink_to(f"{KERNEL}/apt.conf")
+
+
+def keep_path_at_login() -> None:
+    """Every command starts in a login shell, and most systems' /etc/profile would put its own PATH in place."""
+    if profile := read("/etc/profile"):
+        write("/etc/profile", f"hutch_path=$PATH\n{profile}")
+        write("/etc/profile.d/00-hutch-path.sh", "PATH=${hutch_path:-$PATH}\nunset hutch_path\n")
+
+
+def add_venv() -> None:
+    """For cells, whose Python is ours. Images often make an /opt/venv for their own."""
+    python = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    site = f"lib/{python}/site-packages"
+    shutil.rmtree(vacate(VENV), ignore_errors=True)
+    for path in [Path(OWN_VENV, "pip.conf"), *Path(OWN_VENV, site).glob("hutch-*.pth")]:
+        write(str(path).replace(OWN_VENV, VENV), path.read_text().replace(OWN_VENV, VENV))
+    write(f"{VENV}/pyvenv.cfg", Path(OWN_VENV, "pyvenv.cfg").read_text().replace("home = ", f"home = {OWN_SYSTEM}"))
+    write_stand_in(f"{VENV}/bin/python", f"/usr/bin/{python}")
+    write(f"{VENV}/bin/pip", f'#!/bin/sh\nexec {VENV}/bin/python -m pip "$@"\n', 0o755)
+    make_folder(f"{VENV}/var/matplotlib", 0o755)
+    # Packages that were compiled for musl would hide ours, and then fail to load.
+    has_musl = any(resolve("/lib").glob("ld-musl-*"))
+    folders = [] if has_musl else [f"/usr/local/lib/{python}/{kind}-packages\n" for kind in ("site", "dist")]
+    write(f"{VENV}/{site}/hutch-image.pth", "".join(folders))
+    for path in [resolve(VENV), *resolve(VENV).rglob("*")]:
+        os.chown(path, USER_ID, USER_ID)
+
+
+def pull() -> dict[str, object]:
+    image, plain, username, password = (
+        os.environ.pop(f"HUTCH_PULL_{name}") for name in ("IMAGE", "PLAIN", "USERNAME", "PASSWORD")
+    )
+    os.umask(0o022)
+    download(image, bool(plain), username, password)
+    description = describe()
+    print("Unpacking the image", file=sys.stderr, flush=True)
+    run(f"unpack {image}", ["umoci", "raw", "unpack", f"--image={DOWNLOAD}:image", str(ROOT)])
+    shutil.rmtree(DOWNLOAD)
+    for step in (add_users, add_folders, add_network, add_programs, keep_path_at_login, add_venv):
+        step()
+    return description
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(pull()))
+    except PullError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"cannot make a sandbox's system of the image: {error}")

@@ -1,0 +1,22 @@
+/*
+ * hutch-stand-in: runs one of our programs in the place of one that a pulled image lacks. It is
+ * static, and is the interpreter of a file such as /bin/bash that has only this line:
+ *
+ *   #!/opt/hutch/kernel/hutch-stand-in /usr/bin/bash
+ */
+#include "sandbox/files/own_program.h"
+
+#include <stdio.h>
+
+#define STATUS_CANNOT_RUN 126
+
+int main(int argc, char **argv)
+{
+    if (argc < 3) {
+        fputs("hutch-stand-in: this program is the interpreter of a script\n", stderr);
+        return STATUS_CANNOT_RUN;
+    }
+    own_program_exec(argv[1], argv + 2, environ);
+    fprintf(stderr, "[hutch] run %s: %s\n", argv[1], strerror(errno));
+    return STATUS_CANNOT_RUN;
+}

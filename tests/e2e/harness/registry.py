@@ -1,0 +1,110 @@
+"""A real registry of OCI images on loopback, and small images to put in it."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import json
+import os
+import re
+import subprocess
+import tarfile
+
+import httpx
+
+from harness.paths import BUSYBOX, DOCKER_REGISTRY
+from harness.waiting import wait_until
+
+USERNAME, PASSWORD = "reader", "open:sesame-7f3a9c"
+PASSWORD_HASH = "$2b$04$5uJob5jKwF.oYTBtFxf83.e/paEr3v1zaEoZLYMquhnTLTyyZyBVm"
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
+MEDIA = "application/vnd.oci.image"
+
+
+def entry(name, content=b"", **fields):
+    """A member of a layer. The fields are TarInfo's."""
+    info = tarfile.TarInfo(name)
+    info.size = len(content)
+    for field, value in fields.items():
+        setattr(info, field, value)
+    return info, content
+
+
+def folder(name, **fields):
+    return entry(name, **{"type": tarfile.DIRTYPE, "mode": 0o755, **fields})
+
+
+def link(name, target):
+    return entry(name, type=tarfile.SYMTYPE, linkname=target)
+
+
+def layer(*entries):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w") as archive:
+        for info, content in entries:
+            archive.addfile(info, io.BytesIO(content))
+    return out.getvalue()
+
+
+def busybox_layer():
+    """A system with /bin/sh, and with no bash, no loader and no libraries."""
+    names = subprocess.run([BUSYBOX, "--list"], capture_output=True, text=True, check=True).stdout.split()
+    links = [link(f"bin/{name}", "/bin/busybox") for name in names if name != "busybox"]
+    return layer(folder("bin"), entry("bin/busybox", BUSYBOX.read_bytes(), mode=0o755), *links)
+
+
+class Registry:
+    def __init__(self, address):
+        self.address = address
+        self.client = httpx.Client(base_url=f"http://{address}", auth=(USERNAME, PASSWORD))
+
+    def _push_blob(self, name, kind, content):
+        digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+        place = self.client.post(f"/v2/{name}/blobs/uploads/").raise_for_status().headers["Location"]
+        self.client.put(f"{place}&digest={digest}", content=content).raise_for_status()
+        return {"mediaType": f"{MEDIA}.{kind}", "digest": digest, "size": len(content)}
+
+    def push(self, name, layers, architecture=ARCHITECTURE, **config):
+        """Takes layers as tar files, and gives the image the tag "latest". Returns its digest."""
+        contents = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(tar).hexdigest()}" for tar in layers]}
+        image = {"os": "linux", "architecture": architecture, "config": config, "rootfs": contents}
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": f"{MEDIA}.manifest.v1+json",
+            "config": self._push_blob(name, "config.v1+json", json.dumps(image).encode()),
+            "layers": [self._push_blob(name, "layer.v1.tar+gzip", gzip.compress(tar, 1)) for tar in layers],
+        }
+        headers = {"Content-Type": manifest["mediaType"]}
+        reply = self.client.put(f"/v2/{name}/manifests/latest", content=json.dumps(manifest), headers=headers)
+        return reply.raise_for_status().headers["Docker-Content-Digest"]
+
+
+@contextlib.contextmanager
+def running_registry(directory, is_private=False, redirects_to=None):
+    """It keeps its images in directory/images, and may send clients to a URL that serves that folder."""
+    config = {
+        "version": 0.1,
+        "http": {"addr": "127.0.0.1:0"},
+        "storage": {"filesystem": {"rootdirectory": str(directory / "images")}},
+    }
+    name = "private" if is_private else "redirecting" if redirects_to else "open"
+    if is_private:
+        (directory / "logins").write_text(f"{USERNAME}:{PASSWORD_HASH}\n")
+        config["auth"] = {"htpasswd": {"realm": "tests", "path": str(directory / "logins")}}
+    if redirects_to:
+        config["middleware"] = {"storage": [{"name": "redirect", "options": {"baseurl": redirects_to}}]}
+    settings, log = directory / f"{name}.json", directory / f"{name}.log"
+    settings.write_text(json.dumps(config))
+    listening = re.compile(r"listening on (127\.0\.0\.1:\d+)")
+    with (
+        log.open("w") as output,
+        subprocess.Popen([DOCKER_REGISTRY, "serve", settings], stdout=output, stderr=output) as process,
+    ):
+        try:
+            wait_until(lambda: listening.search(log.read_text()) or process.poll() is not None, "the registry listens")
+            assert process.poll() is None, log.read_text()
+            registry = Registry(listening.search(log.read_text())[1])
+            with registry.client:
+                yield registry
+        finally:
+            process.kill()
