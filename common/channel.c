@@ -6,6 +6,7 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -452,6 +453,11 @@ bool channel_is_congested(const struct channel *channel)
 bool channel_has_carried_bulk(const struct channel *channel)
 {
     return channel->in.capacity > HELD_MAX_BYTES || channel->out.capacity > HELD_MAX_BYTES;
+}
+
+bool channel_peer_has_left(const struct channel *channel)
+{
+    return poll(&(struct pollfd){ .fd = channel->reader.fd }, 1, 0) > 0;
 }
 
 void channel_set_paused(struct channel *channel, bool paused)

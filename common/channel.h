@@ -64,6 +64,7 @@ void channel_flush(struct channel *channel);
 
 /* While paused nothing is read, so the peer stalls and its departure goes unnoticed. */
 void channel_set_paused(struct channel *channel, bool paused);
+bool channel_peer_has_left(const struct channel *channel);
 /* Until the owner changes, it is asked after each read whether that must wait, and reading too. */
 void channel_set_gate(struct channel *channel, bool (*must_withhold)(void *owner));
 /* If frames are withheld, ends any pause and asks again, from the loop. */

@@ -129,6 +129,8 @@ enum message_type {
     MESSAGE_HISTORY,
     MESSAGE_PROGRESS, /* of a tool that MCP offers: a line of text */
     MESSAGE_SYNC,     /* a stream's first frame -> ACCEPTED, once the sandbox's disk is durable */
+    /* A stream's first frame, a struct port_request. Then DATA... END, both ways at once */
+    MESSAGE_PORT,
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \
@@ -154,6 +156,18 @@ enum incident {
     INCIDENT_SERVER_DISK,
     INCIDENT_COUNT,
     INCIDENT_FIRST_LIMIT = INCIDENT_MEMORY_LIMIT,
+};
+
+/* Where in the sandbox init tries to connect, in this order. */
+enum port_address {
+    PORT_AT_LOCALHOST = 1,
+    PORT_AT_LOCALHOST_V6 = 2,
+    PORT_AT_ANY_ADDRESS = 4, /* finds no server that listens only on localhost */
+};
+
+struct port_request {
+    uint16_t port;
+    uint16_t addresses; /* a set of enum port_address */
 };
 
 enum folder_format {

@@ -13,6 +13,9 @@ info:
     | Files and commands | `49983` | `X-Access-Token` |
     | Cells and contexts | `49999` | `E2B-Traffic-Access-Token` |
 
+    Any other port is that of [a server in the sandbox](ports.md), whose routes are its own. Under `--domain`, the
+    host name `<port>-<id>.<domain>` can take the place of the two headers.
+
     A stream is described as an array of its messages. In `application/x-ndjson` each is one line. In
     `application/connect+json` each follows a byte of flags and its length in four bytes, big-endian; the last of a
     reply has the flag 2.
@@ -1507,8 +1510,15 @@ components:
     Network:
       allOf:
         - $ref: "#/components/schemas/Rules"
-        - type: object
-          properties: {allowPublicTraffic: {type: boolean, description: Has no effect. Nothing can connect in.}}
+        - $ref: "#/components/schemas/Ports"
+    Ports:
+      type: object
+      description: Fixed when the sandbox is created.
+      properties:
+        allowPublicTraffic: {type: boolean, description: Whether its own ports need no token. The operator sets the default.}
+        exposeLocalhostPorts: {type: boolean, default: true}
+        maskRequestHost: {type: string, maxLength: 255, examples: ["localhost:${PORT}"]}
+        httpsPorts: {type: array, maxItems: 128, items: {type: integer, minimum: 1, maximum: 65535}}
     NewSandbox:
       type: object
       properties:
@@ -1613,7 +1623,7 @@ components:
     Policy:
       type: object
       required: [sandboxID, endAt, outdated, mode, root, namespaces, capabilities, seccomp, hostUid, hostUidIsShared, mounts,
-                 network, limits]
+                 network, ports, limits]
       properties:
         sandboxID: {type: string}
         endAt: {$ref: "#/components/schemas/Time"}
@@ -1646,6 +1656,12 @@ components:
               type: array
               items: {type: object, required: [name, port], properties: {name: {type: string}, port: {type: integer}}}
             rules: {$ref: "#/components/schemas/Rules"}
+        ports:
+          allOf:
+            - $ref: "#/components/schemas/Ports"
+            - type: object
+              required: [allowPublicTraffic, exposeLocalhostPorts, domain]
+              properties: {domain: {type: [string, "null"], description: Null without `--domain`.}}
         limits:
           type: object
           required: [enforcedBy, memoryMB, diskMB, cpus, maxPids, maxInodes, maxOpenFiles, maxOutputMB, maxCellSeconds,

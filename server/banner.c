@@ -91,14 +91,29 @@ static void print_boundary(const struct template_list *templates, const struct h
     }
 }
 
-void banner_print(const struct template_list *templates, const struct host *host,
+static void print_ports(const struct registry_options *options)
+{
+    static const char *const access[] = {
+        [PUBLIC_PORTS_ASKED] = "with a token, unless a sandbox asks to be public",
+        [PUBLIC_PORTS_DEFAULT] = "PUBLIC, unless a sandbox declines",
+        [PUBLIC_PORTS_NEVER] = "always with a token",
+    };
+    if (*options->domain.name)
+        printf("  Ports       at PORT-ID.%s; ", options->domain.authority);
+    else
+        printf("  Ports       by headers, as there is no --domain; ");
+    printf("%s\n", access[options->public_ports]);
+}
+
+void banner_print(const struct options *options, const struct host *host,
                   const struct listener *listener, const char *url)
 {
     printf("Hutch is ready at %s\n\n", url);
     if (!listener->is_loopback)
         printf("  Listening   on %s, beyond this machine, %s\n", listener->bound,
                skip_prefix(url, "https:") ? "with TLS" : "WITHOUT TLS: keys travel in the clear");
-    print_boundary(templates, host);
+    print_ports(&options->registry);
+    print_boundary(&options->templates, host);
 
     bool needs_sudo = host->identity.started_as_root && getenv("SUDO_USER");
     printf("\nTry it from another shell:\n\n  source %s", needs_sudo ? "<(sudo cat " : "");

@@ -4,5 +4,5 @@
 #include "server/host/host.h"
 #include "server/http/listener.h"
 
-void banner_print(const struct template_list *templates, const struct host *host,
+void banner_print(const struct options *options, const struct host *host,
                   const struct listener *listener, const char *url);

@@ -12,20 +12,22 @@ _Static_assert(sizeof(struct foundation) <= FOUNDATION_MAX_BYTES, "the superviso
 
 static const char *const fixed_setting_names[FIXED_SETTING_COUNT] = {
     "--state-dir", "--listen", "whether TLS is used", "--user",    "--uid-range",
-    "--mode",      "--node",   "--allow-weak-limits", "--runtime",
+    "--mode",      "--node",   "--allow-weak-limits", "--runtime", "--domain",
 };
 
 static int digest_settings(const struct options *options,
                            char out[FIXED_SETTING_COUNT][SECRET_HASH_BYTES], struct error *err)
 {
     const struct host_options *host = &options->host;
-    char runtime[PATH_MAX], uid_range[32], mode[16];
+    char runtime[PATH_MAX], uid_range[32], mode[16], domain[HOST_NAME_BYTES];
     struct state_dir state;
     if (state_dir_locate(&state, host->state_dir, err) < 0 ||
         installed_find_runtime(host->runtime_dir, runtime, err) < 0)
         return error_result(err);
     snprintf(uid_range, sizeof uid_range, "%u:%u", host->uid_range.first, host->uid_range.count);
     snprintf(mode, sizeof mode, "%d", host->mode);
+    snprintf(domain, sizeof domain, "%s:%u", options->registry.domain.name,
+             options->registry.domain.port);
     const char *const values[FIXED_SETTING_COUNT] = {
         state.path,
         options->listen.address,
@@ -36,6 +38,7 @@ static int digest_settings(const struct options *options,
         options->registry.node,
         host->allow_weak_limits ? "on" : "off",
         runtime,
+        domain,
     };
     for (size_t i = 0; i < FIXED_SETTING_COUNT; i++)
         secret_hash(values[i], out[i]);

@@ -8,7 +8,7 @@
 #include "server/host/host.h"
 #include "server/http/listener.h"
 
-#define FIXED_SETTING_COUNT 9
+#define FIXED_SETTING_COUNT 10
 
 struct foundation {
     uint32_t size;

@@ -1,6 +1,5 @@
 #include "server/gate.h"
 
-#include "server/api/e2b/signature.h"
 #include "server/api/native/routes.h"
 #include "server/base/log.h"
 #include "server/base/tally.h"
@@ -68,22 +67,36 @@ static void refuse_for_keys(struct request *request)
         request_reply_error(request, 503, message);
 }
 
+/*
+ * Under a sandbox's name, its own servers judge which pages may use them. No credential of ours
+ * goes with a page's requests by itself, as a cookie would.
+ */
+static int check_pages(const struct gate *gate, struct request *request,
+                       const struct destination *destination, struct error *err)
+{
+    if (destination->is_named && destination->service == SERVICE_PORT)
+        return 0;
+    if (destination->is_signed)
+        request_share_with_pages(request);
+    if (origin_check(gate->allowed_hosts, gate->listens_on_loopback,
+                     destination->is_named ? NULL : request_header(request, "Host"),
+                     destination->is_signed ? NULL : request_header(request, "Origin"), err) == 0)
+        return 0;
+    tally_refusal(REFUSAL_ORIGIN);
+    return error_result(err);
+}
+
 void gate_handle(void *owner, struct request *request)
 {
     struct gate *gate = owner;
+    struct destination destination;
     struct error err;
-    const char *origin = request_header(request, "Origin");
-    if (signature_is_offered(request)) {
-        request_share_with_pages(request);
-        origin = NULL;
-    }
-    if (origin_check(gate->allowed_hosts, gate->listens_on_loopback,
-                     request_header(request, "Host"), origin, &err) < 0) {
-        tally_refusal(REFUSAL_ORIGIN);
+    if (destination_find(request, &gate->router->registry->options->domain, &destination, &err) <
+            0 ||
+        check_pages(gate, request, &destination, &err) < 0)
         request_fail(request, &err);
-    } else if (!refresh_keys(gate)) {
+    else if (!refresh_keys(gate))
         refuse_for_keys(request);
-    } else {
+    else
         router_handle(gate->router, request);
-    }
 }

@@ -1,7 +1,7 @@
 /*
  * What comes before the router, for every request: web pages are turned away, unless they bring a
- * signed URL, and the keys are brought up to date with their file. A key that has left the file
- * takes its sandboxes with it.
+ * signed URL or name a sandbox's port, and the keys are brought up to date with their file. A key
+ * that has left the file takes its sandboxes with it.
  *
  * While the file cannot be read, nobody knows who has been revoked, so every request is refused.
  * Sandboxes are kept, since the file may yet be put right.

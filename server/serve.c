@@ -9,6 +9,7 @@
 #include "server/api/e2b/sandbox_routes.h"
 #include "server/api/mcp/routes.h"
 #include "server/api/native/routes.h"
+#include "server/api/ports/routes.h"
 #include "server/banner.h"
 #include "server/base/log.h"
 #include "server/foundation.h"
@@ -31,7 +32,7 @@
 #define STOP_EXTENSION_US (120 * 1000 * 1000)
 
 static const struct route *const route_tables[] = { e2b_routes, e2b_sandbox_routes, native_routes,
-                                                    mcp_routes, NULL };
+                                                    mcp_routes, port_routes,        NULL };
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
 struct server {
@@ -40,7 +41,8 @@ struct server {
     struct supervision *supervision;
     struct host host;
     struct listener listener;
-    char url[LISTENER_ADDRESS_BYTES + sizeof "https://"];
+    char url_host[HOST_NAME_BYTES]; /* without brackets */
+    char url[HOST_NAME_BYTES + sizeof "https://:65535"];
     struct tls tls;
     struct keys keys;
 
@@ -59,6 +61,31 @@ struct server {
     struct http_server *http;
 };
 
+/* The URL keeps the address, which needs no DNS, unless only the API's name fits the certificate.
+ */
+static void fit_url_to_certificate(struct server *server)
+{
+    const struct domain *domain = &server->options->registry.domain;
+    char api[HOST_NAME_BYTES], port[HOST_NAME_BYTES];
+    snprintf(api, sizeof api, DOMAIN_API_PREFIX "%s", domain->name);
+    snprintf(port, sizeof port, "1-id.%s", domain->name);
+    if (*domain->name && !tls_is_for(&server->tls, port))
+        log_warning("the TLS certificate is not for *.%s, so clients will refuse it for the names "
+                    "under --domain",
+                    domain->name);
+    if (tls_is_for(&server->tls, server->url_host))
+        return;
+    if (*domain->name && tls_is_for(&server->tls, api)) {
+        memcpy(server->url_host, api, sizeof api);
+        snprintf(server->url, sizeof server->url, "https://" DOMAIN_API_PREFIX "%s",
+                 domain->authority);
+        return;
+    }
+    log_warning("the TLS certificate is not for %s, the address in the env file; clients must put "
+                "the certificate's name in its place",
+                server->url_host);
+}
+
 /* After all that forks, so that no other process ever holds the private key. */
 static int set_up_tls(struct server *server, struct error *err)
 {
@@ -66,10 +93,14 @@ static int set_up_tls(struct server *server, struct error *err)
     const struct listener *listener = &server->listener;
     snprintf(server->url, sizeof server->url, "%s://%s", options->tls_key ? "https" : "http",
              listener->reachable);
+    snprintf(server->url_host, sizeof server->url_host, "%s", listener->reachable_host);
+    domain_follow_listener(&server->options->registry.domain, listener->port);
+    if (options->tls_key &&
+        tls_load(&server->tls, options->tls_certificate, options->tls_key, err) < 0)
+        return error_result(err);
     if (options->tls_key)
-        return tls_load(&server->tls, options->tls_certificate, options->tls_key,
-                        listener->reachable_host, err);
-    if (!listener->is_loopback)
+        fit_url_to_certificate(server);
+    else if (!listener->is_loopback)
         log_warning("listening on %s without TLS: keys, code and data cross the network in the "
                     "clear. Give --tls-cert and --tls-key",
                     listener->bound);
@@ -96,8 +127,8 @@ static int prepare_first(struct server *server, struct error *err)
     host->supervision = server->supervision;
     if (set_up_tls(server, err) < 0 || load_keys(server, err) < 0)
         return error_result(err);
-    if (env_file_prepare(&host->state, &server->keys, server->url, server->listener.reachable_host,
-                         err) < 0)
+    if (env_file_prepare(&host->state, &server->keys, server->url, server->url_host,
+                         domain_for_clients(&options->registry.domain), err) < 0)
         return error_wrap(err, "%s", host->state.path);
     return host_drop_privilege(host, err);
 }
@@ -279,7 +310,7 @@ static void announce(const struct server *server)
     if (options->log_format == LOG_FORMAT_JSON)
         log_line(LOG_LEVEL_INFO, LOG_FIELDS(LOG_TEXT("url", server->url)), "ready");
     else
-        banner_print(&options->templates, &server->host, &server->listener, server->url);
+        banner_print(options, &server->host, &server->listener, server->url);
     log_show_times();
 }
 

@@ -141,6 +141,14 @@ uint16_t network_find_port(int fd)
     return web_ports_dialled_port(&address);
 }
 
+bool network_holds_port(int fd, uint16_t port)
+{
+    struct sockaddr_in address = { 0 };
+    socklen_t size = sizeof address;
+    return getsockname(fd, (struct sockaddr *)&address, &size) < 0 ||
+           (address.sin_port == htons(port) && address.sin_addr.s_addr == htonl(INADDR_ANY));
+}
+
 static bool has_option(int fd, int name, int expected)
 {
     int value;

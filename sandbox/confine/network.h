@@ -29,5 +29,7 @@ int network_listen(int fd, uint16_t port);
 /* The port that network_listen gave it, in any server, or 0. Finishes that call if it was cut
  * short. */
 uint16_t network_find_port(int fd);
+/* Whether it hears what is dialled on that port of the sandbox's own addresses too. */
+bool network_holds_port(int fd, uint16_t port);
 /* Returns init's socket for notices. */
 int network_open_notice_socket(struct error *err);

@@ -11,6 +11,7 @@
 #include "sandbox/init/files/folder_download.h"
 #include "sandbox/init/files/watch_service.h"
 #include "sandbox/init/history/history_api.h"
+#include "sandbox/init/ports/port_stream.h"
 #include "sandbox/init/saves/notes.h"
 #include "sandbox/init/saves/restore.h"
 #include "sandbox/init/toolset/toolset.h"
@@ -85,6 +86,8 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
         return folder_download_start(stream, frame, err);
     case MESSAGE_RPC:
         return start_rpc(services, stream, frame, err);
+    case MESSAGE_PORT:
+        return port_stream_start(stream, frame, err);
     case MESSAGE_SAVE:
         return save_start(&services->saves, stream, frame, err);
     case MESSAGE_RESTORE:

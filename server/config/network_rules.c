@@ -2,13 +2,13 @@
 
 #include "common/json.h"
 #include "sandbox/egress/rule.h"
+#include "server/config/port_settings.h"
 
 #define EVERYTHING "0.0.0.0/0"
 
 static bool is_known_field(const char *name)
 {
-    /* No port of a sandbox is public whichever way allowPublicTraffic is set. */
-    return streq(name, "allowOut") || streq(name, "denyOut") || streq(name, "allowPublicTraffic") ||
+    return streq(name, "allowOut") || streq(name, "denyOut") || port_settings_has_field(name) ||
            streq(name, "allow_internet_access");
 }
 
@@ -20,11 +20,8 @@ static int check_fields(const json_t *network, struct error *err)
     json_t *value;
     json_object_foreach ((json_t *)network, name, value)
         if (!is_known_field(name) && !json_is_unset(value))
-            return error_set(
-                err, EINVAL,
-                "network.%.100s: Hutch does not offer this; it has allowOut and denyOut", name);
-    bool unused;
-    return json_get_bool(network, "allowPublicTraffic", &unused, err);
+            return error_set(err, EINVAL, "network.%.100s: Hutch does not offer this", name);
+    return 0;
 }
 
 /* allowOut only makes exceptions to denyOut. Whoever lists names alone expects an allow-list. */

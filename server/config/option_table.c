@@ -91,6 +91,15 @@ static int parse_mode(UNUSED const struct option_spec *spec, const char *text, v
     return MIN(index, 0);
 }
 
+static int parse_public_ports(UNUSED const struct option_spec *spec, const char *text, void *field,
+                              struct error *err)
+{
+    int index = spelling_choose(text, public_ports_names, err);
+    if (index >= 0)
+        *(enum public_ports *)field = (enum public_ports)index;
+    return MIN(index, 0);
+}
+
 /* No dash, at which E2B's command line cuts a sandbox's id. */
 static int parse_node(UNUSED const struct option_spec *spec, const char *text, void *field,
                       struct error *err)
@@ -112,6 +121,7 @@ static int parse_node(UNUSED const struct option_spec *spec, const char *text, v
 
 DEFINE_PARSER(parse_share, share_list_add)
 DEFINE_PARSER(parse_host, allowed_hosts_add)
+DEFINE_PARSER(parse_own_domain, domain_set)
 DEFINE_PARSER(parse_network_mode, network_settings_set_mode)
 DEFINE_PARSER(parse_domain, network_settings_add_domain)
 DEFINE_PARSER(parse_service, network_settings_add_service)
@@ -145,6 +155,10 @@ const struct option_spec option_specs[] = {
     { "allow-host", "NAME", parse_host, FIELD(listen.allowed_hosts),
       .help = "a Host besides loopback names, as a reverse proxy sends; may be repeated",
       .repeats = true },
+    { "domain", "NAME[:PORT]", parse_own_domain, FIELD(registry.domain),
+      .help = "serve sandboxes' ports at PORT-ID.NAME, and the API at api.NAME too" },
+    { "public-ports", "asked|default|never", parse_public_ports, FIELD(registry.public_ports), "asked",
+      .help = "when a sandbox's ports need no token: if its create asks, unless that declines, or never" },
     { "node", "NAME", parse_node, FIELD(registry.node),
       .help = "this server's name in a cluster, with which its sandboxes' ids begin" },
     { "state-dir", "DIR", parse_text, FIELD(host.state_dir),

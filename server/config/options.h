@@ -7,7 +7,8 @@
 
 #include "sandbox/confine/identity.h"
 #include "server/base/log.h"
-#include "server/config/origin.h"
+#include "server/config/domain.h"
+#include "server/config/port_settings.h"
 #include "server/config/template_list.h"
 
 #define STOP_SECONDS_UNLIMITED UINT32_MAX
@@ -40,6 +41,8 @@ struct registry_options {
     char *metrics_key;                   /* the name of the one key that runs no sandboxes */
     char *dns_servers;
     json_t *image_sources; /* see image_sources.h */
+    struct domain domain;
+    enum public_ports public_ports;
     uint32_t max_sandboxes;
     uint32_t max_lifetime_seconds;
     uint32_t min_free_mb;

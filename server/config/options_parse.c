@@ -130,6 +130,16 @@ static int check_together(const struct options *options, struct error *err)
     return 0;
 }
 
+static int allow_api_name(struct options *options, struct error *err)
+{
+    char name[HOST_NAME_BYTES];
+    snprintf(name, sizeof name, DOMAIN_API_PREFIX "%s", options->registry.domain.name);
+    if (*options->registry.domain.name &&
+        allowed_hosts_add(&options->listen.allowed_hosts, name, err) < 0)
+        return error_wrap(err, "--allow-host, with the API's name under --domain");
+    return 0;
+}
+
 /* An unsafe path rules out the template that names it, and the server if that is the default. */
 static int complete_templates(struct options *options, struct error *err)
 {
@@ -162,6 +172,7 @@ static int parse(struct options *options, char *const *names, char **arguments,
     if (apply_defaults(options, err) < 0 ||
         (config_file && config_file_apply(options, config_file, err) < 0) ||
         apply_arguments(options, arguments, own, err) < 0 || check_together(options, err) < 0 ||
+        allow_api_name(options, err) < 0 ||
         (!options->host.state_dir && default_state_dir(options, err) < 0) ||
         ready_made_add(options, names, err) < 0 ||
         template_list_choose_default(&options->templates, err) < 0)

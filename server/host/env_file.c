@@ -60,20 +60,19 @@ static int make_key(struct keys *keys, char secret[KEY_SECRET_BYTES], struct err
 }
 
 int env_file_prepare(const struct state_dir *state, struct keys *keys, const char *url,
-                     const char *host, struct error *err)
+                     const char *host, const char *domain, struct error *err)
 {
     char secret[KEY_SECRET_BYTES], text[FILE_MAX_BYTES];
     if (!recall_key(state, keys, secret) && make_key(keys, secret, err) < 0)
         return error_result(err);
 
-    int size =
-        snprintf(text, sizeof text,
-                 "export E2B_API_URL=%s\n"
-                 "export E2B_SANDBOX_URL=%s\n"
-                 "export E2B_VOLUME_API_URL=%s\n"
-                 "export E2B_API_KEY=%s\n"
-                 "export E2B_DOMAIN=" ENV_FILE_DOMAIN "\n" CONNECTION_SETTINGS PROXY_SETTINGS,
-                 url, url, url, secret, host, host);
+    int size = snprintf(text, sizeof text,
+                        "export E2B_API_URL=%s\n"
+                        "export E2B_SANDBOX_URL=%s\n"
+                        "export E2B_VOLUME_API_URL=%s\n"
+                        "export E2B_API_KEY=%s\n"
+                        "export E2B_DOMAIN=%s\n" CONNECTION_SETTINGS PROXY_SETTINGS,
+                        url, url, url, secret, domain, host, host);
     int result = state_dir_replace_file(state->fd, STATE_STOPPED_ENV_FILE, text, (size_t)size, err);
     explicit_bzero(secret, sizeof secret);
     explicit_bzero(text, sizeof text);

@@ -16,7 +16,7 @@
 /* What one key has. It lasts as long as the key has a seat. */
 struct holder {
     char owner[SECRET_HASH_BYTES];
-    unsigned counts[SEAT_CLOSED];
+    unsigned counts[SEAT_CLOSED], port_count;
     struct seat_list idle; /* oldest first */
     size_t held_bytes;
     LIST_ENTRY(holder) link;
@@ -79,11 +79,14 @@ static void set_state(struct seat *seat, enum seat_state state, struct holder *h
     if (former) {
         former->counts[seat->state]--;
         former->held_bytes -= seat->held_bytes;
+        former->port_count -= seat->is_for_port;
+        seat->admission->port_count -= seat->is_for_port;
     }
 
     seat->state = state;
     seat->holder = holder;
     seat->held_bytes = 0;
+    seat->is_for_port = false;
     if (is_listed(seat))
         TAILQ_INSERT_TAIL(list_of(seat), seat, link);
     if (state != SEAT_CLOSED)
@@ -192,11 +195,29 @@ static int refuse(struct admission *admission, struct error *err)
                      admission->max_known_count);
 }
 
+static int check_room_for_port(struct admission *admission, const struct holder *holder,
+                               size_t tenant_count, struct error *err)
+{
+    const struct fairness ports = { .total = admission->max_known_count / 2,
+                                    .used = admission->port_count,
+                                    .held = holder ? holder->port_count : 0,
+                                    .tenant_count = tenant_count };
+    if (fairness_room(ports) > 0)
+        return 0;
+    warn_of_limit(admission);
+    tally_refusal(REFUSAL_CONNECTIONS);
+    return error_set(err, EAGAIN,
+                     "the API key is at its share of the server's %u connections to ports",
+                     (unsigned)ports.total);
+}
+
 int seat_begin_request(struct seat *seat, const struct claim *claim, struct error *err)
 {
     struct admission *admission = seat->admission;
     enum seat_state state = SEAT_BUSY;
     struct holder *holder = find_holder(admission, claim->owner);
+    if (claim->is_for_port && check_room_for_port(admission, holder, claim->tenant_count, err) < 0)
+        return error_result(err);
     if (claim->is_urgent && !has_room(admission, holder, state, claim->tenant_count))
         state = SEAT_GUEST;
     if (!has_room(admission, holder, state, claim->tenant_count))
@@ -205,6 +226,9 @@ int seat_begin_request(struct seat *seat, const struct claim *claim, struct erro
         return error_set(err, ENOMEM, "no memory for the request");
 
     set_state(seat, state, holder);
+    seat->is_for_port = claim->is_for_port;
+    holder->port_count += claim->is_for_port;
+    admission->port_count += claim->is_for_port;
     if (count_known(admission->counts) > admission->max_known_count)
         evict_oldest(admission, idle_of_largest_holder(admission));
     return 0;

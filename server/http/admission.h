@@ -10,6 +10,9 @@
  * An urgent request that finds no such place is a guest in the strangers' part, which the keys
  * divide by the same rule. Guests may fill three quarters of it, and are not cut off either.
  *
+ * Requests for sandboxes' ports may come from anyone, so the keys divide only half of their part
+ * among those. The rest is always left for the API.
+ *
  * To close a connection this only shuts its socket down. The socket's owner sees that and leaves.
  */
 #pragma once
@@ -34,6 +37,7 @@ struct admission {
     struct ev_loop *loop;
     unsigned max_count, max_known_count, max_guest_count;
     unsigned counts[SEAT_CLOSED];
+    unsigned port_count;        /* of those that are busy */
     struct seat_list strangers; /* oldest first */
     LIST_HEAD(, holder) holders;
     ev_tstamp warned_at;
@@ -45,6 +49,7 @@ struct seat {
     enum seat_state state;
     struct holder *holder; /* its key, unless it is a stranger's or closed */
     size_t held_bytes;
+    bool is_for_port;
     int fd;
     ev_timer deadline;
     TAILQ_ENTRY(seat) link;

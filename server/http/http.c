@@ -68,6 +68,7 @@ struct client {
     struct seat seat;
     struct handshake handshake;
     struct raw_target target;
+    char *target_text;       /* of its latest request; NULL if there was no memory */
     struct request *request; /* the current one, if any */
     bool hung_up, is_closing;
     ev_tstamp request_due_by; /* a request has begun to arrive, or soon should; else 0 */
@@ -118,6 +119,7 @@ static void drop(struct request *request)
     LOG_WITHIN(&request->trace.log);
     const struct request_ops *ops = take_pointer(&request->ops);
     request->dropped = true;
+    tunnel_free(take_pointer(&request->tunnel));
     if (ops)
         ops->on_close(request->owner);
     http_resume(request);
@@ -134,7 +136,9 @@ void http_suspend(struct request *request)
 
 void http_resume(struct request *request)
 {
-    if (!request->suspended)
+    if (request->tunnel)
+        (request->out_state == BODY_OPEN ? tunnel_wake : tunnel_end_output)(request->tunnel);
+    if (!request->suspended || request->tunnel)
         return;
     request->suspended = false;
     if (!request->body_is_read && !request->reply_is_queued)
@@ -172,6 +176,10 @@ static void on_body_input(void *request)
 static void note_hangup(struct client *client)
 {
     client->hung_up = true;
+    if (client->request && client->request->tunnel) {
+        tunnel_note_hangup(client->request->tunnel);
+        return;
+    }
     if (client->request && client->request->stall.state == STALL_QUIET)
         http_resume(client->request);
     if (client->request && client->request->suspended) {
@@ -229,11 +237,17 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
     LIST_REMOVE(client, link);
     handshake_end(&client->handshake);
     seat_leave(&client->seat);
+    free(client->target_text);
 }
 
 static struct client *client_of(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+const char *request_target(const struct request *request)
+{
+    return request->client->target_text;
 }
 
 bool request_uses_tls(const struct request *request)
@@ -322,6 +336,53 @@ static enum MHD_Result receive_body(struct request *request, const char *data, s
     return MHD_YES;
 }
 
+static bool on_tunnel_input(void *owner, const char *data, size_t size)
+{
+    const struct request *request = owner;
+    return !request->ops || request->ops->on_body(request->owner, data, size) > 0;
+}
+
+static void on_tunnel_input_end(void *owner)
+{
+    const struct request *request = owner;
+    if (request->ops)
+        request->ops->on_body_end(request->owner);
+}
+
+static void on_tunnel_output(void *owner)
+{
+    const struct request *request = owner;
+    if (request->ops && !request_is_congested(request))
+        request->ops->on_drain(request->owner);
+}
+
+static void on_tunnel_over(void *owner)
+{
+    struct request *request = owner;
+    request->tunnel_ended_well = request->out_state == BODY_COMPLETE;
+    drop(request);
+}
+
+static enum MHD_Result open_tunnel(struct request *request)
+{
+    static const struct tunnel_ops ops = { on_tunnel_input, on_tunnel_input_end, on_tunnel_output,
+                                           on_tunnel_over };
+    struct http_server *server = request->server;
+    gnutls_session_t tls =
+        server->uses_tls
+            ? MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)
+                  ->tls_session
+            : NULL;
+    request->tunnel =
+        tunnel_new(server->loop, request->client->seat.fd, tls, &request->out, &ops, request);
+    if (!request->tunnel)
+        return MHD_NO;
+    http_suspend(request);
+    if (request->tunnel && request->out_state != BODY_OPEN)
+        tunnel_end_output(request->tunnel);
+    return MHD_YES;
+}
+
 static enum MHD_Result await_reply(struct request *request)
 {
     if (!request->body_is_read) {
@@ -330,6 +391,8 @@ static enum MHD_Result await_reply(struct request *request)
         if (request->ops && request->ops->on_body_end)
             request->ops->on_body_end(request->owner);
     }
+    if (request->status == MHD_HTTP_SWITCHING_PROTOCOLS)
+        return open_tunnel(request);
     if (request->status)
         return queue_reply(request);
     http_suspend(request);
@@ -349,7 +412,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     }
 
     struct client *client = client_of(connection);
-    *state = request = client && client->seat.state != SEAT_CLOSED ? malloc(sizeof *request) : NULL;
+    bool is_served = client && client->target_text && client->seat.state != SEAT_CLOSED;
+    *state = request = is_served ? malloc(sizeof *request) : NULL;
     if (!request)
         return MHD_NO;
     *request = (struct request){ .server = context,
@@ -369,6 +433,8 @@ static void *on_target(UNUSED void *context, const char *target, struct MHD_Conn
     struct client *client = client_of(connection);
     if (client) {
         client->target = head_note_target(target);
+        free(client->target_text);
+        client->target_text = strdup(target ?: "");
         client->request_due_by = INFINITY;
         seat_set_deadline(&client->seat, HEAD_TIMEOUT_SECONDS);
     }
@@ -401,7 +467,8 @@ static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *con
         return;
     drop(request);
     stall_ignore(&request->stall);
-    trace_end(&request->trace, request->status, reason != MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    trace_end(&request->trace, request->status,
+              reason != MHD_REQUEST_TERMINATED_COMPLETED_OK && !request->tunnel_ended_well);
     request->client->request = NULL;
     seat_end_request(&request->client->seat);
     if (request->server->pass_connection && reason == MHD_REQUEST_TERMINATED_COMPLETED_OK)

@@ -5,6 +5,7 @@
 #include "server/http/http.h"
 #include "server/http/stall.h"
 #include "server/http/trace.h"
+#include "server/http/tunnel.h"
 
 #include <microhttpd.h>
 #include <sys/queue.h>
@@ -37,6 +38,8 @@ struct request {
     bool is_chunked;
     struct buffer out; /* of a streamed reply */
     enum body_state out_state;
+    struct tunnel *tunnel; /* after a 101, until it is dropped */
+    bool tunnel_ended_well;
 
     bool suspended;
     bool dropped; /* the connection is to be closed */
@@ -44,5 +47,5 @@ struct request {
 
 /* Only from within libmicrohttpd's callbacks for this request. */
 void http_suspend(struct request *request);
-/* Does nothing unless the request is suspended. */
+/* Does nothing unless the request is suspended. With a tunnel, wakes that instead. */
 void http_resume(struct request *request);

@@ -15,6 +15,7 @@ static void describe(struct listener *listener, const union socket_address *addr
     const char *local = streq(host, "::") ? "::1" : streq(host, "0.0.0.0") ? "127.0.0.1" : host;
     snprintf(listener->reachable_host, sizeof listener->reachable_host, "%s", local);
 
+    listener->port = endpoint.port;
     listener->is_loopback = streq(host, "::1") || skip_prefix(host, "127.");
     snprintf(listener->bound, sizeof listener->bound, v6 ? "[%s]:%u" : "%s:%u", host, port);
     snprintf(listener->reachable, sizeof listener->reachable, v6 ? "[%s]:%u" : "%s:%u", local,

@@ -9,6 +9,7 @@
 struct listener {
     int fd;
     bool is_loopback;
+    uint16_t port;
     char bound[LISTENER_ADDRESS_BYTES];     /* HOST:PORT, with the port that was picked */
     char reachable[LISTENER_ADDRESS_BYTES]; /* the same, with loopback for a wildcard */
     char reachable_host[INET6_ADDRSTRLEN];  /* its HOST alone, with no brackets */

@@ -88,7 +88,7 @@ void request_attach(struct request *request, const struct request_ops *ops, void
 
 void request_resume_body(struct request *request)
 {
-    if (!request->body_is_read)
+    if (!request->body_is_read || request->tunnel)
         http_resume(request);
 }
 
@@ -224,16 +224,20 @@ void request_begin_stream(struct request *request, const char *content_type, uin
     request_begin_stream_with_status(request, 200, content_type, length);
 }
 
-void request_begin_stream_with_status(struct request *request, unsigned status,
-                                      const char *content_type, uint64_t length)
+static struct MHD_Response *make_stream(struct request *request, uint64_t length)
 {
     request->is_chunked = length == REQUEST_UNKNOWN_LENGTH;
     uint64_t size = request->is_chunked ? MHD_SIZE_UNKNOWN : length;
     /* libmicrohttpd uses the block only where it does not make chunks. */
     size_t block_bytes =
         request->is_chunked ? STREAM_BLOCK_BYTES : MIN(length + 1, FILE_BLOCK_BYTES);
-    set_reply(request, status,
-              MHD_create_response_from_callback(size, block_bytes, read_stream, request, NULL));
+    return MHD_create_response_from_callback(size, block_bytes, read_stream, request, NULL);
+}
+
+void request_begin_stream_with_status(struct request *request, unsigned status,
+                                      const char *content_type, uint64_t length)
+{
+    set_reply(request, status, make_stream(request, length));
     request_add_reply_header(request, "Content-Type", content_type);
     request_add_reply_header(request, "X-Content-Type-Options", "nosniff");
 }
@@ -242,6 +246,69 @@ void request_write(struct request *request, const void *data, size_t size)
 {
     if (request->out_state == BODY_OPEN && buffer_append(&request->out, data, size) < 0)
         request->out_state = BODY_ABORTED;
+    http_resume(request);
+}
+
+static void write_text(struct request *request, const char *text)
+{
+    request_write(request, text, strlen(text));
+}
+
+/* libmicrohttpd has no part in this reply, so it is the first thing in the tunnel. */
+static void write_switch(struct request *request, const struct foreign_head *head)
+{
+    write_text(request,
+               "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n");
+    for (size_t i = 0; i < head->header_count; i++) {
+        write_text(request, head->headers[i].name);
+        write_text(request, ": ");
+        write_text(request, head->headers[i].value);
+        write_text(request, "\r\n");
+    }
+    write_text(request, "\r\n");
+}
+
+/* libmicrohttpd refuses an empty value, and before 1.0 one with a tab. */
+static void add_foreign_header(struct request *request, const struct header *header)
+{
+    AUTO_FREE char *value = strdup(*header->value ? header->value : " ");
+    for (char *tab = value; tab && (tab = strchr(tab, '\t'));)
+        *tab = ' ';
+    request_add_reply_header(request, header->name, value); /* NULL drops the reply */
+}
+
+/* Before 1.0, libmicrohttpd would follow it with a last chunk, unless the connection is to close.
+ */
+static struct MHD_Response *make_head_without_length(struct request *request)
+{
+#if MHD_VERSION >= 0x01000000
+    (void)request;
+    return MHD_create_response_empty(MHD_RF_HEAD_ONLY_RESPONSE);
+#else
+    struct MHD_Response *response = make_stream(request, REQUEST_UNKNOWN_LENGTH);
+    request->is_chunked = false;
+    if (response)
+        MHD_set_response_options(response, MHD_RF_HTTP_1_0_COMPATIBLE_STRICT, MHD_RO_END);
+    return response;
+#endif
+}
+
+void request_begin_foreign_stream(struct request *request, const struct foreign_head *head)
+{
+    request->status = head->status;
+    if (head->status == MHD_HTTP_SWITCHING_PROTOCOLS) {
+        write_switch(request, head);
+        return;
+    }
+    bool is_bodiless = head->status == MHD_HTTP_NOT_MODIFIED || streq(request->method, "HEAD");
+    if (head->status == MHD_HTTP_NO_CONTENT)
+        request->response = make_stream(request, 0);
+    else if (is_bodiless && head->length == REQUEST_UNKNOWN_LENGTH)
+        request->response = make_head_without_length(request);
+    else
+        request->response = make_stream(request, head->length);
+    for (size_t i = 0; i < head->header_count; i++)
+        add_foreign_header(request, &head->headers[i]);
     http_resume(request);
 }
 

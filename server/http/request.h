@@ -15,6 +15,18 @@
 
 struct request;
 
+struct header {
+    const char *name, *value;
+};
+
+/* Of a reply that another server made. Its headers are sound, and none is about framing. */
+struct foreign_head {
+    unsigned status;
+    uint64_t length; /* may be REQUEST_UNKNOWN_LENGTH */
+    const struct header *headers;
+    size_t header_count;
+};
+
 /* All but on_close are optional. */
 struct request_ops {
     /* Returns how much it took. Taking less holds the client back until request_resume_body. */
@@ -32,6 +44,8 @@ typedef int request_header_fn(void *context, const char *name, const char *value
 
 const char *request_method(const struct request *request);
 const char *request_path(const struct request *request);
+/* The path and the query as the client wrote them. */
+const char *request_target(const struct request *request);
 bool request_uses_tls(const struct request *request);
 /* These give NULL if it is absent. Strings live as long as the request. */
 const char *request_header(const struct request *request, const char *name);
@@ -76,6 +90,12 @@ void request_add_reply_header(struct request *request, const char *name, const c
 void request_begin_stream(struct request *request, const char *content_type, uint64_t length);
 void request_begin_stream_with_status(struct request *request, unsigned status,
                                       const char *content_type, uint64_t length);
+/*
+ * Adds no header of ours. 101 switches to WebSocket, for a request whose body has ended: on_body
+ * and on_body_end then bring what the client goes on to send, and the stream is the other way.
+ * The owner needs all four callbacks, and must take all of a piece or none.
+ */
+void request_begin_foreign_stream(struct request *request, const struct foreign_head *head);
 void request_write(struct request *request, const void *data, size_t size);
 bool request_is_congested(const struct request *request);
 void request_end_stream(struct request *request);

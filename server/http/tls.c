@@ -13,7 +13,7 @@ static gnutls_datum_t as_datum(const struct small_file *file)
     return (gnutls_datum_t){ (unsigned char *)file->bytes, (unsigned)strlen(file->bytes) };
 }
 
-static int check_certificate(const gnutls_datum_t *pem, const char *host, struct error *err)
+static int check_certificate(const gnutls_datum_t *pem, struct error *err)
 {
     gnutls_x509_crt_t leaf;
     if (gnutls_x509_crt_init(&leaf) < 0)
@@ -21,10 +21,6 @@ static int check_certificate(const gnutls_datum_t *pem, const char *host, struct
     bool is_valid = gnutls_x509_crt_import(leaf, pem, GNUTLS_X509_FMT_PEM) == 0;
     if (is_valid && gnutls_x509_crt_get_expiration_time(leaf) < time(NULL))
         log_warning("the TLS certificate has expired");
-    if (is_valid && !gnutls_x509_crt_check_hostname(leaf, host))
-        log_warning("the TLS certificate is not for %s, the address in the env file; clients must "
-                    "put the certificate's name in its place",
-                    host);
     gnutls_x509_crt_deinit(leaf);
     return is_valid ? 0 : error_set(err, EINVAL, "it holds no certificate in PEM form");
 }
@@ -55,8 +51,7 @@ static int check_pair(const gnutls_datum_t *certificate, const gnutls_datum_t *k
     return result < 0 ? error_set(err, EINVAL, "%s", gnutls_strerror(result)) : 0;
 }
 
-int tls_load(struct tls *tls, const char *certificate_path, const char *key_path, const char *host,
-             struct error *err)
+int tls_load(struct tls *tls, const char *certificate_path, const char *key_path, struct error *err)
 {
     *tls = (struct tls){ 0 };
     if (small_file_load(&tls->certificate, certificate_path, PEM_MAX_BYTES, err) < 0)
@@ -65,13 +60,25 @@ int tls_load(struct tls *tls, const char *certificate_path, const char *key_path
         return error_wrap(err, "--tls-key");
 
     gnutls_datum_t certificate = as_datum(&tls->certificate), key = as_datum(&tls->key);
-    if (check_certificate(&certificate, host, err) < 0)
+    if (check_certificate(&certificate, err) < 0)
         return error_wrap(err, "--tls-cert: %s", certificate_path);
     if (check_key(&key, err) < 0)
         return error_wrap(err, "--tls-key: %s", key_path);
     if (check_pair(&certificate, &key, err) < 0)
         return error_wrap(err, "--tls-key %s with --tls-cert %s", key_path, certificate_path);
     return 0;
+}
+
+bool tls_is_for(const struct tls *tls, const char *host)
+{
+    gnutls_datum_t pem = as_datum(&tls->certificate);
+    gnutls_x509_crt_t leaf;
+    if (gnutls_x509_crt_init(&leaf) < 0)
+        return false;
+    bool matches = gnutls_x509_crt_import(leaf, &pem, GNUTLS_X509_FMT_PEM) == 0 &&
+                   gnutls_x509_crt_check_hostname(leaf, host);
+    gnutls_x509_crt_deinit(leaf);
+    return matches;
 }
 
 void tls_done(struct tls *tls)

@@ -10,9 +10,10 @@ struct tls {
     struct small_file certificate, key;
 };
 
-/* Warns if clients that dial host would refuse the certificate. Call tls_done after a failure too.
- */
-int tls_load(struct tls *tls, const char *certificate_path, const char *key_path, const char *host,
+/* Call tls_done after a failure too. */
+int tls_load(struct tls *tls, const char *certificate_path, const char *key_path,
              struct error *err);
+/* Whether the certificate is for that name or address. */
+bool tls_is_for(const struct tls *tls, const char *host);
 /* Accepts a zeroed one. */
 void tls_done(struct tls *tls);

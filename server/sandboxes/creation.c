@@ -36,6 +36,7 @@ static int add_new(struct registry *registry, const struct sandbox_request *requ
     record.layer = layer_hold(request->layer);
     record.metadata = json_incref(request->metadata);
     record.network_rules = json_incref(request->network_rules);
+    record.ports = json_incref(request->ports);
     record.lifecycle.timeout_seconds = request->timeout_seconds;
     memcpy(record.owner, request->key->hash, sizeof record.owner);
     snprintf(record.template_id, sizeof record.template_id, "%s", request->template_id);

@@ -11,7 +11,7 @@ struct sandbox_request {
     struct image_digest image; /* on which that was made, if on any */
     struct layer *layer;       /* the top of the stack that it runs on, or NULL */
     json_t *metadata, *envs;   /* checked objects of strings, or NULL */
-    json_t *network_rules;
+    json_t *network_rules, *ports;
     uint32_t timeout_seconds;
     struct lifecycle lifecycle; /* its timeout is taken from the above */
     /*

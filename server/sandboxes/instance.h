@@ -71,8 +71,8 @@ struct instance {
     int hold_fd;                 /* the stream of a save that holds it at its instant, or -1 */
     int sockets[PACKET_MAX_FDS]; /* for egress; they belong to its network namespace */
     size_t socket_count, expected_socket_count;
-    LIST_HEAD(, instance_stream) streams; /* see instance_stream.h */
-    size_t stream_count;
+    LIST_HEAD(, instance_stream) streams;   /* see instance_stream.h */
+    size_t stream_count, port_stream_count; /* all, and those of them that are for ports */
     uint64_t closed_stream_count;
     struct channel *spare_channel; /* of a finished stream, for the next one; may be NULL */
     struct spawn_request spawn;

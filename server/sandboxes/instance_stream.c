@@ -99,26 +99,30 @@ static int connect_stream(struct instance_stream *stream, struct error *err)
     return stream->channel ? 0 : error_errno(err, "reach the sandbox");
 }
 
-int instance_stream_open(struct instance *instance, size_t max_count,
+int instance_stream_open(struct instance *instance, size_t max_count, bool is_for_port,
                          const struct instance_stream_ops *ops, void *owner,
                          struct instance_stream **out, struct error *err)
 {
-    if (instance->stream_count >= max_count) {
+    size_t ports = instance->port_stream_count;
+    if ((is_for_port ? ports : instance->stream_count - ports) >= max_count) {
         tally_refusal(REFUSAL_SANDBOX_BUSY);
-        return error_set(err, EAGAIN, "the sandbox is at its limit of %zu requests at once",
-                         max_count);
+        return error_set(err, EAGAIN, "the sandbox is at its limit of %zu %s at once", max_count,
+                         is_for_port ? "connections to its ports" : "requests");
     }
     AUTO_FREE struct instance_stream *stream = malloc(sizeof *stream);
     if (!stream)
         return error_errno(err, "reach the sandbox");
-    *stream = (struct instance_stream){
-        .instance = instance, .ops = ops, .owner = owner, .log = log_current_context()
-    };
+    *stream = (struct instance_stream){ .instance = instance,
+                                        .ops = ops,
+                                        .owner = owner,
+                                        .log = log_current_context(),
+                                        .is_for_port = is_for_port };
     if (connect_stream(stream, err) < 0)
         return error_result(err);
     channel_set_gate(stream->channel, must_withhold);
     LIST_INSERT_HEAD(&instance->streams, stream, link);
     instance->stream_count++;
+    instance->port_stream_count += is_for_port;
     *out = take_pointer(&stream);
     return 0;
 }
@@ -134,6 +138,7 @@ void instance_stream_close(struct instance_stream *stream)
         return;
     LIST_REMOVE(stream, link);
     stream->instance->stream_count--;
+    stream->instance->port_stream_count -= stream->is_for_port;
     stream->instance->closed_stream_count++;
     if (stream->needs_cancel)
         channel_free_with_farewell(stream->channel, MESSAGE_CANCEL);
@@ -176,6 +181,15 @@ void instance_stop_withholding(struct instance *instance)
     struct instance_stream *stream;
     LIST_FOREACH (stream, &instance->streams, link)
         channel_offer_withheld(stream->channel);
+}
+
+void instance_fail_port_streams(struct instance *instance, const struct error *err)
+{
+    for (struct instance_stream *next = LIST_FIRST(&instance->streams), *stream; (stream = next);) {
+        next = LIST_NEXT(stream, link);
+        if (stream->is_for_port)
+            instance_stream_fail(stream, err);
+    }
 }
 
 void instance_fail_streams(struct instance *instance, const struct error *err)

@@ -27,10 +27,11 @@ struct instance_stream {
     struct log_context log;
     /* Set by its owner, for work that init keeps when a server dies: closing then says CANCEL. */
     bool needs_cancel;
+    bool is_for_port;
 };
 
-/* -EAGAIN if max_count are open. */
-int instance_stream_open(struct instance *instance, size_t max_count,
+/* -EAGAIN if max_count are open. Those for ports are counted apart from the others. */
+int instance_stream_open(struct instance *instance, size_t max_count, bool is_for_port,
                          const struct instance_stream_ops *ops, void *owner,
                          struct instance_stream **out, struct error *err);
 /* Before the first frame: whose rights the request has. An empty name stands for `user`. */
@@ -44,5 +45,6 @@ void instance_stream_fail(struct instance_stream *stream, const struct error *er
 /* Once anything more reaches its disk, as every sync does, what init says waits for the second. */
 void instance_withhold_after_sync(struct instance *instance);
 void instance_stop_withholding(struct instance *instance);
+void instance_fail_port_streams(struct instance *instance, const struct error *err);
 /* Fails them all. Call it before the instance is released. */
 void instance_fail_streams(struct instance *instance, const struct error *err);

@@ -45,6 +45,7 @@ struct sandbox_record {
     const struct template_settings *settings;
     json_t *metadata;
     json_t *network_rules; /* from network_rules_read, or NULL */
+    json_t *ports;         /* from port_settings_read, or NULL */
     struct lifecycle lifecycle;
     struct origin_digests origin;
 

@@ -13,6 +13,7 @@
 #define TIMEOUT_ON_USE_MIN_SECONDS 300U
 /* As many calls as can be waiting: 16 in each of 32 contexts. */
 #define TOOL_ANSWERS_PER_SANDBOX_MAX 512
+#define PORT_STREAMS_PER_SANDBOX_MAX 256 /* each takes two of init's descriptors */
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -366,11 +367,22 @@ void sandbox_give_memory_back(struct sandbox *sandbox)
     arm_deadline(sandbox);
 }
 
+/* Their clients would otherwise wait on a frozen server, where trying again may resume it. */
+static void cut_ports(struct sandbox *sandbox)
+{
+    struct error err;
+    sandbox_not_found(&err);
+    error_suffix(&err, "It was paused");
+    instance_fail_port_streams(sandbox->instance, &err);
+}
+
 void sandbox_settle(struct sandbox *sandbox, const struct error *outcome)
 {
     struct waiters waiters;
     waiters_move(&waiters, &sandbox->waiters);
     sandbox->change = CHANGE_NONE;
+    if (sandbox->instance && sandbox->record.state == SANDBOX_PAUSED)
+        cut_ports(sandbox);
     if (sandbox->instance)
         sampler_follow(&sandbox->sampler, sandbox->instance,
                        sandbox->record.state == SANDBOX_RUNNING);
@@ -494,7 +506,7 @@ int sandbox_set_network_rules(struct sandbox *sandbox, json_t *rules, policy_app
     return 0;
 }
 
-static int open_stream(struct sandbox *sandbox, size_t max_count,
+static int open_stream(struct sandbox *sandbox, size_t max_count, bool is_for_port,
                        const struct instance_stream_ops *ops, void *owner,
                        struct instance_stream **out, struct error *err)
 {
@@ -503,7 +515,7 @@ static int open_stream(struct sandbox *sandbox, size_t max_count,
     if (sandbox->disk_is_unrecorded && sandbox->change == CHANGE_NONE)
         sandbox_record_disk(sandbox, NULL, &logged);
     if (revive(sandbox, err) < 0 ||
-        instance_stream_open(sandbox->instance, max_count, ops, owner, out, err) < 0)
+        instance_stream_open(sandbox->instance, max_count, is_for_port, ops, owner, out, err) < 0)
         return error_result(err);
     memcpy(sandbox->log.last_request_id, (*out)->log.request, sizeof sandbox->log.last_request_id);
     return 0;
@@ -512,14 +524,20 @@ static int open_stream(struct sandbox *sandbox, size_t max_count,
 int sandbox_open_stream(struct sandbox *sandbox, const struct instance_stream_ops *ops, void *owner,
                         struct instance_stream **out, struct error *err)
 {
-    return open_stream(sandbox, STREAMS_PER_SANDBOX_MAX, ops, owner, out, err);
+    return open_stream(sandbox, STREAMS_PER_SANDBOX_MAX, false, ops, owner, out, err);
 }
 
 int sandbox_open_answer_stream(struct sandbox *sandbox, const struct instance_stream_ops *ops,
                                void *owner, struct instance_stream **out, struct error *err)
 {
-    return open_stream(sandbox, STREAMS_PER_SANDBOX_MAX + TOOL_ANSWERS_PER_SANDBOX_MAX, ops, owner,
-                       out, err);
+    return open_stream(sandbox, STREAMS_PER_SANDBOX_MAX + TOOL_ANSWERS_PER_SANDBOX_MAX, false, ops,
+                       owner, out, err);
+}
+
+int sandbox_open_port_stream(struct sandbox *sandbox, const struct instance_stream_ops *ops,
+                             void *owner, struct instance_stream **out, struct error *err)
+{
+    return open_stream(sandbox, PORT_STREAMS_PER_SANDBOX_MAX, true, ops, owner, out, err);
 }
 
 /* Nobody waits for egress: until it has the policy, what the sandbox sends waits in its sockets. */

@@ -128,6 +128,9 @@ int sandbox_open_stream(struct sandbox *sandbox, const struct instance_stream_op
 /* Host tools' answers have places of their own, as the cells that wait may hold the rest. */
 int sandbox_open_answer_stream(struct sandbox *sandbox, const struct instance_stream_ops *ops,
                                void *owner, struct instance_stream **out, struct error *err);
+/* So do connections to its ports. A pause fails them. */
+int sandbox_open_port_stream(struct sandbox *sandbox, const struct instance_stream_ops *ops,
+                             void *owner, struct instance_stream **out, struct error *err);
 
 /* For a run that a request begins without naming a timeout. */
 uint32_t sandbox_timeout_on_use(const struct sandbox *sandbox);

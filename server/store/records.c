@@ -59,7 +59,8 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     "CREATE TABLE layers (owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, below TEXT, image "
     "TEXT);"
     "ALTER TABLE sandboxes ADD COLUMN layer TEXT;"
-    "ALTER TABLE snapshots ADD COLUMN layer TEXT;",
+    "ALTER TABLE snapshots ADD COLUMN layer TEXT;"
+    "ALTER TABLE sandboxes ADD COLUMN ports JSON;",
 };
 
 static const struct {
@@ -72,7 +73,7 @@ static const struct {
                          " :idempotency_key_sha256, :idempotency_body_sha256,"
                          " :is_paused, :was_paused, :ran_on, :started_at, :ends_at,"
                          " " ARCHIVE_VALUES ", :not_carried, :disk, :image, :envs, :was_loaded,"
-                         " :layer)",
+                         " :layer, :ports)",
           [RECORD_DELETE] = "DELETE FROM sandboxes WHERE owner = :owner AND id = :id" },
     },
     [RECORDS_OF_SNAPSHOTS] = {

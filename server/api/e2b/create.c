@@ -109,7 +109,7 @@ static void on_started(void *owner, struct sandbox *sandbox, const struct error 
 {
     AUTO_FREE struct creation *creation = owner;
     if (sandbox)
-        request_reply_json(creation->request, 201, describe_access(&sandbox->record));
+        request_reply_json(creation->request, 201, describe_access(sandbox));
     else
         request_fail(creation->request, err);
 }
@@ -137,14 +137,14 @@ static int create_for_caller(const struct call *call, const struct sandbox_reque
 static void reply_started(const struct later *later)
 {
     const struct sandbox *sandbox = sandbox_find(later->registry, later->sandbox_id);
-    request_reply_json(later->request, 201, sandbox ? describe_access(&sandbox->record) : NULL);
+    request_reply_json(later->request, 201, sandbox ? describe_access(sandbox) : NULL);
 }
 
 /* A client that leaves can ask again, so the start goes on without it. */
 static int reply_once_started(const struct call *call, struct sandbox *sandbox, struct error *err)
 {
     if (sandbox_is_visible(sandbox)) {
-        request_reply_json(call->request, 201, describe_access(&sandbox->record));
+        request_reply_json(call->request, 201, describe_access(sandbox));
         return 0;
     }
     struct later *later = later_new(call, reply_started, err);
@@ -204,10 +204,14 @@ int e2b_create(const struct call *call, struct error *err)
 
     struct sandbox_request request;
     AUTO_JSON json_t *rules = NULL;
+    AUTO_JSON json_t *ports = NULL;
     if (read_request(call, &request, err) < 0 ||
-        network_rules_read(call->body, json_get(call->body, "network"), &rules, err) < 0)
+        network_rules_read(call->body, json_get(call->body, "network"), &rules, err) < 0 ||
+        port_settings_read(json_get(call->body, "network"), call->registry->options->public_ports,
+                           &ports, err) < 0)
         return error_result(err);
     request.network_rules = rules;
+    request.ports = ports;
     if (!*origin.key)
         return create_for_caller(call, &request, err);
 

@@ -2,7 +2,6 @@
 
 #include "common/json.h"
 #include "common/text.h"
-#include "server/host/env_file.h"
 
 static json_t *describe_identity(const struct sandbox_record *record)
 {
@@ -16,13 +15,19 @@ uint32_t describe_cpu_count(const struct sandbox_limits *limits)
     return (limits->millicpus + 999) / 1000;
 }
 
-json_t *describe_access(const struct sandbox_record *record)
+static const char *domain_of(const struct sandbox *sandbox)
 {
+    return domain_for_clients(&sandbox->registry->options->domain);
+}
+
+json_t *describe_access(const struct sandbox *sandbox)
+{
+    const struct sandbox_record *record = &sandbox->record;
     /* Without a domain the SDKs fall back to a public one. */
     return json_merge(describe_identity(record),
                       json_pack("{ss ss ss}", "envdAccessToken", record->envd_token,
                                 "trafficAccessToken", record->traffic_token, "domain",
-                                ENV_FILE_DOMAIN));
+                                domain_of(sandbox)));
 }
 
 json_t *describe_listed(const struct sandbox *sandbox)
@@ -47,21 +52,25 @@ json_t *describe_listed(const struct sandbox *sandbox)
     /* clang-format on */
 }
 
-static json_t *describe_network(const json_t *rules)
+static json_t *describe_network(const struct sandbox *sandbox)
 {
-    return json_pack("{sO* s{sb sO* sO*}}", "allowInternetAccess",
-                     json_object_get(rules, "allowInternetAccess"), "network", "allowPublicTraffic",
-                     false, "allowOut", json_object_get(rules, "allowOut"), "denyOut",
-                     json_object_get(rules, "denyOut"));
+    const json_t *rules = sandbox->record.network_rules;
+    json_t *inward =
+        port_settings_describe(sandbox->record.ports, sandbox->registry->options->public_ports);
+    json_t *outward = json_pack("{sO* sO*}", "allowOut", json_object_get(rules, "allowOut"),
+                                "denyOut", json_object_get(rules, "denyOut"));
+    return json_pack("{sO* so}", "allowInternetAccess",
+                     json_object_get(rules, "allowInternetAccess"), "network",
+                     json_merge(inward, outward));
 }
 
 json_t *describe_detail(const struct sandbox *sandbox)
 {
     const struct sandbox_record *record = &sandbox->record;
-    return json_merge(json_merge(describe_listed(sandbox), describe_network(record->network_rules)),
+    return json_merge(json_merge(describe_listed(sandbox), describe_network(sandbox)),
                       json_pack("{so ss ss s{ss sb}}", "notCarried",
                                 json_incref(record->not_carried) ?: json_array(), "envdAccessToken",
-                                record->envd_token, "domain", ENV_FILE_DOMAIN, "lifecycle",
+                                record->envd_token, "domain", domain_of(sandbox), "lifecycle",
                                 "onTimeout", record->lifecycle.pauses_on_timeout ? "pause" : "kill",
                                 "autoResume", record->lifecycle.resumes_on_use));
 }

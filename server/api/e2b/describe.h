@@ -7,7 +7,7 @@
 #define ENVD_VERSION "0.6.4"
 
 /* For create and connect: how to reach it, tokens included. */
-json_t *describe_access(const struct sandbox_record *record);
+json_t *describe_access(const struct sandbox *sandbox);
 /* For a listing: no tokens. */
 json_t *describe_listed(const struct sandbox *sandbox);
 json_t *describe_detail(const struct sandbox *sandbox);

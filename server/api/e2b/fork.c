@@ -51,8 +51,8 @@ static void note_outcome(struct child *child, const struct sandbox *sandbox,
     child->forking->unfinished--;
     if (sandbox) {
         memcpy(child->id, sandbox->record.id, sizeof child->id);
-        child->result = json_pack("{so sO}", "sandbox", describe_access(&sandbox->record),
-                                  "notCarried", child->forking->not_carried);
+        child->result = json_pack("{so sO}", "sandbox", describe_access(sandbox), "notCarried",
+                                  child->forking->not_carried);
     } else {
         child->result = json_pack("{s{si so}}", "error", "code", (int)request_status_for(err),
                                   "message", json_from_text(err->message));
@@ -78,6 +78,7 @@ static void start_children(struct forking *forking, const struct sandbox_record 
                                        .layer = source->layer,
                                        .metadata = source->metadata,
                                        .network_rules = source->network_rules,
+                                       .ports = source->ports,
                                        .timeout_seconds = forking->timeout_seconds,
                                        .lifecycle = source->lifecycle };
     for (uint32_t i = 0; i < forking->count; i++) {

@@ -59,7 +59,8 @@ int e2b_update_network(const struct call *call, struct error *err)
     *owned = (struct update){ .request = call->request,
                               .link = call->sandbox->network,
                               .recording = { .on_done = on_recorded, .owner = owned } };
-    if (network_rules_read(call->body, call->body, &rules, err) < 0 ||
+    if (port_settings_check_unchanged(call->sandbox->record.ports, call->body, err) < 0 ||
+        network_rules_read(call->body, call->body, &rules, err) < 0 ||
         sandbox_set_network_rules(call->sandbox, rules, on_applied, owned, err) < 0)
         return error_result(err);
 

@@ -26,7 +26,7 @@ static void reply_with_access(const struct later *later, unsigned status)
 {
     const struct sandbox *sandbox = sandbox_find(later->registry, later->sandbox_id);
     if (sandbox)
-        request_reply_json(later->request, status, describe_access(&sandbox->record));
+        request_reply_json(later->request, status, describe_access(sandbox));
     else
         request_reply_error(later->request, 404, "The sandbox was not found: it has ended");
 }

@@ -20,12 +20,6 @@ static struct {
     double spent_seconds;
 } misses;
 
-bool signature_is_offered(const struct request *request)
-{
-    return streq(request_path(request), "/files") && request_query(request, "signature") &&
-           !request_header(request, "E2b-Sandbox-Id");
-}
-
 static void hash_free(EVP_MD_CTX **hash)
 {
     EVP_MD_CTX_free(*hash);
@@ -81,6 +75,8 @@ static int find_signer(struct call *call, const void *signature, const char *exp
     size_t tries_left = misses.spent_seconds < MISSES_MAX_SECONDS ? SIZE_MAX : ALWAYS_TRIED_COUNT;
     struct sandbox *sandbox;
     TAILQ_FOREACH_REVERSE (sandbox, &call->registry->sandboxes, sandbox_list, link) {
+        if (call->destination.is_named && !streq(sandbox->record.id, call->destination.id))
+            continue;
         if (tries_left-- == 0)
             return error_set(err, EAGAIN, "the server is being sent too many wrong signatures");
         unsigned char digest[SHA256_DIGEST_LENGTH];

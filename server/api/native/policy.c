@@ -55,6 +55,13 @@ static json_t *describe_network(const struct network_settings *settings, const j
                      network_rules_in_effect(rules));
 }
 
+static json_t *describe_ports(const json_t *settings, const struct registry_options *options)
+{
+    const struct domain *domain = &options->domain;
+    return json_merge(port_settings_describe(settings, options->public_ports),
+                      json_pack("{ss?}", "domain", *domain->name ? domain->authority : NULL));
+}
+
 int native_get_policy(const struct call *call, UNUSED struct error *err)
 {
     const struct instance *instance = call->sandbox->instance;
@@ -67,7 +74,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
     char ends[TIMESTAMP_BYTES];
     /* clang-format off */
     request_reply_json(call->request, 200, json_pack(
-        "{ss ss sb ss sb s[sssssss] s[] ss sI sb so so so}",
+        "{ss ss sb ss sb s[sssssss] s[] ss sI sb so so so so}",
         "sandboxID", call->sandbox->record.id,
         "endAt", format_timestamp(call->sandbox->record.ends_at, ends),
         "outdated", sandbox_is_outdated(call->sandbox),
@@ -80,6 +87,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
         "hostUidIsShared", instance->slot == 0,
         "mounts", describe_mounts(&settings->shares),
         "network", describe_network(&settings->network, call->sandbox->record.network_rules),
+        "ports", describe_ports(call->sandbox->record.ports, options),
         "limits", describe_limits(&instance->limits, options, host->cgroups.version)));
     /* clang-format on */
     return 0;

@@ -4,8 +4,7 @@
 #include "server/base/tally.h"
 
 #define JSON_BODY_MAX_BYTES MIB
-#define ENVD_PORT "49983"
-#define INTERPRETER_PORT "49999"
+#define TRAFFIC_TOKEN_HEADER "E2B-Traffic-Access-Token"
 #define ID_PLACEHOLDER "{id}"
 
 struct match {
@@ -52,35 +51,39 @@ static struct match find_route(const struct router *router, enum service service
     return (struct match){ 0 };
 }
 
-static int choose_service(const struct request *request, enum service *out, struct error *err)
+static int authorize_for_port(const struct call *call, const struct sandbox_record *record,
+                              struct error *err)
 {
-    const char *port = request_header(request, "E2b-Sandbox-Port");
-    if (!request_header(request, "E2b-Sandbox-Id"))
-        *out = SERVICE_CONTROL;
-    else if (!port || streq(port, ENVD_PORT))
-        *out = SERVICE_ENVD;
-    else if (streq(port, INTERPRETER_PORT))
-        *out = SERVICE_INTERPRETER;
-    else
-        return error_set(err, ENOSYS, "Hutch does not forward to a sandbox's own ports");
-    return 0;
+    enum public_ports policy = call->registry->options->public_ports;
+    if (port_settings_are_public(record->ports, policy) ||
+        secret_matches(request_header(call->request, TRAFFIC_TOKEN_HEADER), record->traffic_token))
+        return 0;
+    return error_set(err, EACCES,
+                     "the sandbox's ports are not public, and its token in " TRAFFIC_TOKEN_HEADER
+                     " is missing or wrong. %s",
+                     policy == PUBLIC_PORTS_NEVER
+                         ? "This server has no public ports (--public-ports)"
+                         : "To need no token, create the sandbox with network.allowPublicTraffic "
+                           "true, or start the server with --public-ports default");
 }
 
 static int authorize_by_token(struct call *call, enum service service, struct error *err)
 {
-    const char *id = request_header(call->request, "E2b-Sandbox-Id");
+    const char *id = call->destination.id;
     struct sandbox *sandbox = sandbox_find(call->registry, id);
     if (!sandbox) {
         sandbox_not_found(err);
         return registry_explain_absence(call->registry, id, err);
     }
-    const char *header = service == SERVICE_ENVD ? "X-Access-Token" : "E2B-Traffic-Access-Token";
+    call->sandbox = sandbox;
+    if (service == SERVICE_PORT)
+        return authorize_for_port(call, &sandbox->record, err);
+    const char *header = service == SERVICE_ENVD ? "X-Access-Token" : TRAFFIC_TOKEN_HEADER;
     const char *token =
         service == SERVICE_ENVD ? sandbox->record.envd_token : sandbox->record.traffic_token;
     if (!secret_matches(request_header(call->request, header), token))
         return error_set(err, EKEYREJECTED, "the sandbox's token in %s is missing or wrong",
                          header);
-    call->sandbox = sandbox;
     return 0;
 }
 
@@ -162,10 +165,11 @@ static int identify(const struct router *router, struct call *call, enum service
 static int resolve(const struct router *router, struct call *call, const struct route **out,
                    struct error *err)
 {
-    enum service service = SERVICE_CONTROL;
     if (registry_check_serving(call->registry, err) < 0 ||
-        choose_service(call->request, &service, err) < 0)
+        destination_find(call->request, &call->registry->options->domain, &call->destination, err) <
+            0)
         return error_result(err);
+    enum service service = call->destination.service;
     struct match match = find_route(router, service, call->request);
     if (match.route) {
         request_set_route(call->request, match.route->method, match.route->pattern);
@@ -275,6 +279,7 @@ static int admit(const struct call *call, const struct route *route, struct erro
         .owner = call->key ? call->key->hash : call->sandbox->record.owner,
         .tenant_count = call->registry->tenant_count,
         .is_urgent = route->is_urgent,
+        .is_for_port = route->service == SERVICE_PORT,
     };
     return request_admit(call->request, &claim, err);
 }

@@ -5,24 +5,18 @@
  */
 #pragma once
 
+#include "server/api/router/destination.h"
 #include "server/base/keys.h"
-#include "server/http/request.h"
 #include "server/sandboxes/waking.h"
-
-/* One port serves all three. The SDKs' E2b-Sandbox-* headers choose among them. */
-enum service {
-    SERVICE_CONTROL,     /* needs an API key */
-    SERVICE_ENVD,        /* needs the sandbox's access token */
-    SERVICE_INTERPRETER, /* needs its traffic token */
-};
 
 /* What a handler gets. It is valid only until the handler returns; the request lives on. */
 struct call {
     struct request *request;
+    struct destination destination;
     struct registry *registry;
     const struct keys *keys;
     const struct key *key;   /* on control routes */
-    struct sandbox *sandbox; /* named by the headers or by {id}, and the caller's own */
+    struct sandbox *sandbox; /* named by the destination or by {id}, and the caller's own */
     json_t *body;            /* an object, empty if the request had no body */
 };
 

@@ -81,8 +81,8 @@ class Client:
 
     def begin(self, method, target, *header_lines):
         """Sends a request's head exactly as given. Returns the socket, for the caller to go on or not."""
-        lines = [f"{method} {target} HTTP/1.1", "Host: {}:{}".format(*self.address)]
-        lines += [f"{name}: {value}" for name, value in self.headers.items()]
+        headers = {"Host": "{}:{}".format(*self.address)} | self.headers
+        lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
         connection = self.connect()
         connection.sendall("\r\n".join([*lines, *header_lines, "", ""]).encode())
         return connection

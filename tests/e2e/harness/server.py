@@ -31,8 +31,10 @@ def check_stays_here(env):
     assert {"E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY", "E2B_DOMAIN"} <= env.keys()
     for name in env:
         if name.endswith("_URL"):
-            assert ip_address(urlsplit(env[name]).hostname).is_loopback, f"{name} is {env[name]}"
-    assert env["E2B_DOMAIN"].endswith((".invalid", "localhost")), "the SDKs build other URLs from this domain"
+            host = urlsplit(env[name]).hostname
+            assert host.endswith(".invalid") or ip_address(host).is_loopback, f"{name} is {env[name]}"
+    domain = env["E2B_DOMAIN"].split(":")[0]
+    assert domain.endswith((".invalid", "localhost")), "the SDKs build other URLs from this domain"
 
 
 def read_env_file(path):

@@ -374,7 +374,7 @@ def test_no_request_raises_the_operators_ceiling(world, start_server, connect, c
         ({"allowOut": [f"a.test:{port}" for port in range(7000, 7005)]}, "4 ports"),
         ({"rules": {"api.test": []}}, "rules"),
         ({"egressProxy": {"address": "proxy.test:1080"}}, "egressProxy"),
-        ({"maskRequestHost": "x"}, "maskRequestHost"),
+        ({"dnsServers": ["192.0.2.1"]}, "dnsServers"),
     ],
 )
 def test_bad_rules_and_missing_features_are_refused_and_change_nothing(online, connect, network, cause):

@@ -113,4 +113,3 @@ async def test_what_is_not_offered_says_so(sdk):
 
 def test_a_sandboxs_own_ports_lead_nowhere(server, sandbox):
     assert sandbox.get_host(8000).endswith("." + server.env["E2B_DOMAIN"])
-    server.envd(sandbox).get("/", headers={"E2b-Sandbox-Port": "8000"}).assert_error(501, "ports")

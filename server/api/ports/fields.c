@@ -1,0 +1,28 @@
+#include "server/api/ports/fields.h"
+
+#define TOKEN_CHARACTERS                                                                           \
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
+#define SEPARATORS ", \t"
+
+bool field_is_token(const char *text)
+{
+    return *text && !text[strspn(text, TOKEN_CHARACTERS)];
+}
+
+bool field_list_has(const char *list, const char *word)
+{
+    for (size_t length; list && *(list += strspn(list, SEPARATORS)); list += length) {
+        length = strcspn(list, SEPARATORS);
+        if (length == strlen(word) && strncasecmp(list, word, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool field_is_hop_by_hop(const char *name)
+{
+    return field_list_has("Connection, Content-Length, Keep-Alive, Proxy-Authenticate, "
+                          "Proxy-Authorization, Proxy-Connection, TE, Trailer, Transfer-Encoding, "
+                          "Upgrade",
+                          name);
+}

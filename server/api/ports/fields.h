@@ -1,0 +1,11 @@
+/* What the headers of a request and of a reply have in common. */
+#pragma once
+
+#include "common/base.h"
+
+/* A method, or a header's name. */
+bool field_is_token(const char *text);
+/* Whether a comma-separated list, which may be NULL, has this word in any case. */
+bool field_list_has(const char *list, const char *word);
+/* Whether a header is about one connection and its framing, and so is not to be passed on. */
+bool field_is_hop_by_hop(const char *name);
