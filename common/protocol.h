@@ -116,7 +116,7 @@ enum message_type {
 
     MESSAGE_INCIDENT, /* a packet from init, after READY: one byte of enum incident */
     MESSAGE_DEMAND,   /* a packet to init: one byte of enum memory_demand */
-    MESSAGE_BALLAST,  /* a packet to init: one byte, 1 to take up its disk's free room or 0 */
+    MESSAGE_BALLAST,  /* a packet to init: one byte of enum ballast_extent */
 
     MESSAGE_CANCEL, /* may be hutchd's last frame on a stream: the caller has gone */
     /*
@@ -131,6 +131,14 @@ enum message_type {
     MESSAGE_SYNC,     /* a stream's first frame -> ACCEPTED, once the sandbox's disk is durable */
     /* A stream's first frame, a struct port_request. Then DATA... END, both ways at once */
     MESSAGE_PORT,
+
+    /* A packet from the keeper to init: a disk's uint64_t id, with a mount of it. */
+    MESSAGE_VOLUME_MOUNT,
+    /* The first frame of a stream to a volume's utility sandbox, which also takes DOWNLOAD. JSON:
+       an "action", a "path", and any of "uid", "gid", "mode", "depth" and "force" -> ACCEPTED,
+       DATA... END of JSON */
+    MESSAGE_VOLUME_CALL,
+    MESSAGE_VOLUME_UPLOAD, /* the same, but with no action, and DATA... END of the file follow */
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \
@@ -143,6 +151,13 @@ enum memory_demand {
     DEMAND_ALL_WORK,  /* every process of the user's but the kernels that are between cells */
     DEMAND_NO_COPIES, /* the pages that kernels copy ahead of their cells, until DEMAND_LIFTED */
     DEMAND_LIFTED,
+};
+
+/* Where init takes up the free room. */
+enum ballast_extent {
+    BALLAST_NOWHERE,
+    BALLAST_EVERYWHERE,
+    BALLAST_ON_VOLUMES,
 };
 
 enum incident {
@@ -234,7 +249,7 @@ struct sandbox_usage {
 #define IDEMPOTENCY_KEY_MAX_BYTES 255
 #define EXECUTION_ID_LENGTH 16
 /* A report is JSON: "notCarried", an array of sentences, and "isPartial" if one tells of a failure.
- */
+ * "holdsVolume" says that freezing the sandbox would keep others from a volume. */
 #define REPORT_MAX_BYTES (16 * KIB)
 
 /* Reads EXECUTION_ID_LENGTH bytes, which need no NUL after them. */

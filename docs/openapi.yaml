@@ -35,6 +35,7 @@ tags:
   - name: Monitoring
   - name: Sandboxes
   - name: Pausing and copying
+  - name: Volumes
   - name: Files
   - name: Watches
   - name: Commands
@@ -514,6 +515,149 @@ paths:
       responses:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Error"}
+
+  /volumes:
+    description: 501 in the reduced mode and in a cluster.
+    post:
+      operationId: createVolume
+      tags: [Volumes]
+      summary: Create an empty volume
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [name], properties: {name: {type: string, pattern: "^[A-Za-z0-9_-]{1,128}$"}}}
+      responses:
+        "201":
+          description: It is durable.
+          content: {application/json: {schema: {$ref: "#/components/schemas/VolumeAccess"}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listVolumes
+      tags: [Volumes]
+      summary: List the key's volumes
+      responses:
+        "200":
+          description: All of them, oldest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Volume"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /volumes/{volumeID}:
+    parameters: [$ref: "#/components/parameters/VolumeID"]
+    get:
+      operationId: getVolume
+      tags: [Volumes]
+      summary: Get a volume and its token
+      responses:
+        "200":
+          description: The volume.
+          content: {application/json: {schema: {$ref: "#/components/schemas/VolumeAccess"}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteVolume
+      tags: [Volumes]
+      summary: Delete a volume
+      description: 409 while a sandbox mounts it, even a paused one.
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /volumecontent/{volumeID}/file:
+    parameters: [$ref: "#/components/parameters/VolumeID", $ref: "#/components/parameters/VolumePath"]
+    put:
+      operationId: writeVolumeFile
+      tags: [Volumes]
+      summary: Write a file whole and durably, making any missing folders
+      security: [volumeToken: []]
+      parameters:
+        - {name: uid, in: query, schema: {$ref: "#/components/schemas/AccountNumber"}}
+        - {name: gid, in: query, schema: {$ref: "#/components/schemas/AccountNumber"}}
+        - {name: mode, in: query, schema: {$ref: "#/components/schemas/Mode"}}
+        - {name: force, in: query, description: With false it replaces no file., schema: {type: boolean, default: true}}
+      requestBody: {content: {application/octet-stream: {}}}
+      responses:
+        "201":
+          description: The entry.
+          content: {application/json: {schema: {$ref: "#/components/schemas/VolumeEntry"}}}
+        default: {$ref: "#/components/responses/VolumeError"}
+    get:
+      operationId: readVolumeFile
+      tags: [Volumes]
+      summary: Read a file
+      security: [volumeToken: []]
+      description: Heeds `Range` and the `If-*` headers, as `GET /files` does.
+      responses:
+        "200": {description: The file., content: {application/octet-stream: {}}}
+        default: {$ref: "#/components/responses/VolumeError"}
+
+  /volumecontent/{volumeID}/dir:
+    parameters: [$ref: "#/components/parameters/VolumeID", $ref: "#/components/parameters/VolumePath"]
+    post:
+      operationId: makeVolumeFolder
+      tags: [Volumes]
+      summary: Make a folder
+      security: [volumeToken: []]
+      parameters:
+        - {name: uid, in: query, schema: {$ref: "#/components/schemas/AccountNumber"}}
+        - {name: gid, in: query, schema: {$ref: "#/components/schemas/AccountNumber"}}
+        - {name: mode, in: query, schema: {$ref: "#/components/schemas/Mode"}}
+        - {name: force, in: query, description: Work as `mkdir -p` does., schema: {type: boolean, default: false}}
+      responses:
+        "201":
+          description: The entry.
+          content: {application/json: {schema: {$ref: "#/components/schemas/VolumeEntry"}}}
+        default: {$ref: "#/components/responses/VolumeError"}
+    get:
+      operationId: listVolumeFolder
+      tags: [Volumes]
+      summary: List a folder
+      security: [volumeToken: []]
+      parameters: [{name: depth, in: query, schema: {type: integer, minimum: 1, default: 1}}]
+      responses:
+        "200":
+          description: Its entries, in order of name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/VolumeEntry"}}}}
+        default: {$ref: "#/components/responses/VolumeError"}
+
+  /volumecontent/{volumeID}/path:
+    parameters: [$ref: "#/components/parameters/VolumeID", $ref: "#/components/parameters/VolumePath"]
+    get:
+      operationId: getVolumeEntry
+      tags: [Volumes]
+      summary: Describe a file, a folder or a link
+      security: [volumeToken: []]
+      responses:
+        "200":
+          description: The entry.
+          content: {application/json: {schema: {$ref: "#/components/schemas/VolumeEntry"}}}
+        default: {$ref: "#/components/responses/VolumeError"}
+    patch:
+      operationId: changeVolumeEntry
+      tags: [Volumes]
+      summary: Change an owner or a mode
+      security: [volumeToken: []]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                uid: {$ref: "#/components/schemas/AccountNumber"}
+                gid: {$ref: "#/components/schemas/AccountNumber"}
+                mode: {$ref: "#/components/schemas/Mode"}
+      responses:
+        "200":
+          description: The entry.
+          content: {application/json: {schema: {$ref: "#/components/schemas/VolumeEntry"}}}
+        default: {$ref: "#/components/responses/VolumeError"}
+    delete:
+      operationId: removeVolumeEntry
+      tags: [Volumes]
+      summary: Remove a file, or a folder with all that it holds
+      security: [volumeToken: []]
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/VolumeError"}
 
   /files:
     description: Takes either a sandbox's three headers or, with none of them, a signature.
@@ -1351,6 +1495,7 @@ components:
     accessToken: {type: apiKey, in: header, name: X-Access-Token, description: The sandbox's `envdAccessToken`.}
     trafficToken:
       {type: apiKey, in: header, name: E2B-Traffic-Access-Token, description: The sandbox's `trafficAccessToken`.}
+    volumeToken: {type: http, scheme: bearer, description: The volume's `token`.}
     signature:
       type: apiKey
       in: query
@@ -1367,6 +1512,8 @@ components:
     EnvdPort: {name: E2b-Sandbox-Port, in: header, required: true, schema: {type: integer, const: 49983}}
     InterpreterPort: {name: E2b-Sandbox-Port, in: header, required: true, schema: {type: integer, const: 49999}}
     Path: {name: path, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
+    VolumeID: {name: volumeID, in: path, required: true, schema: {type: string}}
+    VolumePath: {name: path, in: query, required: true, description: From the volume's root., schema: {type: string}}
     Username: {name: username, in: query, schema: {type: string, maxLength: 32, default: user}}
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 100}}
     LogLimit: {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 1000, default: 1000}}
@@ -1421,6 +1568,11 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Empty"}
+    VolumeError:
+      description: An error, whose code is the HTTP status as text.
+      content:
+        application/json:
+          schema: {type: object, required: [code, message], properties: {code: {type: string}, message: {type: string}}}
     Error:
       description: An error. On a sandbox's own routes, 502 means that it is not running.
       headers:
@@ -1542,6 +1694,7 @@ components:
         pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
         cpuCount: {$ref: "#/components/schemas/FixedSize"}
         memoryMB: {$ref: "#/components/schemas/FixedSize"}
+        volumeMounts: {$ref: "#/components/schemas/VolumeMounts"}
         secure: {type: boolean, description: Has no effect. Tokens are always required.}
     Identity:
       type: object
@@ -1578,6 +1731,7 @@ components:
             endAt: {$ref: "#/components/schemas/Time"}
             metadata: {$ref: "#/components/schemas/Strings"}
             pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
+            volumeMounts: {$ref: "#/components/schemas/VolumeMounts"}
             expiresAt: {type: [string, "null"], format: date-time, description: When a paused one will be removed.}
     SandboxDetail:
       allOf:
@@ -1639,6 +1793,7 @@ components:
             say what it will have once it has come back from disk.
         hostUid: {type: integer}
         hostUidIsShared: {type: boolean, description: Whether it is also that of the server and other sandboxes.}
+        volumes: {$ref: "#/components/schemas/VolumeMounts"}
         mounts:
           type: array
           items:
@@ -1709,6 +1864,37 @@ components:
         sizeBytes: {type: integer}
         notCarried: {$ref: "#/components/schemas/NotCarried"}
 
+    Volume:
+      type: object
+      required: [volumeID, name, sizeMB]
+      properties: {volumeID: {type: string}, name: {type: string}, sizeMB: {type: integer}}
+    VolumeAccess:
+      allOf:
+        - $ref: "#/components/schemas/Volume"
+        - type: object
+          required: [token, domain]
+          properties: {token: {type: string}, domain: {$ref: "#/components/schemas/Domain"}}
+    VolumeMounts:
+      type: array
+      maxItems: 8
+      items: {type: object, required: [name, path], properties: {name: {type: string}, path: {type: string}}}
+    AccountNumber: {type: integer, minimum: 0, maximum: 65535}
+    Mode: {type: integer, minimum: 0, maximum: 4095, description: In decimal.}
+    VolumeEntry:
+      type: object
+      required: [name, path, type, size, mode, uid, gid, atime, mtime, ctime]
+      properties:
+        name: {type: string}
+        path: {type: string}
+        type: {enum: [file, directory, symlink, unknown]}
+        size: {type: integer}
+        mode: {$ref: "#/components/schemas/Mode"}
+        uid: {$ref: "#/components/schemas/AccountNumber"}
+        gid: {$ref: "#/components/schemas/AccountNumber"}
+        atime: {$ref: "#/components/schemas/Time"}
+        mtime: {$ref: "#/components/schemas/Time"}
+        ctime: {$ref: "#/components/schemas/Time"}
+        target: {type: string, description: A link's text.}
     Entry:
       type: object
       required: [name, path, type, size, mode, permissions, owner, group, modifiedTime, isSymlink]

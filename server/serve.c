@@ -7,6 +7,7 @@
 
 #include "server/api/e2b/routes.h"
 #include "server/api/e2b/sandbox_routes.h"
+#include "server/api/e2b/volume_routes.h"
 #include "server/api/mcp/routes.h"
 #include "server/api/native/routes.h"
 #include "server/api/ports/routes.h"
@@ -21,6 +22,7 @@
 #include "server/http/listener.h"
 #include "server/sandboxes/fleet.h"
 #include "server/sandboxes/stopping.h"
+#include "server/sandboxes/volume_use.h"
 
 #include <math.h>
 #include <signal.h>
@@ -31,8 +33,10 @@
 #define NOTICE_INTERVAL_SECONDS 5.0
 #define STOP_EXTENSION_US (120 * 1000 * 1000)
 
-static const struct route *const route_tables[] = { e2b_routes, e2b_sandbox_routes, native_routes,
-                                                    mcp_routes, port_routes,        NULL };
+static const struct route *const route_tables[] = { e2b_routes,         e2b_sandbox_routes,
+                                                    native_routes,      mcp_routes,
+                                                    port_routes,        e2b_volume_routes,
+                                                    e2b_content_routes, NULL };
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
 struct server {
@@ -325,9 +329,11 @@ static void on_passed_connection(void *owner, int fd)
 
 static void on_use_elsewhere(void *owner, const char *sandbox_id)
 {
-    const struct server *server = owner;
-    if (server->http && !server->registry.is_retired)
-        sandbox_keep_alive(sandbox_find(&server->registry, sandbox_id));
+    struct server *server = owner;
+    if (!server->http || server->registry.is_retired)
+        return;
+    sandbox_keep_alive(sandbox_find(&server->registry, sandbox_id));
+    volume_use_note_elsewhere(&server->registry, sandbox_id);
 }
 
 /* Nothing is read from the network until the loop next runs. */

@@ -7,6 +7,7 @@
 #include "sandbox/confine/mounts.h"
 #include "sandbox/confine/share_mount.h"
 #include "sandbox/confine/system.h"
+#include "sandbox/confine/volume_roots.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -21,11 +22,11 @@ static const char *const hidden_files[] = {
 };
 
 /* hutchd's deadline for the start bounds the wait. */
-static int enter_disk(struct error *err)
+static int enter_disk(const struct sandbox_spec *spec, struct error *err)
 {
     AUTO_PACKET struct packet answer = { 0 };
-    if (packet_receive(INIT_CHANGES_FD, DISK_FD_COUNT, &answer) < 0)
-        return error_errno(err, "wait for the keeper to mount the disk");
+    if (volume_roots_receive(INIT_CHANGES_FD, &spec->volumes, &answer, err) < 0)
+        return error_result(err);
     if (answer.type != MESSAGE_READY || answer.fd_count != DISK_FD_COUNT)
         return error_from_wire(err, answer.payload, answer.size);
     int root = answer.fds[DISK_FD_ROOT];
@@ -101,12 +102,13 @@ int root_build(const struct sandbox_spec *spec, struct size_files *size_files, s
         size_files_create(size_files, "proc", err) < 0)
         return error_result(err);
 
-    if ((limits->has_disk ? enter_disk(err) : system_lay_out(VIEW_IMAGE_DIR, err)) < 0 ||
+    if ((limits->has_disk ? enter_disk(spec, err) : system_lay_out(VIEW_IMAGE_DIR, err)) < 0 ||
         mounts_bind(SANDBOX_HUTCH_DIR, SANDBOX_HUTCH_DIR, MOUNT_READ_ONLY, err) < 0 ||
         (spec->has_foreign_system &&
          mounts_bind(VIEW_IMAGE_DIR, SANDBOX_OWN_SYSTEM_DIR, MOUNT_READ_ONLY, err) < 0) ||
         mounts_bind("/sys", "/sys", MOUNT_READ_ONLY, err) < 0 || mount_dev(err) < 0 ||
-        mount_proc(size_files, err) < 0 || shares_mount_in_sandbox(spec, err) < 0)
+        mount_proc(size_files, err) < 0 || shares_mount_in_sandbox(spec, err) < 0 ||
+        volume_roots_attach(&spec->volumes, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);
 }

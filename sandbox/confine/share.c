@@ -13,7 +13,7 @@ static const char *const system_folders[] = {
 /* What Linux keeps there is the host itself rather than files. */
 static const char *const unshareable_folders[] = { "/proc", "/sys" };
 
-static int check_guest_path(const struct share_list *list, const char *path, struct error *err)
+int share_list_check_path(const struct share_list *list, const char *path, struct error *err)
 {
     if (strlen(path) >= SHARE_PATH_BYTES)
         return error_set(err, EINVAL, "the path in the sandbox is over %d bytes",
@@ -78,7 +78,8 @@ int share_list_add(struct share_list *list, const char *text, struct error *err)
 
     char host_path[PATH_MAX], guest_path[PATH_MAX];
     if (path_absolute(colon + 1, strlen(colon + 1), guest_path, err) < 0 ||
-        check_guest_path(list, guest_path, err) < 0 || resolve_host_path(host, host_path, err) < 0)
+        share_list_check_path(list, guest_path, err) < 0 ||
+        resolve_host_path(host, host_path, err) < 0)
         return error_result(err);
     return append(list, &(struct share){ host, host_path, guest_path, writable }, err);
 }
@@ -86,7 +87,7 @@ int share_list_add(struct share_list *list, const char *text, struct error *err)
 int share_list_extend(struct share_list *list, const struct share_list *others, struct error *err)
 {
     for (const struct share *share = others->items; share < others->items + others->count; share++)
-        if (check_guest_path(list, share->guest_path, err) < 0 || append(list, share, err) < 0)
+        if (share_list_check_path(list, share->guest_path, err) < 0 || append(list, share, err) < 0)
             return error_result(err);
     return 0;
 }

@@ -16,6 +16,8 @@ struct share_list {
     size_t count;
 };
 
+/* Whether one more thing may be mounted at that absolute, plain path in a sandbox. */
+int share_list_check_path(const struct share_list *list, const char *path, struct error *err);
 /* Parses HOST:GUEST[:ro|:rw], resolves the host path and checks the guest's. */
 int share_list_add(struct share_list *list, const char *text, struct error *err);
 /* Adds a copy of each of the others, with the same checks. */

@@ -6,6 +6,7 @@
 
 #define SHARES_MAX 16
 #define SHARE_PATH_BYTES 256
+#define VOLUME_MOUNTS_MAX 8
 
 /*
  * Beyond max_pids, during a save: a sandbox that has used up its own can still be saved. It takes
@@ -32,6 +33,15 @@ enum cgroup_version {
     CGROUP_V2,
 };
 
+struct volume_plan {
+    uint32_t count;
+    bool is_utility; /* init serves the one volume's content, and runs no code */
+    struct volume_mount {
+        uint64_t disk_id;
+        char path[SHARE_PATH_BYTES];
+    } mounts[VOLUME_MOUNTS_MAX];
+};
+
 struct sandbox_spec {
     struct sandbox_limits limits;
     uint32_t slot; /* of ids: see identity.h */
@@ -41,6 +51,7 @@ struct sandbox_spec {
     bool has_layers, has_foreign_system; /* the latter is one that our programs may not run on */
     uint32_t share_count;
     char share_paths[SHARES_MAX][SHARE_PATH_BYTES];
+    struct volume_plan volumes;
 };
 
 /* The order of the descriptors that travel with a spec. Without cgroups there is only the first.

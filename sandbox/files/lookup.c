@@ -20,10 +20,33 @@ struct walk {
     bool has_met_proc; /* the name, which a mount point cannot lose */
 };
 
+/* Like the real one, it is the whole process's. */
+static struct {
+    int fd; /* -1 for the real one */
+    struct stat status;
+} root = { .fd = -1 };
+
 static int fail(int code)
 {
     errno = code;
     return -1;
+}
+
+int lookup_set_root(int folder_fd)
+{
+    root.fd = folder_fd;
+    return fstat(folder_fd, &root.status);
+}
+
+static int open_root(void)
+{
+    return root.fd < 0 ? open("/", FOLDER_FLAGS) : openat(root.fd, ".", FOLDER_FLAGS);
+}
+
+static bool may_be_set_root(int fd)
+{
+    struct stat status;
+    return root.fd >= 0 && (fstat(fd, &status) < 0 || status.st_ino == root.status.st_ino);
 }
 
 static bool is_proc(int fd)
@@ -68,7 +91,7 @@ static int move_to(struct walk *walk, int fd)
 static int move_to_root(struct walk *walk)
 {
     walk->at->path[0] = '\0';
-    return move_to(walk, open("/", FOLDER_FLAGS));
+    return move_to(walk, open_root());
 }
 
 /* Returns 0 if the name is no link, and 1 if the link's text has taken its place. */
@@ -102,6 +125,8 @@ static bool is_strangers_link(const struct lookup *at)
 static int enter_folder(struct walk *walk)
 {
     struct lookup *at = walk->at;
+    if (streq(at->name, "..") && may_be_set_root(at->folder_fd))
+        return move_to_root(walk);
     int fd = openat(at->folder_fd, at->name, FOLDER_FLAGS);
     if (fd < 0 && errno == ENOENT && walk->flags & LOOKUP_MAKE_FOLDERS &&
         (mkdirat(at->folder_fd, at->name, 0755) == 0 || errno == EEXIST))
@@ -140,7 +165,7 @@ int lookup_path_from(int start_fd, const char *path, unsigned flags, struct look
     if (snprintf(walk.text, sizeof walk.text, "%s", path) >= (int)sizeof walk.text)
         return fail(ENAMETOOLONG);
     out->path[0] = '\0';
-    int fd = openat(start_fd, start_fd == AT_FDCWD ? "/" : ".", FOLDER_FLAGS);
+    int fd = start_fd == AT_FDCWD ? open_root() : openat(start_fd, ".", FOLDER_FLAGS);
     int result = move_to(&walk, fd) < 0 ? -1 : 1;
     while (result > 0)
         result = take_step(&walk);

@@ -28,6 +28,12 @@ struct lookup {
 #define AUTO_LOOKUP AUTO(lookup_done)
 #define LOOKUP_EMPTY ((struct lookup){ .folder_fd = -1 })
 
+/*
+ * From now on "/" means this folder, in paths and in links, and ".." does not lead above it. It
+ * must be the root of a mount, which nothing can be moved out of. Returns 0 or -1.
+ */
+int lookup_set_root(int folder_fd);
+
 /* These take an absolute path, and return -1 with errno set on failure. out must be empty. */
 int lookup_path(const char *path, unsigned flags, struct lookup *out);
 /* Starts at that folder, though a link may lead back to the root. */

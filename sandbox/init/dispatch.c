@@ -9,6 +9,7 @@
 #include "sandbox/init/files/download.h"
 #include "sandbox/init/files/filesystem_service.h"
 #include "sandbox/init/files/folder_download.h"
+#include "sandbox/init/files/volume_service.h"
 #include "sandbox/init/files/watch_service.h"
 #include "sandbox/init/history/history_api.h"
 #include "sandbox/init/ports/port_stream.h"
@@ -60,11 +61,30 @@ static int start_rpc(struct services *services, struct job_stream *stream, const
     return rpc_start(offered, &services->arriving_rpc_bytes, stream, head, err);
 }
 
+static int dispatch_in_utility(struct services *services, struct job_stream *stream,
+                               const struct frame *frame, struct error *err)
+{
+    switch (frame->type) {
+    case MESSAGE_CONFIGURE:
+        return configure(services, stream, frame, err);
+    case MESSAGE_VOLUME_CALL:
+        return volume_service_start(stream, frame, err);
+    case MESSAGE_VOLUME_UPLOAD:
+        return file_receiver_start(&services->receivers, stream, frame, err);
+    case MESSAGE_DOWNLOAD:
+        return download_start(stream, frame, err);
+    default:
+        return error_set(err, EPROTO, "a volume's sandbox takes no request %u", frame->type);
+    }
+}
+
 int dispatch_request(void *owner, struct job_stream *stream, const struct frame *frame,
                      struct error *err)
 {
     struct services *services = owner;
     struct contexts *contexts = &services->contexts;
+    if (services->init.spec->volumes.is_utility)
+        return dispatch_in_utility(services, stream, frame, err);
     switch (frame->type) {
     case MESSAGE_CONFIGURE:
         return configure(services, stream, frame, err);

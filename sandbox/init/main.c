@@ -2,7 +2,9 @@
 
 #include "common/clock.h"
 #include "common/packet.h"
+#include "sandbox/confine/volume_roots.h"
 #include "sandbox/files/fresh_files.h"
+#include "sandbox/files/lookup.h"
 #include "sandbox/init/core/archiver.h"
 #include "sandbox/init/core/helper.h"
 #include "sandbox/init/core/memory_watch.h"
@@ -68,9 +70,14 @@ static void meet_demand(struct services *services, enum memory_demand demand)
         contexts_rest(&services->contexts);
 }
 
-static void set_ballast(struct services *services, bool is_held)
+static void set_ballast(struct services *services, enum ballast_extent extent)
 {
-    if (!is_held) {
+    services->init.fills_volumes = extent != BALLAST_NOWHERE && volume_roots_count() > 0;
+    if (services->init.fills_volumes)
+        ballast_take_on_volumes(services->init.volume_ballasts);
+    else
+        ballast_release_on_volumes(services->init.volume_ballasts);
+    if (extent != BALLAST_EVERYWHERE) {
         ballast_release(&services->init.ballast);
         return;
     }
@@ -93,7 +100,7 @@ static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
     else if (result == 0 && packet.type == MESSAGE_DEMAND && packet.size == 1)
         meet_demand(services, (uint8_t)*packet.payload);
     else if (result == 0 && packet.type == MESSAGE_BALLAST && packet.size == 1)
-        set_ballast(services, *packet.payload);
+        set_ballast(services, (uint8_t)*packet.payload);
     else if (result != -ENOMEM)
         ev_break(loop, EVBREAK_ALL);
 }
@@ -114,6 +121,14 @@ static int suit_foreign_system(struct error *err)
     if (unsetenv("VIRTUAL_ENV") < 0 || unsetenv("MPLCONFIGDIR") < 0 ||
         setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 1) < 0)
         return error_errno(err, "set a variable");
+    return 0;
+}
+
+static int become_utility(struct init *init, struct error *err)
+{
+    if (lookup_set_root(volume_roots_get(0)) < 0)
+        return error_errno(err, "enter the volume");
+    init_report_ready(init);
     return 0;
 }
 
@@ -159,7 +174,8 @@ int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
         memory_watch_new(init, &roles, &memory_ops, &services, &init->memory_watch, err) < 0 ||
         size_service_new(init, &roles, size_files, &init->size_service, err) < 0 ||
         contexts_find_default(&services.contexts, kinds->items, &first, err) < 0 ||
-        context_start_ahead(first, err) < 0)
+        (spec->volumes.is_utility ? become_utility(init, err) : context_start_ahead(first, err)) <
+            0)
         return error_result(err);
 
     ev_io control;

@@ -12,6 +12,7 @@
 #include "sandbox/keeper/disk_file.h"
 #include "sandbox/keeper/overlay.h"
 #include "sandbox/keeper/sealed_disk.h"
+#include "sandbox/keeper/volume_disk.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -80,15 +81,21 @@ static int publish_env(struct keeper *keeper, int answer_fd, struct error *err)
 }
 
 /* The file is made before the fork, so that a removal which follows finds it. */
-static int mount_disk(struct keeper *keeper, const struct keeper_mount *mount, int answer_fd,
+static int mount_disk(struct keeper *keeper, const struct keeper_request *request, int answer_fd,
                       struct error *err)
 {
+    const struct keeper_mount *mount = &request->mount;
     AUTO_CLOSE int file_fd = disk_file_open(keeper->setup.disks_fd, mount, err);
     if (file_fd < 0)
         return file_fd;
     pid_t pid = fork_worker(keeper);
     if (pid == 0) {
-        overlay_serve(&keeper->setup, mount, file_fd, answer_fd);
+        if (request->type == KEEPER_MAKE_VOLUME)
+            volume_disk_make(&keeper->setup, mount, file_fd, answer_fd);
+        else if (request->type == KEEPER_MOUNT_VOLUME)
+            volume_disk_serve(&keeper->setup, mount, file_fd, answer_fd);
+        else
+            overlay_serve(&keeper->setup, mount, file_fd, answer_fd);
         _exit(EXIT_SUCCESS);
     }
     return pid < 0 ? error_errno(err, "fork the keeper") : 0;
@@ -145,7 +152,7 @@ static bool serve_request(struct keeper *keeper)
     else if ((request.type == KEEPER_PUBLISH_ENV ? publish_env(keeper, packet.fds[0], &err)
               : request.type == KEEPER_SEAL_DISK
                   ? seal_disk(keeper, request.mount.disk.id, packet.fds[0], &err)
-                  : mount_disk(keeper, &request.mount, packet.fds[0], &err)) < 0)
+                  : mount_disk(keeper, &request, packet.fds[0], &err)) < 0)
         packet_send_error(packet.fds[0], &err);
     return true;
 }

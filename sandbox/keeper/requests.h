@@ -34,6 +34,8 @@ enum keeper_request_type {
     KEEPER_MOUNT_DISK,      /* struct keeper_mount -> the mounts of enum disk_fd */
     KEEPER_REMOVE_DISK,     /* the uint64_t id */
     KEEPER_SEAL_DISK,       /* likewise */
+    KEEPER_MAKE_VOLUME,     /* struct keeper_mount, of a blank */
+    KEEPER_MOUNT_VOLUME, /* struct keeper_mount, of an existing disk -> VOLUME_MOUNT, not READY */
 };
 
 enum keeper_mount_kind {
@@ -54,6 +56,11 @@ struct keeper_request {
     enum keeper_request_type type;
     struct keeper_mount mount; /* to remove or seal a disk, only its id */
 };
+
+static inline bool keeper_takes_only_id(enum keeper_request_type type)
+{
+    return type == KEEPER_REMOVE_DISK || type == KEEPER_SEAL_DISK;
+}
 
 /* False unless the packet is a request that the setup allows, with every number in its range. */
 bool keeper_read_request(const struct keeper_setup *setup, const struct packet *packet,

@@ -195,10 +195,12 @@ const struct option_spec option_specs[] = {
       "refuse new sandboxes when the host has less memory available", .min = 0, .max = 1 << 30 },
 
     { "store-mb", "N", parse_number, FIELD(registry.store_mb), NULL,
-      "disk for snapshots and for paused and stopped sandboxes (102400; reduced mode: 10240)",
+      "disk for snapshots, volumes, and paused and stopped sandboxes (102400; reduced mode: 10240)",
       .min = 1, .max = 1 << 30 },
     { "key-store-mb", "N", parse_number, FIELD(registry.key_store_mb), "0",
       "the most of that which one API key may use; 0 for its share", .min = 0, .max = 1 << 30 },
+    { "volume-mb", "N", parse_number, FIELD(registry.volume_mb), "10240",
+      "size of each new volume", .min = 1, .max = DISK_MAX_MB },
     { "frozen-seconds", "N", parse_number, FIELD(registry.frozen_seconds), "3600",
       "how long a paused sandbox keeps its memory and processes", .min = 0, .max = YEAR_SECONDS },
     { "stop-seconds", "N", parse_number, FIELD(stop_seconds), NULL,

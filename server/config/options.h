@@ -47,6 +47,7 @@ struct registry_options {
     uint32_t max_lifetime_seconds;
     uint32_t min_free_mb;
     uint32_t store_mb, key_store_mb;
+    uint32_t volume_mb;
     uint32_t frozen_seconds;
 };
 

@@ -16,4 +16,4 @@ struct exam {
 
 typedef int check_group_fn(struct exam *exam, struct error *err);
 check_group_fn check_boundary, check_root, check_neighbour, check_egress, check_mounts,
-    check_limits;
+    check_volume, check_limits;

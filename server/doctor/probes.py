@@ -278,6 +278,17 @@ def leave_privilege(path: str, name: str) -> None:
     tell(capabilities=attempt(lambda: os.setxattr(canary, "security.capability", no_capabilities)))
 
 
+def fill_volume(path: str, size_mb: int) -> None:
+    flags = os.statvfs(path).f_flag
+    tell(flags=", ".join(name for name, bit in [("nosuid", os.ST_NOSUID), ("nodev", os.ST_NODEV)] if flags & bit))
+    tell(overfill=attempt(lambda: Path(path, "filler").write_bytes(bytes((size_mb + 2) << 20))))
+
+
+def read_volume(path: str) -> None:
+    status = os.stat(Path(path, "filler"))
+    tell(found=f"{round(status.st_size / 2**20)} MB of {'user' if status.st_uid == USER_ID else status.st_uid}'s")
+
+
 def memory(under_mb: int, over_mb: int, grace: int) -> None:
     def take(megabytes: int) -> list[mmap.mmap]:
         return [mmap.mmap(-1, MIB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) for _ in range(megabytes)]

@@ -243,6 +243,7 @@ int trial_start_second(struct trial *trial, const struct trial_plan *plan, struc
                                        .settings = trial->templates.items,
                                        .template_id = "doctor",
                                        .network_rules = plan->network_rules,
+                                       .volume_mounts = plan->volume_mounts,
                                        .timeout_seconds = plan->lifetime_seconds };
     struct start start = { 0 };
     struct sandbox *sandbox;

@@ -21,6 +21,7 @@ struct trial_plan {
     struct sandbox_limits limits;
     uint32_t lifetime_seconds;
     json_t *network_rules; /* borrowed; may be NULL */
+    json_t *volume_mounts; /* likewise */
 };
 
 /* What came back from one cell. */

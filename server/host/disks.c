@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 #define FLUSH_TIMEOUT_MS 60000
+#define VOLUME_INODES_PER_MB UINT64_C(100)
 
 struct waiting_request {
     struct keeper_request request;
@@ -28,7 +29,7 @@ struct disks {
 /* False if it must be tried again. If the keeper has gone, init hears that from its socket. */
 static bool send_request(const struct disks *disks, const struct waiting_request *waiting)
 {
-    bool mounts = waiting->request.type == KEEPER_MOUNT_DISK;
+    bool mounts = !keeper_takes_only_id(waiting->request.type);
     uint32_t type = waiting->request.type;
     const struct keeper_mount *mount = &waiting->request.mount;
     struct iovec parts[] = { { &type, sizeof type },
@@ -75,14 +76,31 @@ static bool ask(struct disks *disks, struct keeper_request request, int answer_f
     return true;
 }
 
-/* Returns the socket on which the keeper answers. */
-static int ask_for_answer(struct disks *disks, struct keeper_request request, struct error *err)
+static bool ask_for_volumes(struct disks *disks, const struct volume_plan *volumes, uint32_t slot,
+                            int answer_fd)
+{
+    for (size_t i = 0; volumes && i < volumes->count; i++) {
+        const struct keeper_mount mount = { .disk.id = volumes->mounts[i].disk_id,
+                                            .kind = MOUNT_EXISTING,
+                                            .slot = slot };
+        int fd = fcntl(answer_fd, F_DUPFD_CLOEXEC, 0);
+        if (fd < 0 || !ask(disks, (struct keeper_request){ KEEPER_MOUNT_VOLUME, mount }, fd))
+            return false;
+    }
+    return true;
+}
+
+/* Returns the socket on which the keeper answers, also for any volumes. */
+static int ask_for_answer(struct disks *disks, struct keeper_request request,
+                          const struct volume_plan *volumes, struct error *err)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(err, "create a socket for the sandbox's disk");
     AUTO_CLOSE int ours = pair[0];
-    if (!ask(disks, request, pair[1]))
+    AUTO_CLOSE int theirs = pair[1];
+    if (!ask_for_volumes(disks, volumes, request.mount.slot, theirs) ||
+        !ask(disks, request, take_fd(&theirs)))
         return error_set(err, ENOMEM, "no memory to ask for a disk");
     return take_fd(&ours);
 }
@@ -112,6 +130,14 @@ void disks_free(struct disks *disks)
     free(disks);
 }
 
+static int name_if_new(struct disk *disk, struct error *err)
+{
+    while (disk->id == 0)
+        if (getrandom(&disk->id, sizeof disk->id, 0) < 0)
+            return error_errno(err, "name a disk");
+    return 0;
+}
+
 int disks_mount(struct disks *disks, struct disk_request *request,
                 const struct sandbox_limits *limits, uint32_t slot, struct error *err)
 {
@@ -123,10 +149,10 @@ int disks_mount(struct disks *disks, struct disk_request *request,
                                   .disk_mb = limits->disk_mb,
                                   .max_inodes = limits->max_inodes,
                                   .stack = request->stack };
-    while (mount.disk.id == 0)
-        if (getrandom(&mount.disk.id, sizeof mount.disk.id, 0) < 0)
-            return error_errno(err, "name a disk");
-    int fd = ask_for_answer(disks, (struct keeper_request){ KEEPER_MOUNT_DISK, mount }, err);
+    if (name_if_new(&mount.disk, err) < 0)
+        return error_result(err);
+    int fd = ask_for_answer(disks, (struct keeper_request){ KEEPER_MOUNT_DISK, mount },
+                            &request->volumes, err);
     if (fd >= 0)
         request->disk.id = mount.disk.id;
     return fd;
@@ -135,7 +161,20 @@ int disks_mount(struct disks *disks, struct disk_request *request,
 int disks_seal(struct disks *disks, uint64_t id, struct error *err)
 {
     return ask_for_answer(disks, (struct keeper_request){ KEEPER_SEAL_DISK, { .disk.id = id } },
-                          err);
+                          NULL, err);
+}
+
+int disks_make_volume(struct disks *disks, uint32_t size_mb, uint64_t *id, struct error *err)
+{
+    struct keeper_mount mount = {
+        .kind = MOUNT_BLANK,
+        .disk_mb = size_mb,
+        .max_inodes = (uint32_t)MIN(size_mb * VOLUME_INODES_PER_MB, DISK_MAX_INODES),
+    };
+    if (name_if_new(&mount.disk, err) < 0)
+        return error_result(err);
+    *id = mount.disk.id;
+    return ask_for_answer(disks, (struct keeper_request){ KEEPER_MAKE_VOLUME, mount }, NULL, err);
 }
 
 void disks_remove(struct disks *disks, uint64_t id)

@@ -17,6 +17,7 @@ struct disk_request {
     bool has_foreign_system; /* as in struct sandbox_spec */
     /* Its system changes belong to another image, and move to SANDBOX_PREVIOUS_SYSTEM_DIR. */
     bool sheds_system;
+    struct volume_plan volumes; /* which are mounted along with it */
 };
 
 /* What a write to a disk's file changes. A new disk's journal is a hole, so a commit adds blocks.
@@ -39,6 +40,8 @@ int disks_mount(struct disks *disks, struct disk_request *request,
                 const struct sandbox_limits *limits, uint32_t slot, struct error *err);
 /* Returns a socket on which the keeper answers, once the disk is unmounted, sealed and durable. */
 int disks_seal(struct disks *disks, uint64_t id, struct error *err);
+/* Sets the id, and returns a socket on which the keeper answers once the volume is durable. */
+int disks_make_volume(struct disks *disks, uint32_t size_mb, uint64_t *id, struct error *err);
 /* Does not wait. A disk that is mounted goes on working, and its room comes free afterwards. */
 void disks_remove(struct disks *disks, uint64_t id);
 /* What it takes of the host's disk. -ENOENT if it is missing. */

@@ -1,5 +1,6 @@
 #include "server/sandboxes/adoption.h"
 
+#include "common/clock.h"
 #include "common/json.h"
 #include "server/sandboxes/live_record.h"
 #include "server/sandboxes/stored_disks.h"
@@ -164,6 +165,20 @@ static void reconnect(const struct adoption *adoption, struct sandbox *sandbox)
     }
 }
 
+static void ignore_loss(UNUSED void *owner, UNUSED struct sandbox *sandbox,
+                        UNUSED const struct error *err)
+{
+}
+
+/* The earlier server may still be relaying a transfer. No row names its disk, which has gone. */
+static void become_utility(struct sandbox *sandbox)
+{
+    sandbox->record.state = SANDBOX_NEW;
+    sandbox->is_hidden = sandbox->is_utility = true;
+    sandbox->on_started = ignore_loss;
+    sandbox->used_at = monotonic_seconds();
+}
+
 int adoption_take(struct adoption *adoption, json_t *row, struct error *err)
 {
     struct registry *registry = adoption->registry;
@@ -185,6 +200,10 @@ int adoption_take(struct adoption *adoption, json_t *row, struct error *err)
     sandbox_take_instance(sandbox, instance);
     sandbox->holds_place = true;
     registry->places_held++;
+    if (json_is_true(json_get(live, "isUtility"))) {
+        become_utility(sandbox);
+        return 0;
+    }
     sandbox->disk_is_unrecorded = sandbox->record.disk.id && !json_get(live, "hasRow");
     sandbox_log_restore(&sandbox->log, json_get(live, "log"));
     history_restore(&sandbox->sampler.history, json_get(live, "samples"));

@@ -37,6 +37,7 @@ static int add_new(struct registry *registry, const struct sandbox_request *requ
     record.metadata = json_incref(request->metadata);
     record.network_rules = json_incref(request->network_rules);
     record.ports = json_incref(request->ports);
+    record.volume_mounts = json_incref(request->volume_mounts);
     record.lifecycle.timeout_seconds = request->timeout_seconds;
     memcpy(record.owner, request->key->hash, sizeof record.owner);
     snprintf(record.template_id, sizeof record.template_id, "%s", request->template_id);
@@ -48,17 +49,27 @@ static int add_new(struct registry *registry, const struct sandbox_request *requ
     return sandbox_new(registry, &record, out, err);
 }
 
+/* A volume must be reachable during a drain, and to make room on a disk that is short. */
+static int check_admission(struct registry *registry, const struct sandbox_request *request,
+                           struct error *err)
+{
+    if (request->is_utility)
+        return registry_check_serving(registry, err);
+    if (registry_check_open(registry, err) < 0 || disk_shortage_check(registry, err) < 0 ||
+        registry_check_timeout(registry, request->timeout_seconds, err) < 0 ||
+        network_settings_check_ports(&request->settings->network, request->network_rules,
+                                     request->settings->limits.max_ports, err) < 0)
+        return error_result(err);
+    return room_check_quota(registry, request->key, NULL, err);
+}
+
 int sandbox_create(struct registry *registry, const struct sandbox_request *request,
                    sandbox_started_fn *on_started, void *owner, struct sandbox **out,
                    struct error *err)
 {
     struct sandbox *sandbox = NULL;
     AUTO_JSON json_t *tuning = NULL;
-    if (registry_check_open(registry, err) < 0 || disk_shortage_check(registry, err) < 0 ||
-        registry_check_timeout(registry, request->timeout_seconds, err) < 0 ||
-        network_settings_check_ports(&request->settings->network, request->network_rules,
-                                     request->settings->limits.max_ports, err) < 0 ||
-        room_check_quota(registry, request->key, NULL, err) < 0 ||
+    if (check_admission(registry, request, err) < 0 ||
         tuning_read(request->metadata, &request->settings->limits, &tuning, err) < 0 ||
         add_new(registry, request, &sandbox, err) < 0)
         return error_result(err);
@@ -66,6 +77,7 @@ int sandbox_create(struct registry *registry, const struct sandbox_request *requ
     sandbox->on_started = on_started;
     sandbox->creator = owner;
     sandbox->is_hidden = request->is_hidden;
+    sandbox->is_utility = request->is_utility;
     struct launch_request launch = { .tuning = tuning,
                                      .envs = request->envs,
                                      .archive = request->archive,

@@ -12,6 +12,7 @@ struct sandbox_request {
     struct layer *layer;       /* the top of the stack that it runs on, or NULL */
     json_t *metadata, *envs;   /* checked objects of strings, or NULL */
     json_t *network_rules, *ports;
+    json_t *volume_mounts; /* see volume_mounts.h, or NULL */
     uint32_t timeout_seconds;
     struct lifecycle lifecycle; /* its timeout is taken from the above */
     /*
@@ -20,6 +21,7 @@ struct sandbox_request {
      * End it with sandbox_free.
      */
     bool is_hidden;
+    bool is_utility; /* a hidden one that serves a volume, and is taken over: see volume_use.h */
 };
 
 /* on_started is called once, from the loop, unless sandbox_kill comes first. -EAGAIN when full. */

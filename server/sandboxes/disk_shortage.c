@@ -4,6 +4,7 @@
 #include "server/base/log.h"
 #include "server/base/tally.h"
 #include "server/sandboxes/sandbox.h"
+#include "server/sandboxes/volume_mounts.h"
 
 #include <sys/statvfs.h>
 
@@ -51,6 +52,13 @@ static uint64_t measure_growth(struct sandbox *sandbox)
     uint64_t flushed_bytes = 0;
     disks_measure(instance->supply->disks, instance->disk.id, &flushed_bytes, &(struct error){ 0 });
     bytes += flushed_bytes;
+    const json_t *mounts = sandbox->record.volume_mounts;
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        const struct volume *volume = volume_mounts_get(&sandbox->registry->volumes, mounts, i);
+        if (volume && disks_measure(instance->supply->disks, volume->disk_id, &flushed_bytes,
+                                    &(struct error){ 0 }) == 0)
+            bytes += flushed_bytes;
+    }
     struct disk_standing *standing = &instance->disk_standing;
     standing->base_bytes = MIN(standing->base_bytes ?: bytes, bytes);
     return bytes - standing->base_bytes;
@@ -86,6 +94,11 @@ static void stop_writers(struct registry *registry)
         next = TAILQ_NEXT(sandbox, link);
         if (!sandbox->instance)
             continue;
+        /* What others add to its volumes meanwhile is not its doing. */
+        if (sandbox->instance->is_frozen && sandbox->record.volume_mounts) {
+            sandbox->instance->disk_standing.base_bytes = 0;
+            continue;
+        }
         uint64_t bytes = measure_growth(sandbox);
         if (bytes >= step_bytes || (is_critical && !sandbox->instance->disk_standing.is_stopped)) {
             stop_writer(sandbox, bytes);

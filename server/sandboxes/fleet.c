@@ -10,6 +10,7 @@
 #include "server/sandboxes/saving.h"
 #include "server/sandboxes/shortage.h"
 #include "server/sandboxes/stored_disks.h"
+#include "server/sandboxes/volume_use.h"
 
 #define EXIT_TIMEOUT_SECONDS 20.0
 #define SERIALS_PER_SERVER UINT64_C(1000000000000)
@@ -33,6 +34,7 @@ int fleet_start(struct registry *registry, struct ev_loop *loop, const struct ho
     registry->mb_available_at_start = host_memory_available_bytes(&host->cgroups) / MIB;
     if (host->has_disks && !(registry->supply.disks = disks_new(loop, host)))
         return error_set(err, ENOMEM, "no memory for the disks");
+    volumes_init(&registry->volumes, loop, supply->disks);
     if (templates->items[0].limits.max_ports > 0 &&
         egress_new(loop, host->egress_program_fd, options->dns_servers, &registry->egress, err) < 0)
         return error_result(err);
@@ -128,6 +130,7 @@ int fleet_open_store(struct registry *registry, int data_fd, struct fleet_stock 
         store_open(registry->supply.loop, data_fd, quota, &registry->store, err) < 0 ||
         store_load_sandboxes(registry->store, &stock->sandboxes, err) < 0 ||
         layers_load(&registry->layers, registry->store, registry->supply.disks, err) < 0 ||
+        records_read(registry->store->db, RECORDS_OF_VOLUMES, &stock->volumes, err) < 0 ||
         records_read(registry->store->db, RECORDS_OF_SNAPSHOTS, &stock->snapshots, err) < 0)
         return error_result(err);
     return adoption_merge_rows(&stock->adoption, stock->sandboxes, err);
@@ -135,7 +138,10 @@ int fleet_open_store(struct registry *registry, int data_fd, struct fleet_stock 
 
 int fleet_load(struct registry *registry, struct fleet_stock *stock, struct error *err)
 {
-    if (stored_disks_remove_strays(registry, stock->sandboxes, err) < 0)
+    AUTO_JSON json_t *rows_with_disks = json_copy(stock->sandboxes);
+    if (json_array_extend(rows_with_disks, stock->volumes) < 0)
+        return error_set(err, ENOMEM, "no memory to list the disks");
+    if (stored_disks_remove_strays(registry, rows_with_disks, err) < 0)
         return error_result(err);
     stored_disks_pin_images(registry, true);
     registry->snapshots.store = registry->store;
@@ -145,6 +151,12 @@ int fleet_load(struct registry *registry, struct fleet_stock *stock, struct erro
     size_t index;
     json_t *row;
     struct error fault;
+    registry->volumes.store = registry->store;
+    json_array_foreach (stock->volumes, index, row)
+        if (volume_load_record(&registry->volumes, row, &fault) < 0)
+            warn_of_row(registry, "volume", row, &fault);
+    if (json_array_size(stock->volumes) > 0)
+        volume_use_start_watch(registry);
     json_array_foreach (stock->sandboxes, index, row) {
         if (!adoption_has(&stock->adoption, row)) {
             if (load_sandbox(registry, row, &fault) < 0)
@@ -172,6 +184,7 @@ void fleet_stock_done(struct fleet_stock *stock)
 {
     json_decref(take_pointer(&stock->sandboxes));
     json_decref(take_pointer(&stock->snapshots));
+    json_decref(take_pointer(&stock->volumes));
     adoption_done(&stock->adoption);
 }
 
@@ -194,6 +207,7 @@ void fleet_follow_keys(struct registry *registry, const struct keys *keys)
                         sandbox->record.owner);
         }
     }
+    volumes_follow_keys(&registry->volumes, keys);
     snapshots_follow_keys(&registry->snapshots, keys);
 }
 
@@ -201,7 +215,8 @@ bool fleet_is_at_rest(const struct registry *registry)
 {
     const struct sandbox *sandbox;
     TAILQ_FOREACH_REVERSE (sandbox, &registry->sandboxes, sandbox_list, link)
-        if ((sandbox->record.state != SANDBOX_PAUSED && sandbox->pause_retry_at == 0) ||
+        if ((sandbox->record.state != SANDBOX_PAUSED && sandbox->pause_retry_at == 0 &&
+             !sandbox->is_utility) ||
             sandbox->change != CHANGE_NONE)
             return false;
     return true;
@@ -218,7 +233,7 @@ bool fleet_is_changing(const struct registry *registry, double seconds)
         if (sandbox->change != CHANGE_NONE && now - began_at >= seconds)
             return true;
     }
-    return false;
+    return seconds == 0 && registry->volumes.changing_count > 0;
 }
 
 size_t fleet_count_streams(const struct registry *registry)
@@ -310,6 +325,8 @@ void fleet_end(struct registry *registry)
         store_flush(registry->store);
     if (registry->is_stopping)
         stored_disks_pin_images(registry, false);
+    volume_use_stop_watch(registry);
+    volumes_done(&registry->volumes);
     snapshots_free(&registry->snapshots);
     layers_free(&registry->layers);
     store_free(take_pointer(&registry->store));

@@ -13,6 +13,7 @@ int fleet_try_default(struct registry *registry, const unsigned *stop_requests, 
 /* What a server finds at its start. */
 struct fleet_stock {
     json_t *sandboxes, *snapshots; /* rows */
+    json_t *volumes;
     struct adoption adoption;
 };
 

@@ -306,13 +306,18 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
     ev_io_set(&instance->control, pair[0], EV_READ);
     ev_io_set(&instance->ballast_room, pair[0], EV_WRITE);
 
-    struct sandbox_spec spec = { .limits = settings->limits,
+    struct sandbox_spec spec = { .limits = instance->limits,
                                  .slot = instance->slot,
                                  .cgroup_version = cgroups->version,
                                  .has_layers = disk && disk->stack.count > 0,
                                  .has_foreign_system = disk && disk->has_foreign_system,
                                  .has_root = template_settings_has_root(settings) };
-    shares_describe(&settings->shares, &spec);
+    if (disk)
+        spec.volumes = disk->volumes;
+    if (spec.volumes.is_utility)
+        spec.has_root = true;
+    else
+        shares_describe(&settings->shares, &spec);
     int fds[CGROUP_MAX_FDS + 1] = { [SPAWN_FD_CONTROL] = pair[1] };
     size_t fd_count = 1;
     int result = cgroup_create(cgroups, instance->serial, &settings->limits, fds, &fd_count, err);
@@ -359,8 +364,10 @@ int instance_new(struct instance_supply *supply, struct template_process *tpl,
         return error_errno(err, "create a sandbox");
     instance->view = template_get_view(tpl);
     instance->limits = settings->limits;
+    if (disk && disk->volumes.is_utility)
+        instance->limits.max_ports = 0;
     instance->expected_socket_count =
-        settings->limits.max_ports ? 1 + settings->limits.max_ports : 0;
+        instance->limits.max_ports ? 1 + instance->limits.max_ports : 0;
     memcpy(instance->origin, instance->view->origin, sizeof instance->origin);
 
     if (take_slot(supply, &instance->slot, err) < 0 ||

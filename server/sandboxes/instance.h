@@ -60,6 +60,7 @@ struct instance {
     ev_io ballast_room; /* active while init has yet to be told of holds_ballast */
     struct disk_stamp unsynced_stamp;
     bool holds_ballast;
+    bool fills_volumes;        /* as their key is over its quota. Init hears of it with the above */
     bool withholds_after_sync; /* see instance_stream.h */
     bool ready;
     bool awaits_pid;

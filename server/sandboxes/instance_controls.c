@@ -124,12 +124,14 @@ void instance_demand_memory(const struct instance *instance, enum memory_demand 
 
 void instance_set_ballast(struct instance *instance, bool is_held)
 {
-    if (is_held)
+    const uint8_t extent = is_held                   ? BALLAST_EVERYWHERE
+                           : instance->fills_volumes ? BALLAST_ON_VOLUMES
+                                                     : BALLAST_NOWHERE;
+    if (extent != BALLAST_NOWHERE)
         live_record_set_restrained(instance->live_record_fd, true);
     instance->holds_ballast = is_held;
     ev_io_stop(instance->supply->loop, &instance->ballast_room);
-    int result =
-        packet_send(instance->control.fd, MESSAGE_BALLAST, &(uint8_t){ is_held }, 1, NULL, 0);
+    int result = packet_send(instance->control.fd, MESSAGE_BALLAST, &extent, 1, NULL, 0);
     if (result == -EAGAIN || result == -ENOBUFS || result == -ENOMEM)
         ev_io_start(instance->supply->loop, &instance->ballast_room);
 }

@@ -5,6 +5,7 @@
 #include "sandbox/files/layout.h"
 #include "server/base/log.h"
 #include "server/base/tally.h"
+#include "server/sandboxes/volume_mounts.h"
 #include "server/store/archive_transfer.h"
 
 /* Under the minute for which the SDKs wait. A restore has a deadline of its own. */
@@ -353,8 +354,24 @@ static void choose_disk(struct launch *launch)
     launch->waiter.disk = &launch->disk;
 }
 
+/* A sandbox can mount nothing once it is confined, so no spare will do. */
+static void add_volumes(struct launch *launch, const struct volume_plan *volumes)
+{
+    if (volumes->count == 0)
+        return;
+    if (!launch->waiter.disk)
+        launch->disk.disk.image = usual_image(launch->sandbox);
+    launch->disk.volumes = *volumes;
+    launch->waiter.disk = &launch->disk;
+}
+
 int launch_start(struct sandbox *sandbox, const struct launch_request *request, struct error *err)
 {
+    struct volume_plan volumes = { .is_utility = sandbox->is_utility };
+    const struct share_list *shares = &sandbox->record.settings->shares;
+    if (volume_mounts_plan(&sandbox->registry->volumes, sandbox->record.volume_mounts,
+                           sandbox->is_utility ? NULL : shares, &volumes, err) < 0)
+        return error_result(err);
     struct launch *launch = malloc(sizeof *launch);
     if (!launch)
         return error_errno(err, "start a sandbox");
@@ -367,6 +384,7 @@ int launch_start(struct sandbox *sandbox, const struct launch_request *request, 
     json_incref(request->envs);
     archive_hold(request->archive);
     choose_disk(launch);
+    add_volumes(launch, &volumes);
     write_note(launch, request->note ?: "");
 
     sandbox->launch = launch;

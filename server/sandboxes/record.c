@@ -74,6 +74,7 @@ json_t *record_make_row(const struct sandbox_record *record)
     /* clang-format on */
     if (record->ports)
         row = json_merge(row, json_pack("{sO}", "ports", record->ports));
+    row = json_merge(row, json_pack("{sO?}", "volume_mounts", record->volume_mounts));
     if (record->archive)
         row = archive_add_to_row(record->archive, row);
     return layer_add_to_row(record->layer, record_add_image(row, record->disk.image));
@@ -122,6 +123,7 @@ int record_read_live(struct store *store, const struct template_list *templates,
     out->metadata = json_incref(json_get(row, "metadata"));
     out->network_rules = json_incref(json_get(row, "network_rules"));
     out->ports = json_incref(json_get(row, "ports"));
+    out->volume_mounts = json_incref(json_get(row, "volume_mounts"));
     out->state = json_is_true(json_get(row, "is_paused")) ? SANDBOX_PAUSED : SANDBOX_RUNNING;
     out->started_at = json_number_value(json_get(row, "started_at"));
     out->ends_at = json_number_value(json_get(row, "ends_at"));
@@ -152,6 +154,7 @@ void record_done(struct sandbox_record *record)
     json_decref(record->envs);
     json_decref(record->network_rules);
     json_decref(record->ports);
+    json_decref(record->volume_mounts);
     json_decref(record->not_carried);
     json_decref(record->metadata);
 }

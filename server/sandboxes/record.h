@@ -46,6 +46,7 @@ struct sandbox_record {
     json_t *metadata;
     json_t *network_rules; /* from network_rules_read, or NULL */
     json_t *ports;         /* from port_settings_read, or NULL */
+    json_t *volume_mounts; /* see volume_mounts.h; NULL if there are none */
     struct lifecycle lifecycle;
     struct origin_digests origin;
 

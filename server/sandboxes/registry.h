@@ -7,6 +7,7 @@
 #include "server/network/egress.h"
 #include "server/sandboxes/pool.h"
 #include "server/sandboxes/snapshot.h"
+#include "server/sandboxes/volume.h"
 
 #define REGISTRY_DRAINING_MESSAGE "the server is draining, and takes no new sandboxes"
 #define REGISTRY_ENDINGS_MAX 64
@@ -25,6 +26,7 @@ struct registry {
     void *by_id;                                 /* a tsearch tree of the sandboxes */
     struct snapshots snapshots;
     struct layers layers;
+    struct volumes volumes;
     size_t places_held;
     size_t tenant_count;
     struct shortage *shortage;

@@ -16,7 +16,8 @@ int room_check_quota(const struct registry *registry, const struct key *key,
     uint32_t owned = 0;
     const struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        owned += sandbox != resuming && streq(sandbox->record.owner, key->hash) &&
+        owned += sandbox != resuming && !sandbox->is_utility &&
+                 streq(sandbox->record.owner, key->hash) &&
                  (sandbox->record.state != SANDBOX_PAUSED || sandbox->change == CHANGE_STARTING);
     if (owned < key->max_sandboxes)
         return 0;
@@ -32,7 +33,8 @@ static int check_share_of_places(const struct sandbox *newcomer, struct error *e
                                .tenant_count = registry->tenant_count };
     const struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
-        bool counts = sandbox->holds_place && !sandbox_can_give_way(sandbox);
+        bool counts = sandbox->holds_place && !sandbox_can_give_way(sandbox) &&
+                      !sandbox_is_idle_utility(sandbox);
         places.used += counts;
         places.held += counts && streq(sandbox->record.owner, newcomer->record.owner);
     }
@@ -159,6 +161,18 @@ static bool evict_longest_paused(const struct sandbox *newcomer)
     return true;
 }
 
+static bool end_idle_utility(const struct sandbox *newcomer)
+{
+    struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &newcomer->registry->sandboxes, link) {
+        if (sandbox_is_idle_utility(sandbox)) {
+            sandbox_free(sandbox);
+            return true;
+        }
+    }
+    return false;
+}
+
 int room_make(const struct sandbox *sandbox, struct error *err)
 {
     struct registry *registry = sandbox->registry;
@@ -168,7 +182,8 @@ int room_make(const struct sandbox *sandbox, struct error *err)
     uint64_t available_bytes = host_memory_available_bytes(&registry->supply.host->cgroups);
     uint64_t floor_bytes = shortage_floor_bytes(registry);
     if (registry->places_held >= options->max_sandboxes || available_bytes < floor_bytes)
-        while (evict_longest_paused(sandbox) && registry->places_held >= options->max_sandboxes)
+        while ((end_idle_utility(sandbox) || evict_longest_paused(sandbox)) &&
+               registry->places_held >= options->max_sandboxes)
             continue;
     if (registry->places_held >= options->max_sandboxes) {
         tally_refusal(REFUSAL_MAX_SANDBOXES);

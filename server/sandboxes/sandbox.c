@@ -147,12 +147,12 @@ static void write_record(const struct sandbox *sandbox)
 int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, struct error *err)
 {
     if (!sandbox->instance || sandbox->instance->live_record_fd < 0 || sandbox->launch ||
-        sandbox->is_hidden)
+        (sandbox->is_hidden && !sandbox->is_utility))
         return 0;
     AUTO_JSON json_t *live =
-        json_pack("{so so* so*}", "row", record_make_row(&sandbox->record), "log",
-                  with_logs ? sandbox_log_export(&sandbox->log) : NULL, "samples",
-                  with_logs ? history_export(&sandbox->sampler.history) : NULL);
+        json_pack("{so sb so* so*}", "row", record_make_row(&sandbox->record), "isUtility",
+                  sandbox->is_utility, "log", with_logs ? sandbox_log_export(&sandbox->log) : NULL,
+                  "samples", with_logs ? history_export(&sandbox->sampler.history) : NULL);
     return live_record_write(sandbox->instance->live_record_fd, live, err);
 }
 

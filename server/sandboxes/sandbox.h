@@ -63,6 +63,8 @@ struct sandbox {
     uint64_t serial;       /* from started_at */
     bool is_orphan;        /* its key is missing, but was not revoked */
     bool is_hidden;        /* see struct sandbox_request */
+    bool is_utility;       /* likewise */
+    double used_at;        /* of such a one; monotonic */
     double pause_retry_at; /* Unix time; 0 unless it is overdue */
     ev_timer deadline;
     struct sandbox_log log;
@@ -109,6 +111,12 @@ static inline bool sandbox_can_give_way(const struct sandbox *sandbox)
 {
     return sandbox->record.state == SANDBOX_PAUSED && sandbox->instance &&
            sandbox->change == CHANGE_NONE;
+}
+
+static inline bool sandbox_is_idle_utility(const struct sandbox *sandbox)
+{
+    return sandbox->is_utility && sandbox->change == CHANGE_NONE && sandbox->instance &&
+           sandbox->instance->stream_count == 0;
 }
 
 /* Those of its instance, which an earlier server may have started under other settings. */

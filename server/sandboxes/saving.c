@@ -140,6 +140,7 @@ static void on_recorded(void *owner, const struct error *failure)
 
     struct error no_freezer;
     if (!pauses(purpose) || !sandbox->record.archive->has_variables ||
+        sandbox->record.archive->holds_volume ||
         instance_set_frozen(sandbox->instance, true, &no_freezer) < 0)
         sandbox_drop_instance(sandbox);
     sandbox_log_add(&sandbox->log, "%s",

@@ -16,7 +16,8 @@ struct archive {
     uint64_t bytes;
     bool is_lasting; /* a record names it, or will. Otherwise it is only passing through */
     bool has_variables;
-    bool is_partial; /* an interpreter failed to save its own. Known only until a restart */
+    bool is_partial;   /* an interpreter failed to save its own. Known only until a restart */
+    bool holds_volume; /* as in the report of its save. Likewise */
     struct quota_terms terms; /* while it is written */
     unsigned references;
     struct job removal;

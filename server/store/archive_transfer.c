@@ -91,7 +91,7 @@ static int read_frame(struct archive_transfer *transfer, struct frame *out, stru
 }
 
 static int read_report(const struct frame *frame, uint32_t expected_type, json_t **out,
-                       bool *is_partial, struct error *err)
+                       struct archive *saved, struct error *err)
 {
     AUTO_JSON json_t *report = NULL;
     if (frame->type != expected_type || frame->size > REPORT_MAX_BYTES)
@@ -106,7 +106,10 @@ static int read_report(const struct frame *frame, uint32_t expected_type, json_t
     if (!json_is_array(sentences))
         return broke_protocol(err);
     *out = json_incref(sentences);
-    *is_partial = json_is_true(json_object_get(report, "isPartial"));
+    if (saved) {
+        saved->is_partial = json_is_true(json_object_get(report, "isPartial"));
+        saved->holds_volume = json_is_true(json_object_get(report, "holdsVolume"));
+    }
     return 0;
 }
 
@@ -179,8 +182,7 @@ static int save(struct archive_transfer *transfer, struct error *err)
     AUTO_JSON json_t *not_carried = NULL;
     if (send_settings(transfer, MESSAGE_SAVE, err) < 0 || receive_data(transfer, fd, err) < 0 ||
         read_frame(transfer, &frame, err) < 0 ||
-        read_report(&frame, MESSAGE_END, &not_carried, &transfer->request.archive->is_partial,
-                    err) < 0)
+        read_report(&frame, MESSAGE_END, &not_carried, transfer->request.archive, err) < 0)
         return error_result(err);
     if (archive->is_lasting && (fsync(fd) < 0 || fsync(data_fd) < 0))
         return disk_failed(err);
@@ -282,7 +284,7 @@ static int restore(struct archive_transfer *transfer, struct error *err)
         send_settings(transfer, MESSAGE_RESTORE, err) < 0 || send_data(transfer, fd, err) < 0 ||
         (transfer->request.envs ? receive_envs : read_frame)(transfer, &frame, err) < 0)
         return error_result(err);
-    return read_report(&frame, MESSAGE_ACCEPTED, &transfer->not_carried, &(bool){ false }, err);
+    return read_report(&frame, MESSAGE_ACCEPTED, &transfer->not_carried, NULL, err);
 }
 
 static void run_save(void *owner)

@@ -60,7 +60,11 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     "TEXT);"
     "ALTER TABLE sandboxes ADD COLUMN layer TEXT;"
     "ALTER TABLE snapshots ADD COLUMN layer TEXT;"
-    "ALTER TABLE sandboxes ADD COLUMN ports JSON;",
+    "ALTER TABLE sandboxes ADD COLUMN ports JSON;"
+    "CREATE TABLE volumes ("
+    " owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, name TEXT NOT NULL, token TEXT NOT NULL,"
+    " disk TEXT NOT NULL, size_mb INTEGER NOT NULL);"
+    "ALTER TABLE sandboxes ADD COLUMN volume_mounts JSON;",
 };
 
 static const struct {
@@ -73,7 +77,7 @@ static const struct {
                          " :idempotency_key_sha256, :idempotency_body_sha256,"
                          " :is_paused, :was_paused, :ran_on, :started_at, :ends_at,"
                          " " ARCHIVE_VALUES ", :not_carried, :disk, :image, :envs, :was_loaded,"
-                         " :layer, :ports)",
+                         " :layer, :ports, :volume_mounts)",
           [RECORD_DELETE] = "DELETE FROM sandboxes WHERE owner = :owner AND id = :id" },
     },
     [RECORDS_OF_SNAPSHOTS] = {
@@ -87,6 +91,11 @@ static const struct {
         "SELECT * FROM layers ORDER BY rowid",
         { [RECORD_PUT] = "INSERT INTO layers VALUES (:owner, :id, :below, :image)",
           [RECORD_DELETE] = "DELETE FROM layers WHERE owner = :owner AND id = :id" },
+    },
+    [RECORDS_OF_VOLUMES] = {
+        "SELECT * FROM volumes ORDER BY rowid",
+        { [RECORD_PUT] = "INSERT INTO volumes VALUES (:owner, :id, :name, :token, :disk, :size_mb)",
+          [RECORD_DELETE] = "DELETE FROM volumes WHERE owner = :owner AND id = :id" },
     },
 };
 

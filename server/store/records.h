@@ -15,6 +15,7 @@ enum record_table {
     RECORDS_OF_SANDBOXES,
     RECORDS_OF_SNAPSHOTS,
     RECORDS_OF_LAYERS,
+    RECORDS_OF_VOLUMES,
 };
 
 enum record_change {

@@ -46,10 +46,15 @@ void fuzz_one(struct bytes input)
     }
     REQUIRE(setup.disks_fd >= 0 && request.mount.disk.id != 0);
     check_names(&request.mount);
-    if (request.type == KEEPER_MOUNT_DISK) {
+    if (request.type == KEEPER_MOUNT_DISK || request.type == KEEPER_MOUNT_VOLUME) {
         uint64_t offset = identity_slot_offset(&setup.identity, request.mount.slot);
         REQUIRE(offset + SANDBOX_ID_COUNT <= (uint64_t)SLOT_COUNT * SANDBOX_ID_COUNT);
+    }
+    if (request.type == KEEPER_MOUNT_DISK || request.type == KEEPER_MAKE_VOLUME)
         REQUIRE(request.mount.disk_mb > 0 && request.mount.disk_mb <= DISK_MAX_MB);
+    if (request.type == KEEPER_MAKE_VOLUME || request.type == KEEPER_MOUNT_VOLUME)
+        REQUIRE((request.mount.kind == MOUNT_BLANK) == (request.type == KEEPER_MAKE_VOLUME));
+    if (request.type == KEEPER_MOUNT_DISK) {
         REQUIRE(request.mount.kind <= MOUNT_SHEDDING);
         REQUIRE(request.mount.stack.count <= ARRAY_SIZE(request.mount.stack.ids));
     }

@@ -1,6 +1,7 @@
 #include "sandbox/init/core/ballast.h"
 
 #include "sandbox/confine/disk.h"
+#include "sandbox/confine/volume_roots.h"
 #include "sandbox/init/core/rights.h"
 
 #include <fcntl.h>
@@ -30,10 +31,8 @@ static bool hold(struct ballast *ballast)
     return ballast->is_held;
 }
 
-void ballast_take(struct ballast *ballast)
+static void fill(const struct ballast *ballast)
 {
-    if (!hold(ballast))
-        return;
     struct statvfs disk;
     struct stat status;
     for (int round = 0; round < ROUNDS_MAX && fstatvfs(ballast->fd, &disk) == 0 &&
@@ -42,11 +41,36 @@ void ballast_take(struct ballast *ballast)
         fallocate(ballast->fd, 0, status.st_size, (off_t)(disk.f_bavail * disk.f_frsize));
 }
 
+void ballast_take(struct ballast *ballast)
+{
+    if (hold(ballast))
+        fill(ballast);
+}
+
 void ballast_release(struct ballast *ballast)
 {
     if (ballast->is_held)
         close_fd(&ballast->fd);
     ballast->is_held = false;
+}
+
+void ballast_take_on_volumes(struct ballast ballasts[VOLUME_MOUNTS_MAX])
+{
+    AUTO_RIGHTS struct rights_scope scope = { 0 };
+    rights_act_as(&scope, rights_highest_account(), &(struct error){ 0 });
+    for (size_t i = 0; i < volume_roots_count(); i++) {
+        struct ballast *ballast = &ballasts[i];
+        if (!ballast->is_held)
+            ballast->fd = openat(volume_roots_get(i), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0);
+        if ((ballast->is_held = ballast->fd >= 0))
+            fill(ballast);
+    }
+}
+
+void ballast_release_on_volumes(struct ballast ballasts[VOLUME_MOUNTS_MAX])
+{
+    for (size_t i = 0; i < VOLUME_MOUNTS_MAX; i++)
+        ballast_release(&ballasts[i]);
 }
 
 void margin_take(struct margin *margin, uint32_t disk_mb)

@@ -2,11 +2,12 @@
  * A nameless file that takes up room on the sandbox's disk. Its blocks are allotted but never
  * written, so it costs the host nothing.
  *
- * One takes all the free room while the host's own disk is short. Others withhold a margin.
+ * One takes all the free room while the host's own disk is short, as one does on each volume, then
+ * or while the key is over its quota. Others withhold a margin.
  */
 #pragma once
 
-#include "common/base.h"
+#include "sandbox/confine/spec.h"
 
 #define BALLAST_NOTE                                                                               \
     "The server's own disk is short, so this sandbox's is full until there is room again. "        \
@@ -29,6 +30,9 @@ struct margin {
 /* Again, to take up what has come free since. hutchd sees for itself whether it worked. */
 void ballast_take(struct ballast *ballast);
 void ballast_release(struct ballast *ballast);
+
+void ballast_take_on_volumes(struct ballast ballasts[VOLUME_MOUNTS_MAX]);
+void ballast_release_on_volumes(struct ballast ballasts[VOLUME_MOUNTS_MAX]);
 
 /* As much of it as there is room for. */
 void margin_take(struct margin *margin, uint32_t disk_mb);

@@ -1,6 +1,7 @@
 #include "sandbox/init/core/disk_sync.h"
 
 #include "sandbox/confine/spawner.h"
+#include "sandbox/confine/volume_roots.h"
 #include "sandbox/init/core/helper.h"
 #include "sandbox/init/core/rights.h"
 
@@ -8,6 +9,7 @@
 #include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
@@ -26,10 +28,19 @@ int disk_sync_open(void)
     return openat(INIT_CHANGES_FD, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
+/* Returns -1 and sets errno on failure. */
+static int sync_with_volumes(int disk_fd)
+{
+    for (size_t i = 0; i < volume_roots_count(); i++)
+        if (syncfs(volume_roots_get(i)) < 0)
+            return -1;
+    return syncfs(disk_fd);
+}
+
 int disk_sync(struct error *err)
 {
     AUTO_CLOSE int fd = disk_sync_open();
-    return fd < 0 || syncfs(fd) < 0 ? error_errno(err, "write the sandbox's disk") : 0;
+    return fd < 0 || sync_with_volumes(fd) < 0 ? error_errno(err, "write the sandbox's disk") : 0;
 }
 
 /* This fails, harmlessly, if the caller has gone or has had its answer. */
@@ -43,7 +54,7 @@ static void answer(int listener, uint64_t id, int code)
 static void sync_and_answer(void *owner, UNUSED unsigned step)
 {
     const struct sync_call *call = owner;
-    answer(call->listener, call->id, syncfs(call->disk_fd) < 0 ? errno : 0);
+    answer(call->listener, call->id, sync_with_volumes(call->disk_fd) < 0 ? errno : 0);
 }
 
 static void call_free(struct sync_call *call)
@@ -62,14 +73,17 @@ static void on_synced(void *owner, bool is_lost)
     call_free(call);
 }
 
-/* Returns the errno that refuses a descriptor which is not on the disk, or 0. */
+/* Returns the errno that refuses a descriptor which is on neither the disk nor a volume, or 0. */
 static int check_target(const struct seccomp_notif *request)
 {
     char path[64];
     struct statfs target, root;
+    struct stat file;
     snprintf(path, sizeof path, "/proc/%u/fd/%d", request->pid, (int)request->data.args[0]);
     AUTO_RIGHTS struct rights_scope scope = { 0 };
     rights_oversee(&scope);
+    if (stat(path, &file) == 0 && volume_roots_have_device(file.st_dev))
+        return 0;
     if (statfs(path, &target) < 0 || statfs("/", &root) < 0)
         return errno == ENOENT ? EBADF : errno;
     return target.f_type == root.f_type && target.f_blocks == root.f_blocks &&
@@ -93,7 +107,10 @@ static int start_call(struct init *init, int listener, uint64_t id)
         call_free(call);
         return EIO;
     }
-    helper_start(&call->helper, (int[]){ call->listener, call->disk_fd }, 2);
+    int fds[2 + VOLUME_MOUNTS_MAX] = { call->listener, call->disk_fd };
+    for (size_t i = 0; i < volume_roots_count(); i++)
+        fds[2 + i] = volume_roots_get(i);
+    helper_start(&call->helper, fds, 2 + volume_roots_count());
     helper_run_step(&call->helper, true);
     return 0;
 }

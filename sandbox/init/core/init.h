@@ -21,7 +21,8 @@ struct init {
     LIST_HEAD(, archiver) archivers;
     LIST_HEAD(, helper_process) helpers;
     struct timespec fresh_at; /* when the files were first listed, by the file clock */
-    struct ballast ballast;
+    struct ballast ballast, volume_ballasts[VOLUME_MOUNTS_MAX];
+    bool fills_volumes;
     struct margin margin;
     bool ready;
 };

@@ -9,7 +9,7 @@
 /* These mirror the process's credentials, of which there is only one set. */
 static uint32_t permitted; /* 0 without root */
 static struct rights present = { .account = &account_of_user };
-static bool has_disk;
+static bool has_disk, is_utility;
 
 static int set_effective(uint32_t capabilities)
 {
@@ -67,7 +67,7 @@ static void set_or_exit(struct rights rights, bool sets_ids)
 
 static uint32_t capabilities_of(const struct account *account)
 {
-    bool is_root = account->uid == 0 || account == &account_of_root_in_share;
+    bool is_root = account->uid == 0 || account == &account_of_root_in_share || is_utility;
     return is_root ? SANDBOX_ROOT_CAPABILITIES & permitted : 0;
 }
 
@@ -82,6 +82,7 @@ static int refuse_without_root(const char *name, struct error *err)
 int rights_init(const struct sandbox_spec *spec, struct error *err)
 {
     has_disk = spec->limits.has_disk;
+    is_utility = spec->volumes.is_utility;
     if (!spec->has_root)
         return 0;
     if (read_permitted() < 0 || set_groups(&account_of_user) < 0 ||

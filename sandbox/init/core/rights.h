@@ -5,6 +5,8 @@
  * and its permitted set remember more, and an exec loses both. So code that asks for nothing here
  * can do no more than the user can. Without root there is nothing to ask for: init is `user`.
  *
+ * In a volume's utility sandbox, which runs no code, `user` acts with root's capabilities.
+ *
  * A scope changes the calling thread until the end of a block, and must never span a return to
  * the event loop. Scopes nest, and only the main thread may open one:
  *

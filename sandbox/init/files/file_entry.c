@@ -1,7 +1,6 @@
 #include "sandbox/init/files/file_entry.h"
 
 #include "common/json.h"
-#include "common/text.h"
 #include "sandbox/files/file_metadata.h"
 #include "sandbox/files/lookup.h"
 #include "sandbox/init/core/accounts.h"
@@ -41,6 +40,13 @@ static void find_names(const struct stat *status, struct entry_names *names)
     names->gid = status->st_gid;
 }
 
+const char *file_time_format(struct timespec time, char text[TIMESTAMP_BYTES])
+{
+    const double last_of_year_9999 = 253402300799;
+    double seconds = (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+    return format_timestamp(MIN(MAX(seconds, 0), last_of_year_9999), text);
+}
+
 json_t *file_entry_describe(struct file_entry entry, struct entry_names *names)
 {
     char permissions[PERMISSIONS_BYTES], time[TIMESTAMP_BYTES];
@@ -53,8 +59,6 @@ json_t *file_entry_describe(struct file_entry entry, struct entry_names *names)
     const struct short_path content = has_target ? lookup_short_path(target.folder_fd, target.name)
                                                  : lookup_short_path(entry.folder_fd, entry.name);
     find_names(status, names);
-    double modified = (double)status->st_mtim.tv_sec + (double)status->st_mtim.tv_nsec / 1e9;
-    const double last_of_year_9999 = 253402300799;
 
     /* clang-format off */
     return json_pack(
@@ -67,7 +71,7 @@ json_t *file_entry_describe(struct file_entry entry, struct entry_names *names)
         "permissions", format_permissions(status->st_mode, permissions),
         "owner", names->owner,
         "group", names->group,
-        "modifiedTime", format_timestamp(MIN(MAX(modified, 0), last_of_year_9999), time),
+        "modifiedTime", file_time_format(status->st_mtim, time),
         "isSymlink", is_link,
         "symlinkTarget", has_target ? json_from_text(target.path) : NULL,
         "metadata", file_metadata_read(content.text, &followed));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/protocol.h"
+#include "common/text.h"
 
 #include <sys/stat.h>
 
@@ -23,5 +24,7 @@ struct file_entry {
 json_t *file_entry_describe(struct file_entry entry, struct entry_names *names);
 /* The same, by path alone. On failure it sets errno. */
 json_t *file_entry_find(const char *path);
+/* Within the years that clients can parse. Returns text. */
+const char *file_time_format(struct timespec time, char text[TIMESTAMP_BYTES]);
 /* A number that changes when the file does. */
 uint64_t file_fingerprint(const struct stat *status);

@@ -1,5 +1,6 @@
 #include "sandbox/init/files/file_receiver.h"
 
+#include "sandbox/init/core/rpc.h"
 #include "sandbox/init/files/upload_queue.h"
 
 struct file_receiver {
@@ -26,31 +27,41 @@ static void on_close(void *job)
 
 static void fail(struct file_receiver *receiver, struct error err, bool keeps_whole_files)
 {
-    const struct sandbox_limits *limits = &receiver->stream->init->spec->limits;
-    if (err.code == ENOSPC && receiver->stream->init->ballast.is_held)
-        error_advise(&err, BALLAST_NOTE);
-    else if (err.code == ENOSPC)
-        error_advise(&err, "A sandbox holds %u MB (--disk-mb) in %u files (--max-inodes)",
-                     limits->disk_mb, limits->max_inodes);
     channel_set_paused(receiver->stream->channel, false); /* to see hutchd close it */
     job_stream_fail(receiver->stream, &err);
     release(receiver, keeps_whole_files);
 }
 
-static void on_settled(void *owner, const char *path, const struct error *err)
+/* Such a stream has only the one file. */
+static void reply_with_entry(struct file_receiver *receiver, const struct upload *upload)
+{
+    struct error err;
+    const struct file_entry entry = { .path = upload->path, .status = &upload->placed };
+    channel_set_paused(receiver->stream->channel, false); /* to see hutchd close it */
+    if (rpc_reply_json(receiver->stream, volume_entry_describe(entry), &err) < 0)
+        fail(receiver, err, false);
+    else
+        release(receiver, false);
+}
+
+static void on_settled(void *owner, const struct upload *upload, const struct error *err)
 {
     struct file_receiver *receiver = owner;
     if (err)
         fail(receiver, *err, false);
+    else if (upload->is_content)
+        reply_with_entry(receiver, upload);
     else
-        channel_send(receiver->stream->channel, MESSAGE_ACCEPTED, path, strlen(path));
+        channel_send(receiver->stream->channel, MESSAGE_ACCEPTED, upload->path,
+                     strlen(upload->path));
 }
 
 static int apply_frame(struct file_receiver *receiver, const struct frame *frame, struct error *err)
 {
     if (receiver->has_failed)
         return 0;
-    if (frame->type == MESSAGE_UPLOAD && !receiver->arriving)
+    if ((frame->type == MESSAGE_UPLOAD || frame->type == MESSAGE_VOLUME_UPLOAD) &&
+        !receiver->arriving)
         return upload_queue_begin(receiver->receivers->queue, receiver, &receiver->stream->account,
                                   frame, &receiver->arriving, err);
     if (frame->type == MESSAGE_END && receiver->arriving)

@@ -3,15 +3,12 @@
 #include "common/json.h"
 #include "sandbox/files/paths.h"
 #include "sandbox/init/core/rights.h"
-#include "sandbox/init/files/file_entry.h"
+#include "sandbox/init/files/folder_listing.h"
 #include "sandbox/init/files/large_files.h"
 #include "sandbox/init/files/removal.h"
-#include "sandbox/init/files/tree_walk.h"
 
 #include <fcntl.h>
 #include <stdio.h>
-
-#define LISTING_MAX_BYTES (32 * MIB)
 
 /* Reads the request's path, and takes on the rights of its account. */
 static int begin(const struct rpc *rpc, char path[PATH_MAX], struct rights_scope *scope,
@@ -117,36 +114,9 @@ static int filesystem_remove(const struct rpc *rpc, struct error *err)
     return removal_start(rpc->stream, path, err);
 }
 
-/* Entry by entry, since a tree of them all would take many times the memory of their text. */
-static int append_entries(struct tree_walk *walk, uint32_t depth, struct buffer *text,
-                          struct error *err)
-{
-    const char *separator = "";
-    struct entry_names names = { 0 };
-    if (tree_walk_enter(walk, 0) < 0)
-        return error_errno(err, "%.500s cannot be read", walk->path);
-    while (tree_walk_next(walk)) {
-        if (walk->failure == ENOMEM)
-            return error_set(err, ENOMEM, "no memory for the listing");
-        if (walk->is_leaving || walk->failure)
-            continue;
-        const struct file_entry entry = { walk->path, walk->folder_fd, walk->name, &walk->status };
-        AUTO_JSON json_t *json = file_entry_describe(entry, &names);
-        if (buffer_append(text, separator, strlen(separator)) < 0 || json_append(text, json) < 0 ||
-            (S_ISDIR(walk->status.st_mode) && walk->depth < depth && tree_walk_enter(walk, 0) < 0 &&
-             errno == ENOMEM))
-            return error_set(err, ENOMEM, "no memory for the listing");
-        if (buffer_size(text) > LISTING_MAX_BYTES)
-            return error_set(err, EMSGSIZE, "the listing is over %zu MiB; ask for less depth",
-                             LISTING_MAX_BYTES / MIB);
-        separator = ",";
-    }
-    return 0;
-}
-
 static int filesystem_list_dir(const struct rpc *rpc, struct error *err)
 {
-    static const char opening[] = "{\"entries\":[";
+    static const char opening[] = "{\"entries\":";
     char path[PATH_MAX], resolved[PATH_MAX];
     uint32_t depth = 1;
     AUTO_RIGHTS struct rights_scope scope = { 0 };
@@ -156,13 +126,11 @@ static int filesystem_list_dir(const struct rpc *rpc, struct error *err)
         return error_result(err);
 
     AUTO_BUFFER struct buffer text = { 0 };
-    AUTO_TREE_WALK struct tree_walk walk = TREE_WALK_EMPTY;
-    if (tree_walk_init(&walk, path, LOOKUP_FOLLOW) < 0 ||
-        buffer_append(&text, opening, strlen(opening)) < 0)
-        return error_errno(err, "list %s", path);
-    if (append_entries(&walk, MAX(depth, 1), &text, err) < 0)
+    if (buffer_append(&text, opening, strlen(opening)) < 0)
+        return error_set(err, ENOMEM, "no memory for the listing");
+    if (folder_listing_append(path, MAX(depth, 1), file_entry_describe, &text, err) < 0)
         return error_result(err);
-    if (buffer_append(&text, "]}", 2) < 0)
+    if (buffer_append(&text, "}", 1) < 0)
         return error_set(err, ENOMEM, "no memory for the listing");
     rpc_reply(rpc->stream, buffer_data(&text), buffer_size(&text));
     return 0;

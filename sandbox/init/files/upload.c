@@ -1,6 +1,7 @@
 #include "sandbox/init/files/upload.h"
 
 #include "common/json.h"
+#include "sandbox/confine/volume_roots.h"
 #include "sandbox/files/drafts.h"
 #include "sandbox/files/file_metadata.h"
 #include "sandbox/files/paths.h"
@@ -18,18 +19,39 @@
 /* The page cache takes aligned blocks in larger units, and so in half the time. */
 #define BLOCK_BYTES (256 * KIB)
 
-static int read_head(struct upload *upload, const struct frame *head, struct error *err)
+static int read_path(struct upload *upload, const char *path, size_t size, struct error *err)
 {
-    const char *path = head->payload;
-    size_t path_size = strnlen(path, head->size);
-    if (path_absolute_from(upload->account.home, path, path_size, upload->path, err) < 0 ||
-        (path_size < head->size &&
-         json_parse_object(path + path_size + 1, head->size - path_size - 1, &upload->metadata,
-                           err) < 0))
+    if (path_absolute_from(upload->account.home, path, size, upload->path, err) < 0)
         return error_result(err);
-    if (path_size > 0 && path[path_size - 1] == '/')
+    if (size > 0 && path[size - 1] == '/')
         return error_set(err, EISDIR, "%.500s/ names a directory, not a file", upload->path);
     return 0;
+}
+
+static int read_content_head(struct upload *upload, const struct frame *head, struct error *err)
+{
+    AUTO_JSON json_t *request = NULL;
+    const char *path = "/";
+    upload->is_content = upload->is_in_volume = true;
+    if (json_parse_object(head->payload, head->size, &request, err) < 0 ||
+        json_get_text(request, "path", &path, err) < 0 ||
+        volume_attributes_read(request, &upload->attributes, err) < 0)
+        return error_result(err);
+    upload->keeps_old = json_is_false(json_get(request, "force"));
+    return read_path(upload, path, strlen(path), err);
+}
+
+static int read_head(struct upload *upload, const struct frame *head, struct error *err)
+{
+    if (head->type == MESSAGE_VOLUME_UPLOAD)
+        return read_content_head(upload, head, err);
+    const char *path = head->payload;
+    size_t path_size = strnlen(path, head->size);
+    if (path_size < head->size &&
+        json_parse_object(path + path_size + 1, head->size - path_size - 1, &upload->metadata,
+                          err) < 0)
+        return error_result(err);
+    return read_path(upload, path, path_size, err);
 }
 
 static const struct account *acting_account(const struct upload *upload)
@@ -47,18 +69,23 @@ static int find_target(struct upload *upload, struct error *err)
         lookup_status(upload->path, LOOKUP_FOLLOW | LOOKUP_MAKE_FOLDERS, target, &upload->old) == 0;
     if (!upload->replaces && (errno != ENOENT || target->folder_fd < 0))
         return error_errno(err, "write %s", upload->path);
+    struct stat folder;
+    upload->is_in_volume =
+        fstat(target->folder_fd, &folder) == 0 && volume_roots_have_device(folder.st_dev);
+    if (upload->replaces && upload->keeps_old)
+        return error_set(err, EEXIST, "%.500s exists, and force is false", upload->path);
     if (target->is_in_proc)
         return error_set(err, EACCES, "%.500s is in /proc, which only code can write",
                          upload->path);
     return upload->replaces ? path_check_regular(upload->path, &upload->old, err) : 0;
 }
 
-/* Nothing else that can be written to lies outside the root's file system. */
+/* Nothing else that can be written to lies outside the root's file system and the volumes. */
 static bool is_in_share(const struct upload *upload)
 {
     struct stat folder, root;
-    return fstat(upload->target.folder_fd, &folder) == 0 && stat("/", &root) == 0 &&
-           folder.st_dev != root.st_dev;
+    return !upload->is_in_volume && fstat(upload->target.folder_fd, &folder) == 0 &&
+           stat("/", &root) == 0 && folder.st_dev != root.st_dev;
 }
 
 /* On an older Linux root can open a draft in a share, and fails only to give it a name. */
@@ -83,7 +110,7 @@ static bool can_replace(const struct upload *upload)
     struct statvfs mount;
     if (fstatvfs(target->folder_fd, &mount) == 0 && mount.f_flag & ST_RDONLY)
         return true;
-    return acting_account(upload)->uid == 0 ||
+    return acting_account(upload)->uid == 0 || upload->is_content ||
            (acting_account(upload)->uid == upload->old.st_uid &&
             (faccessat(target->folder_fd, ".", W_OK, AT_EACCESS) == 0 || errno != EACCES));
 }
@@ -176,13 +203,14 @@ int upload_complete(struct upload *upload, struct error *err)
     if ((upload->metadata || upload->is_in_place) &&
         file_metadata_write(upload->fd, upload->metadata, err) < 0)
         return error_wrap(err, "write %.500s", upload->path);
-    if (!upload->replaces || upload->is_in_place)
-        return 0;
     /* An account cannot give a file to a group that it is not in, nor to an id of the host's. */
-    if ((fchown(upload->fd, upload->old.st_uid, upload->old.st_gid) < 0 && errno != EPERM &&
-         errno != EINVAL && errno != EOVERFLOW) ||
-        fchmod(upload->fd, upload->old.st_mode & ACCESSPERMS) < 0)
+    if (upload->replaces && !upload->is_in_place &&
+        ((fchown(upload->fd, upload->old.st_uid, upload->old.st_gid) < 0 && errno != EPERM &&
+          errno != EINVAL && errno != EOVERFLOW) ||
+         fchmod(upload->fd, upload->old.st_mode & ACCESSPERMS) < 0))
         return error_errno(err, "keep the owner and mode of %s", upload->path);
+    if (upload->is_content && volume_attributes_apply(&upload->attributes, upload->fd) < 0)
+        return error_errno(err, "set the owner and mode of %s", upload->path);
     return 0;
 }
 
@@ -202,11 +230,14 @@ int upload_put_in_place(struct upload *upload, struct error *err)
 
     struct stat old;
     bool has_old = fstatat(target->folder_fd, target->name, &old, AT_SYMLINK_NOFOLLOW) == 0;
-    if (renameat(target->folder_fd, upload->draft_name, target->folder_fd, target->name) < 0)
+    if (renameat2(target->folder_fd, upload->draft_name, target->folder_fd, target->name,
+                  upload->keeps_old ? RENAME_NOREPLACE : 0) < 0)
         return path_explain_share_refusal(error_format_errno(err, "write %s", upload->path));
     if (has_old)
         file_record_release(&old);
     upload->draft_is_named = false;
+    if (upload->is_content && fstat(upload->fd, &upload->placed) < 0)
+        return error_errno(err, "describe %s", upload->path);
     return 0;
 }
 

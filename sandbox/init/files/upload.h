@@ -7,10 +7,16 @@
 #include "common/frame.h"
 #include "sandbox/files/lookup.h"
 #include "sandbox/init/core/accounts.h"
+#include "sandbox/init/files/volume_entry.h"
 
 struct upload {
     struct account account;
     bool is_roots_in_share;
+    bool is_content; /* a MESSAGE_VOLUME_UPLOAD, which alone has the next three */
+    struct volume_attributes attributes;
+    bool keeps_old;
+    struct stat placed; /* once it is in place */
+    bool is_in_volume;
     char path[PATH_MAX]; /* as it is reported back */
     struct lookup target;
     json_t *metadata; /* may be NULL */
@@ -24,7 +30,7 @@ struct upload {
     bool draft_is_named;
 };
 
-/* head is a MESSAGE_UPLOAD. Call upload_done whether or not this succeeds. */
+/* head is either kind of upload. Call upload_done whether or not this succeeds. */
 int upload_init(struct upload *upload, const struct account *account, const struct frame *head,
                 struct error *err);
 int upload_write(struct upload *upload, const void *data, size_t size, struct error *err);

@@ -3,7 +3,6 @@
 #include "sandbox/init/core/disk_sync.h"
 #include "sandbox/init/core/helper.h"
 #include "sandbox/init/files/large_files.h"
-#include "sandbox/init/files/upload.h"
 
 #include <fcntl.h>
 
@@ -221,6 +220,23 @@ static void place_files(struct upload_queue *queue)
     }
 }
 
+static struct error *explain_lack_of_room(const struct upload_queue *queue,
+                                          const struct upload *upload, struct error *err)
+{
+    const struct init *init = queue->helper.init;
+    const struct sandbox_limits *limits = &init->spec->limits;
+    if (err->code != ENOSPC)
+        return err;
+    if (init->ballast.is_held)
+        return error_suffix(err, BALLAST_NOTE);
+    if (!upload->is_in_volume)
+        return error_suffix(err, "A sandbox holds %u MB (--disk-mb) in %u files (--max-inodes)",
+                            limits->disk_mb, limits->max_inodes);
+    if (init->fills_volumes)
+        return error_suffix(err, "The API key is over its share of the store (--key-store-mb)");
+    return error_suffix(err, "The volume is full (--volume-mb)");
+}
+
 static void end_round(struct upload_queue *queue)
 {
     helper_done(&queue->helper);
@@ -232,8 +248,10 @@ static void end_round(struct upload_queue *queue)
         TAILQ_REMOVE(&queue->entries, entry, link);
         queue->ended_count--;
         if (entry->owner)
-            queue->ops->on_settled(entry->owner, entry->upload.path,
-                                   entry->failure.code ? &entry->failure : NULL);
+            queue->ops->on_settled(
+                entry->owner, &entry->upload,
+                entry->failure.code ? explain_lack_of_room(queue, &entry->upload, &entry->failure)
+                                    : NULL);
         free(entry);
     }
     queue->member_count = 0;
@@ -300,7 +318,7 @@ int upload_queue_begin(struct upload_queue *queue, void *owner, const struct acc
         return error_errno(err, "start an upload");
     if (upload_init(&entry->upload, account, head, err) < 0) {
         upload_done(&entry->upload);
-        return error_result(err);
+        return error_result(explain_lack_of_room(queue, &entry->upload, err));
     }
     entry->queue = queue;
     entry->owner = owner;

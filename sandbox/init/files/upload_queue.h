@@ -8,8 +8,8 @@
 #pragma once
 
 #include "common/frame.h"
-#include "sandbox/init/core/accounts.h"
 #include "sandbox/init/core/init.h"
+#include "sandbox/init/files/upload.h"
 
 struct upload_queue;
 struct queued_upload;
@@ -17,7 +17,7 @@ struct queued_upload;
 /* These come only from the loop. */
 struct upload_queue_ops {
     /* The file is durable, unless err is given. Each owner's come in order. */
-    void (*on_settled)(void *owner, const char *path, const struct error *err);
+    void (*on_settled)(void *owner, const struct upload *upload, const struct error *err);
     /* The queue may no longer be full. */
     void (*on_round_over)(void *listener);
 };
@@ -28,7 +28,7 @@ struct upload_queue *upload_queue_new(struct init *init, const struct upload_que
 /* While it is, nothing should begin or be written. */
 bool upload_queue_is_full(const struct upload_queue *queue);
 
-/* head is a MESSAGE_UPLOAD. Once this has succeeded, the upload will settle or be disowned. */
+/* head is as for upload_init. Once this has succeeded, the upload will settle or be disowned. */
 int upload_queue_begin(struct upload_queue *queue, void *owner, const struct account *account,
                        const struct frame *head, struct queued_upload **out, struct error *err);
 /* Each returns false if the upload has failed. After that, or its end, it must not be used. */

@@ -62,14 +62,15 @@ static json_t *make_sentence(const json_t *note, const char *default_id)
 }
 
 void notes_send_report(const json_t *notes, const struct contexts *contexts,
-                       struct job_stream *stream, uint32_t type)
+                       struct job_stream *stream, uint32_t type, bool holds_volume)
 {
     bool is_partial = false;
     for (size_t i = 0; i < json_array_size(notes); i++)
         is_partial |= json_is_true(json_object_get(json_array_get(notes, i), "isFailure"));
-    AUTO_JSON json_t *report = json_pack("{s[] sb}", "notCarried", "isPartial", is_partial);
+    AUTO_JSON json_t *report = json_pack("{s[] sb sb}", "notCarried", "isPartial", is_partial,
+                                         "holdsVolume", holds_volume);
     json_t *sentences = json_object_get(report, "notCarried");
-    size_t size = sizeof "{'notCarried':['" MORE "'],'isPartial':false}";
+    size_t size = sizeof "{'notCarried':['" MORE "'],'isPartial':false,'holdsVolume':false}";
     for (size_t i = 0; i < json_array_size(notes) && size <= REPORT_MAX_BYTES; i++) {
         AUTO_JSON json_t *sentence =
             make_sentence(json_array_get(notes, i), contexts->kernels.kinds->items->name);

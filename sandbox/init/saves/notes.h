@@ -15,6 +15,6 @@ bool notes_add_frame(json_t *notes, const struct frame *frame);
 
 /* As a report, in a frame of this type. Detaches the stream's job. */
 void notes_send_report(const json_t *notes, const struct contexts *contexts,
-                       struct job_stream *stream, uint32_t type);
+                       struct job_stream *stream, uint32_t type, bool holds_volume);
 /* Keeps those that concern the context for its next cell. */
 void notes_leave_with(const json_t *notes, struct context *context);

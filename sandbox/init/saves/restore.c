@@ -90,7 +90,8 @@ static void advance(void *owner)
         if (json_is_true(json_object_get(restore->request, "tellsEnvs")))
             channel_send_data(restore->stream->channel, buffer_data(envs), buffer_size(envs));
         tell_contexts(restore);
-        notes_send_report(restore->notes, restore->contexts, restore->stream, MESSAGE_ACCEPTED);
+        notes_send_report(restore->notes, restore->contexts, restore->stream, MESSAGE_ACCEPTED,
+                          false);
         restore_free(restore);
         return;
     }

@@ -11,6 +11,7 @@
 #include "sandbox/init/saves/running_work.h"
 #include "sandbox/init/saves/standstill.h"
 #include "sandbox/init/saves/variables_save.h"
+#include "sandbox/init/saves/volume_locks.h"
 
 #define DEFAULT_SECONDS 12.0
 
@@ -33,6 +34,7 @@ struct save {
     uint32_t next_context;
     uint64_t saved_bytes;
     bool has_report;
+    bool holds_volume; /* by a lock, or by taking up its room */
     TAILQ_ENTRY(save) link;
 };
 
@@ -149,7 +151,8 @@ static bool on_archiver_frame(void *owner, const struct frame *frame)
         return exchange_notes(save, frame);
     if (frame->type != MESSAGE_END || !save->has_report)
         return false;
-    notes_send_report(save->notes, save->saves->contexts, save->stream, MESSAGE_END);
+    notes_send_report(save->notes, save->saves->contexts, save->stream, MESSAGE_END,
+                      save->holds_volume);
     channel_flush(save->stream->channel); /* before the thaw, after which init may wait its turn */
     if (!save->holds) {
         end(save);
@@ -179,6 +182,7 @@ static int start_archiver(struct save *save, struct error *err)
     AUTO_JSON json_t *envs = NULL;
     if (json_parse_object(buffer_data(&init->envs), buffer_size(&init->envs), &envs, err) < 0)
         return error_result(err);
+    save->holds_volume = volume_locks_note(saves->roles, save->notes) || init->fills_volumes;
     running_work_note_processes(saves->contexts, saves->commands, saves->roles, save->notes);
     running_work_note_uploads(saves->receivers, save->notes);
     const struct context *context;

@@ -9,6 +9,7 @@
 #include "server/api/e2b/later.h"
 #include "server/config/network_rules.h"
 #include "server/sandboxes/creation.h"
+#include "server/sandboxes/volume_mounts.h"
 
 #define METADATA_MAX_BYTES (16 * KIB)
 #define METADATA_ENTRY_OVERHEAD_BYTES 16
@@ -18,7 +19,6 @@ static const struct {
 } unsupported[] = {
     { "mcp", "the MCP gateway" },
     { "iam", "workload identity" },
-    { "volumeMounts", "volumes" },
 };
 
 struct creation {
@@ -103,6 +103,17 @@ static int read_request(const struct call *call, struct sandbox_request *out, st
         fields_check_size(call, &out->settings->limits, err) < 0)
         return error_result(err);
     return read_lifecycle(call->body, &out->lifecycle, err);
+}
+
+static int read_volume_mounts(const struct call *call, json_t **out, struct error *err)
+{
+    const struct volumes *volumes = &call->registry->volumes;
+    const json_t *given = json_get(call->body, "volumeMounts");
+    if (json_is_unset(given))
+        return 0;
+    if (volume_mounts_check_offered(volumes, call->registry->options, err) < 0)
+        return error_wrap(err, "volumeMounts");
+    return volume_mounts_read(volumes, call->key->hash, given, out, err);
 }
 
 static void on_started(void *owner, struct sandbox *sandbox, const struct error *err)
@@ -205,13 +216,16 @@ int e2b_create(const struct call *call, struct error *err)
     struct sandbox_request request;
     AUTO_JSON json_t *rules = NULL;
     AUTO_JSON json_t *ports = NULL;
+    AUTO_JSON json_t *volume_mounts = NULL;
     if (read_request(call, &request, err) < 0 ||
+        read_volume_mounts(call, &volume_mounts, err) < 0 ||
         network_rules_read(call->body, json_get(call->body, "network"), &rules, err) < 0 ||
         port_settings_read(json_get(call->body, "network"), call->registry->options->public_ports,
                            &ports, err) < 0)
         return error_result(err);
     request.network_rules = rules;
     request.ports = ports;
+    request.volume_mounts = volume_mounts;
     if (!*origin.key)
         return create_for_caller(call, &request, err);
 

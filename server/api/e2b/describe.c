@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "common/text.h"
+#include "server/sandboxes/volume_mounts.h"
 
 static json_t *describe_identity(const struct sandbox_record *record)
 {
@@ -39,7 +40,7 @@ json_t *describe_listed(const struct sandbox *sandbox)
     char started[TIMESTAMP_BYTES], ends[TIMESTAMP_BYTES], expires[TIMESTAMP_BYTES];
     /* clang-format off */
     return json_merge(describe_identity(record), json_pack(
-        "{ss ss ss si si si so so so}",
+        "{ss ss ss si si si so so so so}",
         "state", record->state == SANDBOX_PAUSED ? "paused" : "running",
         "startedAt", format_timestamp(record->started_at, started),
         "endAt", format_timestamp(record->ends_at, ends),
@@ -47,6 +48,7 @@ json_t *describe_listed(const struct sandbox *sandbox)
         "memoryMB", (int)limits->memory_mb,
         "diskSizeMB", (int)limits->disk_mb,
         "metadata", record->metadata ? json_incref(record->metadata) : json_object(),
+        "volumeMounts", volume_mounts_describe(record->volume_mounts),
         "pausedRetentionSeconds", retention ? json_integer(retention) : json_null(),
         "expiresAt", expires_at ? json_string(format_timestamp(expires_at, expires)) : json_null()));
     /* clang-format on */

@@ -5,7 +5,7 @@
 #include "server/api/e2b/relay.h"
 #include "server/http/download.h"
 
-static bool begin_reply(struct request *request, struct instance_stream *stream,
+bool e2b_begin_download(struct request *request, struct instance_stream *stream,
                         const struct frame *accepted, uint64_t *length)
 {
     struct file_facts file;
@@ -24,7 +24,7 @@ static bool begin_reply(struct request *request, struct instance_stream *stream,
 
 int e2b_download(const struct call *call, struct error *err)
 {
-    static const struct relay_kind kind = { .begin = begin_reply };
+    static const struct relay_kind kind = { .begin = e2b_begin_download };
     const char *path = request_query(call->request, "path");
     if (!path)
         return error_set(err, EINVAL, "the query parameter path is required");

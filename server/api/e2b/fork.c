@@ -79,6 +79,7 @@ static void start_children(struct forking *forking, const struct sandbox_record 
                                        .metadata = source->metadata,
                                        .network_rules = source->network_rules,
                                        .ports = source->ports,
+                                       .volume_mounts = source->volume_mounts,
                                        .timeout_seconds = forking->timeout_seconds,
                                        .lifecycle = source->lifecycle };
     for (uint32_t i = 0; i < forking->count; i++) {

@@ -12,6 +12,7 @@ struct later {
     struct request *request;
     struct registry *registry;
     char sandbox_id[SANDBOX_ID_BYTES]; /* of the call, if it had one; it may since have ended */
+    char volume_id[VOLUME_ID_BYTES];   /* of one that is being made */
     later_reply_fn *reply;
 };
 

@@ -45,7 +45,6 @@ const struct route e2b_routes[] = {
     { NULL, "/templates*",             .missing_feature = MANAGING_TEMPLATES },
     { NULL, "/v2/templates*",          .missing_feature = MANAGING_TEMPLATES },
     { NULL, "/v3/templates*",          .missing_feature = MANAGING_TEMPLATES },
-    { NULL, "/volume*",                .missing_feature = "volumes" },
     { NULL, "/secrets*",               .missing_feature = "stored secrets" },
     { NULL, "/teams",                  .missing_feature = "teams" },
     { NULL, "/unstable/*",             .missing_feature = "E2B's unstable routes" },

@@ -19,3 +19,5 @@ char *rpc_read_head(const struct request *request, const char *content_type,
 
 /* Begins a reply of a cell's events. */
 relay_begin_fn e2b_begin_events;
+/* Begins a reply of the file that the query names. */
+relay_begin_fn e2b_begin_download;

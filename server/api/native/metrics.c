@@ -86,6 +86,8 @@ static void add_sandboxes(struct page *page, const struct registry *registry)
     unsigned starting = 0, running = 0, stopped = 0, frozen = 0, paused = 0;
     const struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
+        if (sandbox->is_utility)
+            continue;
         if (sandbox->change == CHANGE_STARTING)
             starting++;
         else if (sandbox->record.state == SANDBOX_RUNNING)

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "server/config/network_rules.h"
 #include "server/sandboxes/outdated.h"
+#include "server/sandboxes/volume_mounts.h"
 
 static json_t *describe_limits(const struct sandbox_limits *limits,
                                const struct registry_options *options, enum cgroup_version cgroup)
@@ -86,6 +87,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
         "hostUid", (json_int_t)host_uid,
         "hostUidIsShared", instance->slot == 0,
         "mounts", describe_mounts(&settings->shares),
+        "volumes", volume_mounts_describe(call->sandbox->record.volume_mounts),
         "network", describe_network(&settings->network, call->sandbox->record.network_rules),
         "ports", describe_ports(call->sandbox->record.ports, options),
         "limits", describe_limits(&instance->limits, options, host->cgroups.version)));

@@ -87,7 +87,7 @@ static int authorize_by_token(struct call *call, enum service service, struct er
     return 0;
 }
 
-static const char *find_bearer(const struct request *request)
+const char *router_find_bearer(const struct request *request)
 {
     static const char scheme[] = "Bearer ";
     const char *value = request_header(request, "Authorization");
@@ -113,7 +113,7 @@ static int authorize_by_key(const struct router *router, struct call *call,
                             const struct match *match, struct error *err)
 {
     bool takes_bearer = match->route && match->route->takes_bearer;
-    const char *bearer = takes_bearer ? find_bearer(call->request) : NULL;
+    const char *bearer = takes_bearer ? router_find_bearer(call->request) : NULL;
     call->key = keys_find(router->keys, bearer ?: request_header(call->request, "X-API-Key"));
     if (!call->key)
         return error_set(err, EKEYREJECTED, "the API key in %s is missing or wrong",

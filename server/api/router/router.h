@@ -48,5 +48,8 @@ struct router {
     const struct route *const *tables; /* NULL-terminated; each ends with an empty route */
 };
 
+/* The token in Authorization, or NULL. */
+const char *router_find_bearer(const struct request *request);
+
 /* An http_handler_fn. */
 void router_handle(void *router, struct request *request);

@@ -12,6 +12,7 @@ import pytest
 from openapi_core.testing import MockRequest, MockResponse
 from openapi_core.validation.response.exceptions import InvalidData
 
+from harness.accounts import needs_root
 from harness.client import next_event
 from harness.keys import Tenant
 from harness.openapi import DOCUMENT, OPERATIONS, ORIGIN, CheckedClient, mappings, validator
@@ -90,6 +91,31 @@ def test_the_check_refuses_a_field_that_is_new_missing_or_retyped():
         for wrong in (right | {"added": 1}, {"id": "a", "language": "bash"}, right | {"id": 1}):
             with pytest.raises(InvalidData):
                 check(method, path, place(wrong))
+
+
+@needs_root
+@pytest.mark.one_server
+def test_tag_volumes(api, server):
+    volume = api.control("POST", "/volumes", {"name": "described"}, status=201)
+    own, top = f"/volumes/{volume['volumeID']}", f"/volumecontent/{volume['volumeID']}"
+    content = CheckedClient(server.anonymous.with_headers({"Authorization": f"Bearer {volume['token']}"}), api.seen)
+    assert api.control("GET", "/volumes")
+    api.control("GET", own)
+    content("POST", f"{top}/dir?path=/a&mode=448&force=true", status=201)
+    content("PUT", f"{top}/file?path=/a/b&uid=0", b"text", status=201, headers=PLAIN)
+    content("GET", f"{top}/file?path=/a/b")
+    assert content("GET", f"{top}/dir?path=/&depth=2")
+    content("PATCH", f"{top}/path?path=/a", {"gid": 5})
+    content("GET", f"{top}/path?path=/a")
+    content("DELETE", f"{top}/path?path=/a", status=204)
+    content("GET", f"{top}/path?path=/a", status=404)
+    mounts = [{"name": "described", "path": "/data"}]
+    mounting = "/sandboxes/" + api.control("POST", "/v2/sandboxes", {"volumeMounts": mounts}, status=201)["sandboxID"]
+    assert api.control("GET", mounting)["volumeMounts"] == mounts
+    api.control("DELETE", mounting, status=204)
+    api.control("DELETE", own, status=204)
+
+    assert_covered(api, "Volumes")
 
 
 def test_tag_server(api):

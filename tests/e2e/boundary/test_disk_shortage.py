@@ -9,6 +9,7 @@ import pytest
 from harness.accounts import needs_root
 from harness.cells import run, value_of
 from harness.restarts import connect, log_of
+from harness.volumes import create_volume, point_content_at
 from harness.waiting import wait_until
 
 pytestmark = [needs_root, pytest.mark.boundary]
@@ -91,3 +92,19 @@ def test_the_room_comes_back_by_itself(host_disk, start_server):
     wait_until(lambda: not writer.run_code("pass").logs.stderr, "the sandbox has room again")
     run(writer, "open('more', 'wb').write(bytes(50 * 2**20))")
     assert value_of(server.create_sandbox(), "6 * 7") == 42
+
+
+def test_a_volume_is_stopped_too_and_can_be_emptied_from_outside(host_disk, start_server, monkeypatch):
+    server = start_server("--pool-size", 0, state_dir=host_disk / "state")
+    point_content_at(server, monkeypatch)
+    volume = create_volume(server)
+    writer = server.create_sandbox(volume_mounts={"/data": volume})
+
+    run(writer, FILL.replace('"large"', '"/data/large"'))
+    assert value_of(writer, "failure") == "No space left on device"
+    assert 32 * MB < value_of(writer, "accepted") == volume.get_info("/large").size < 400 * MB
+    server.control.post("/volumes", json={"name": "more"}).assert_error(507, "the server's disk is short")
+
+    volume.remove("/large")
+    (host_disk / "filler").unlink()
+    wait_until(lambda: value_of(writer, "os.statvfs('/data').f_bavail") > 2**20, "the volume has its room again")

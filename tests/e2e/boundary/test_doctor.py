@@ -43,7 +43,8 @@ COMMON_ROWS = LIMIT_ROWS | {
     *("a child process", "uid on the host", "reported size", "whose /usr", "sudo", "another sandbox"),
 }
 IS_FULL = os.geteuid() == 0
-ALL_ROWS = COMMON_ROWS | ROOT_ROWS if IS_FULL else COMMON_ROWS
+DISK_ROWS = {"a volume"}
+ALL_ROWS = COMMON_ROWS | ROOT_ROWS | DISK_ROWS if IS_FULL else COMMON_ROWS
 PROBES = HUTCHD.parents[1] / "lib/hutch/kernel/doctor_probes.py"
 
 
@@ -127,8 +128,8 @@ def test_a_sound_boundary_agrees(make_account, mounts):
     assert (result.status, result.report["ok"], result.report["error"]) == (0, True, None)
     is_full = account.uid == 0
     mount_rows = {"mount /in", "mount /out"} if mounts else set()
-    root_rows = ROOT_ROWS | {f"root: {name}" for name in mount_rows} if is_full else set()
-    assert result.with_verdict("ok") == COMMON_ROWS | mount_rows | root_rows
+    full_rows = ROOT_ROWS | DISK_ROWS | {f"root: {name}" for name in mount_rows} if is_full else set()
+    assert result.with_verdict("ok") == COMMON_ROWS | mount_rows | full_rows
     assert (result.report["mode"], result.report.get("modeReason")) == (
         ("full", None) if is_full else ("reduced", "the server was not started as root")
     )
@@ -203,7 +204,7 @@ def test_with_no_network_and_no_root_both_are_expected_to_be_refused(account):
     result = doctor(account, account.make_folder(), "--json", "--network=none", "--root=off")
 
     assert result.status == 0
-    assert (result.with_verdict("ok"), result.rows["sudo"]["observed"]) == (COMMON_ROWS, "refused")
+    assert (result.with_verdict("ok"), result.rows["sudo"]["observed"]) == (ALL_ROWS - ROOT_ROWS, "refused")
     assert {result.rows[name]["observed"] for name in EGRESS_ROWS} == {"no such name, 0 callers; reported"}
 
 

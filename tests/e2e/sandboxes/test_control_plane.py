@@ -76,7 +76,7 @@ async def test_templates_are_listed_and_found(sdk):
 
 @both_ways
 async def test_what_is_not_offered_says_so(sdk):
-    templates, volumes, secrets = sdk("Template"), sdk("Volume"), sdk("Secret")
+    templates, secrets = sdk("Template"), sdk("Secret")
     recipe = templates().from_template("base")
     build = e2b.BuildInfo(template_id="base", build_id=str(uuid.uuid4()), name="base", alias="base")
     calls = {
@@ -90,12 +90,6 @@ async def test_what_is_not_offered_says_so(sdk):
             lambda: templates.remove_tags("base", "old"),
             lambda: templates.get_tags("base"),
             lambda: templates.delete("base"),
-        ],
-        "volumes": [
-            volumes.list,
-            *(lambda call=call: call("data") for call in (volumes.create, volumes.connect, volumes.destroy)),
-            lambda: volumes.get_info("data"),
-            lambda: sdk("Sandbox").create(volume_mounts={"/data": "data"}),
         ],
         "stored secrets": [
             lambda: secrets.list().next_items(),

@@ -1,0 +1,141 @@
+"""Volumes inside sandboxes."""
+
+import pytest
+from e2b import Sandbox, Volume, VolumeException
+
+from harness.accounts import needs_root
+from harness.cells import outcomes, run, value_of
+from harness.restarts import info_of, log_of, policy_of
+from harness.waiting import wait_until
+
+pytestmark = [needs_root, pytest.mark.one_server]
+
+LOCK = (
+    "import fcntl; locked = open('/data/lock', 'w'); take = lambda: fcntl.flock(locked, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+)
+
+
+@pytest.mark.sanitized
+def test_sandboxes_share_files_locks_and_mappings(server, volumes, volume):
+    first, second = volumes.mount({"/data": volume}), volumes.mount({"/data": volume.name})
+    described = [{"name": volume.name, "path": "/data"}]
+    assert first.get_info().volume_mounts == policy_of(server, first)["volumes"] == described
+
+    assert outcomes(first, "take()", setup=LOCK) == ["ok"]
+    assert outcomes(second, "take()", setup=LOCK) == ["EAGAIN"]
+
+    first.files.write("/data/mapped", "....")
+    for sandbox in (first, second):
+        run(sandbox, "import mmap, os; view = mmap.mmap(os.open('/data/mapped', os.O_RDWR), 4)")
+    run(first, "view[:2] = b'ab'")
+    assert value_of(second, "view[:]") == b"ab.."
+    assert volume.read_file("/mapped") == "ab.."
+
+    count = """python -c "
+import sqlite3
+db = sqlite3.connect('/data/db', timeout=60, isolation_level=None)
+for _ in range(200): db.execute('pragma synchronous=off'); db.execute('update t set n = n + 1')
+" """
+    run(first, "import sqlite3; db = sqlite3.connect('/data/db')")
+    run(first, "db.executescript('pragma journal_mode=wal; create table t(n); insert into t values (0)')")
+    for command in [sandbox.commands.run(count, background=True) for sandbox in (first, second)]:
+        command.wait()
+    assert value_of(first, "db.execute('select n from t').fetchall()") == [(400,)]
+
+
+@pytest.mark.sanitized
+def test_accounts_and_file_calls(volumes, volume):
+    first, second = volumes.mount({"/data": volume}), volumes.mount({"/home/user/shared": volume})
+    watch = second.files.watch_dir("shared")
+
+    first.commands.run("echo > /data/users; sudo touch /data/roots; sudo -u nobody touch /data/nobodys; sync -f /data")
+    first.files.write("/data/uploaded/roots", "x", user="root")
+    second.files.make_dir("shared/folder")
+    second.files.rename("shared/users", "shared/folder/moved")
+
+    owners = {entry.path: entry.uid for entry in volume.list("/", depth=2)}
+    assert owners == {"/folder": 1000, "/folder/moved": 1000, "/nobodys": 65534} | dict.fromkeys(
+        ["/roots", "/uploaded", "/uploaded/roots"], 0
+    )
+    assert second.files.get_info("shared/roots").owner == "root"
+    seen = set()
+    wait_until(lambda: seen.update(event.name for event in watch.get_new_events()) or "roots" in seen, "it is seen")
+    second.files.remove("shared/folder")
+    assert not first.files.exists("/data/folder")
+    flags = value_of(first, "os.statvfs('/data').f_flag & (os.ST_NOSUID | os.ST_NODEV) == os.ST_NOSUID | os.ST_NODEV")
+    assert flags is True
+
+
+def test_mounts_are_checked(server, volume):
+    def create(mounts):
+        return server.control.post("/v2/sandboxes", json={"volumeMounts": mounts})
+
+    for paths, cause in [
+        *(([path], "must be absolute") for path in ("data", "", "/a/../b", "/a/", "//a", "~")),
+        *(([path], "overlaps the sandbox's") for path in ("/", "/proc/x", "/dev", "/sys", "/opt", "/opt/hutch/x")),
+        (["/home"], "would hide"),
+        (["/" + "x" * 255], "is over 255 bytes"),
+        (["/a", "/a"], "overlaps the volume"),
+        (["/a/b", "/a"], "overlaps the volume"),
+        ([f"/{number}" for number in range(9)], "at most 8"),
+    ]:
+        create([{"name": volume.name, "path": path} for path in paths]).assert_error(400, cause)
+    create([{"name": "missing", "path": "/a"}]).assert_error(400, "no volume named 'missing'")
+    create([{"name": volume.name, "path": "/a", "readOnly": True}]).assert_error(400, "nothing else")
+    create({"/a": volume.name}).assert_error(400, "must be an array")
+
+
+@pytest.mark.sanitized
+def test_forks_share_a_volume_and_snapshots_leave_it_alone(server, volumes, volume):
+    source = volumes.mount({"/data": volume})
+    run(source, "log = open('/data/log', 'w'); log.write('first'); log.flush(); log.write('unflushed')")
+    snapshot = source.create_snapshot().snapshot_id
+    volume.write_file("/log", "newer")
+
+    [fork] = source.fork()
+    with fork:
+        assert fork.files.read("/data/log") == "newer"
+        fork.files.write("/data/forks", "")
+    assert volume.exists("/forks")
+
+    with server.create_sandbox(template=snapshot) as copy:
+        assert (copy.get_info().volume_mounts, copy.files.exists("/data/log")) == ([], False)
+        copy.commands.run("mkdir -p /data; echo own > /data/log; echo own > /data/other")
+        covered = copy.create_snapshot().snapshot_id
+    for template in (snapshot, covered):
+        copy = volumes.mount({"/data": volume}, template=template)
+        assert [entry.name for entry in copy.files.list("/data")] == ["forks", "log"]
+        assert volume.read_file("/log") == "newer"
+        assert Sandbox.delete_snapshot(template)
+    assert "/data/other" in log_of(server, copy)
+
+
+def test_a_paused_sandbox_keeps_its_volume_but_no_lock_on_it(server, volumes, volume):
+    holder, idler, other = (volumes.mount({"/data": volume}) for _ in range(3))
+    assert outcomes(holder, "take()", setup=LOCK + "; kept = 7") == ["ok"]
+    sleeper = idler.commands.run("sleep 600 < /data/lock", background=True)
+    assert outcomes(other, "take()", setup=LOCK) == ["EAGAIN"]
+
+    holder.pause()
+    idler.pause()
+
+    wait_until(lambda: outcomes(other, "take()") == ["ok"], "the lock is free")
+    assert "Locks on a volume's files were not carried, such as on /data/lock" in str(info_of(server, holder))
+    other.files.write("/data/meanwhile", "written")
+    other.kill()
+    with pytest.raises(VolumeException, match=f"409.*mounted by the sandbox ({holder.sandbox_id}|{idler.sandbox_id})"):
+        Volume.destroy(volume.volume_id)
+    assert value_of(holder.connect(), "kept, read('/data/meanwhile')") == (7, "written")
+    assert [process.pid for process in idler.connect().commands.list()] == [sleeper.pid]
+
+
+def test_a_link_that_code_left_does_not_move_a_mount(volumes, volume):
+    volume.write_file("/mark", "here")
+    sandbox = volumes.mount({"/srv/a/data": volume})
+    sandbox.commands.run("sudo mv /srv/a /srv/b && sudo ln -s /etc /srv/a")
+
+    sandbox.pause(keep_memory=False)
+    sandbox.connect()
+
+    assert sandbox.files.read("/srv/a/data/mark") == "here"
+    assert not sandbox.files.exists("/etc/data")
