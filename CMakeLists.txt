@@ -56,7 +56,7 @@ if(HUTCH_COVERAGE)
 endif()
 
 find_package(PkgConfig REQUIRED)
-foreach(package gnutls jansson libarchive libcares libseccomp libmicrohttpd libcrypto libxxhash sqlite3 zlib)
+foreach(package gnutls jansson libarchive libcares libseccomp libmicrohttpd libcrypto libssl libxxhash sqlite3 zlib)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 find_library(EV_LIBRARY NAMES libev.a ev REQUIRED)

@@ -25,9 +25,10 @@ enum message_type {
     /* May come before a stream's first frame: the account to act as, or nothing for `user`. */
     MESSAGE_USER,
     /* The first frame of a stream, and what follows it. Init may say FAILED at any point. */
-    /* JSON: "envs", "recovery", "cellTimeout", "detach", "history" and any "note" for the next
-       cell -> ACCEPTED */
+    /* JSON: "envs", "recovery", "cellTimeout", "detach", "history", any "note" for the next
+       cell and any "authority" as for TRUST -> ACCEPTED */
     MESSAGE_CONFIGURE,
+    MESSAGE_TRUST, /* the PEM of the authority to trust, or nothing for none -> ACCEPTED */
     /* Any Idempotency-Key; DATA... END of a JSON cell -> ACCEPTED with the execution's id, DATA...
        END of event lines */
     MESSAGE_EXECUTE,

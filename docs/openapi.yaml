@@ -36,6 +36,7 @@ tags:
   - name: Sandboxes
   - name: Pausing and copying
   - name: Volumes
+  - name: Secrets
   - name: Files
   - name: Watches
   - name: Commands
@@ -658,6 +659,70 @@ paths:
       responses:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/VolumeError"}
+
+  /secrets:
+    post:
+      operationId: createSecret
+      tags: [Secrets]
+      summary: Store a secret
+      description: 409 if the name is taken. A cluster answers 501 on all of these routes.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              allOf:
+                - $ref: "#/components/schemas/SecretValue"
+                - type: object
+                  required: [name]
+                  properties: {name: {type: string, maxLength: 128}, randomizedPlaceholder: {type: boolean}}
+      responses:
+        "201": {$ref: "#/components/responses/Secret"}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listSecrets
+      tags: [Secrets]
+      summary: List the key's secrets
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/NextToken"
+      responses:
+        "200":
+          description: One page, newest first.
+          headers: {X-Next-Token: {$ref: "#/components/headers/NextToken"}}
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Secret"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /secrets/{secretID}:
+    parameters: [{name: secretID, in: path, required: true, description: Or its name., schema: {type: string}}]
+    get:
+      operationId: getSecret
+      tags: [Secrets]
+      summary: Describe a secret
+      parameters: [{name: includePlaceholder, in: query, schema: {type: boolean, default: true}}]
+      responses:
+        "200": {$ref: "#/components/responses/Secret"}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: updateSecret
+      tags: [Secrets]
+      summary: Give a secret a new value
+      description: Answers once every sandbox uses it, and without the placeholder.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/SecretValue"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Secret"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteSecret
+      tags: [Secrets]
+      summary: Delete a secret
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
 
   /files:
     description: Takes either a sandbox's three headers or, with none of them, a signature.
@@ -1590,6 +1655,9 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Access"}
+    Secret:
+      description: The secret, but never its value.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Secret"}}}
     Templates:
       description: One page, the same for every key.
       headers: {X-Next-Token: {$ref: "#/components/headers/NextToken"}}
@@ -1659,10 +1727,38 @@ components:
     Rules:
       type: object
       properties: {allowOut: {$ref: "#/components/schemas/RuleList"}, denyOut: {$ref: "#/components/schemas/RuleList"}}
+    HeaderRules:
+      type: object
+      description: The headers to set, by host. In a reply, a value that could be secret is hidden.
+      additionalProperties:
+        type: array
+        items:
+          type: object
+          properties:
+            transform: {type: object, properties: {headers: {type: object, additionalProperties: {type: string}}}}
+    SecretValue:
+      type: object
+      required: [value]
+      properties:
+        value: {type: string, minLength: 1, maxLength: 8192}
+        metadata: {type: object, maxProperties: 32, additionalProperties: {type: string}}
+    Secret:
+      type: object
+      required: [secretID, name, currentVersion, metadata, createdAt, updatedAt, randomizedPlaceholder]
+      properties:
+        secretID: {type: string}
+        name: {type: string}
+        currentVersion: {type: integer}
+        metadata: {type: object, additionalProperties: {type: string}}
+        createdAt: {type: string, format: date-time}
+        updatedAt: {type: string, format: date-time}
+        randomizedPlaceholder: {type: boolean}
+        placeholder: {type: string}
     Network:
       allOf:
         - $ref: "#/components/schemas/Rules"
         - $ref: "#/components/schemas/Ports"
+        - {type: object, properties: {rules: {$ref: "#/components/schemas/HeaderRules"}}}
     Ports:
       type: object
       description: Fixed when the sandbox is created.
@@ -1811,6 +1907,7 @@ components:
               type: array
               items: {type: object, required: [name, port], properties: {name: {type: string}, port: {type: integer}}}
             rules: {$ref: "#/components/schemas/Rules"}
+            headerRules: {$ref: "#/components/schemas/HeaderRules"}
         ports:
           allOf:
             - $ref: "#/components/schemas/Ports"

@@ -17,7 +17,7 @@ target_link_libraries(hutch_init PUBLIC hutch_sandbox hutch_sudo)
 file(GLOB sources CONFIGURE_DEPENDS egress/*.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/egress/main.c)
 add_library(hutch_egress STATIC ${sources})
-target_link_libraries(hutch_egress PUBLIC hutch_sandbox PkgConfig::libcares)
+target_link_libraries(hutch_egress PUBLIC hutch_sandbox llhttp PkgConfig::libcares PkgConfig::libssl PkgConfig::libcrypto)
 
 add_executable(hutch-egress egress/main.c)
 set_target_properties(hutch-egress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch)

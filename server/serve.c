@@ -49,6 +49,7 @@ struct server {
     char url[HOST_NAME_BYTES + sizeof "https://:65535"];
     struct tls tls;
     struct keys keys;
+    struct vault vault;
 
     struct ev_loop *loop;
     ev_signal signal_watchers[ARRAY_SIZE(stop_signals)];
@@ -111,6 +112,14 @@ static int set_up_tls(struct server *server, struct error *err)
     return 0;
 }
 
+/* Likewise. Without the key, all but secrets still works. */
+static void open_vault(struct server *server)
+{
+    struct error err;
+    if (vault_open(&server->vault, server->host.state.fd, &err) < 0)
+        log_warning("secrets cannot be used: %s: %s", server->host.state.path, err.message);
+}
+
 static int load_keys(struct server *server, struct error *err)
 {
     const struct state_dir *state = &server->host.state;
@@ -129,6 +138,7 @@ static int prepare_first(struct server *server, struct error *err)
                        err) < 0)
         return error_result(err);
     host->supervision = server->supervision;
+    open_vault(server);
     if (set_up_tls(server, err) < 0 || load_keys(server, err) < 0)
         return error_result(err);
     if (env_file_prepare(&host->state, &server->keys, server->url, server->url_host,
@@ -149,6 +159,7 @@ static int prepare_successor(struct server *server, struct error *err)
     if (!server->supervision->follows_crash && foundation_has_old_programs(foundation))
         log_warning("hutch-keeper or " SUPERVISOR_PROGRAM " has changed, and the old one runs "
                     "until the server is stopped and started");
+    open_vault(server);
     if (set_up_tls(server, err) < 0 || host_drop_privilege(&server->host, err) < 0)
         return error_result(err);
     /* After a crash the sandboxes come first. The gate refuses requests until it has the keys. */
@@ -242,6 +253,7 @@ static int start_loop(struct server *server, struct error *err)
 
 static int open_store(struct server *server, struct fleet_stock *stock, struct error *err)
 {
+    server->registry.secrets.vault = &server->vault;
     if (fleet_open_store(&server->registry, server->host.state.data_fd, stock, err) < 0)
         return error_wrap(err, "%s", server->host.state.path);
     return 0;
@@ -464,6 +476,7 @@ int serve(struct options *options, const struct serve_start *start, struct error
     tls_done(&server.tls);
     fleet_end(&server.registry);
     keys_done(&server.keys);
+    vault_done(&server.vault);
     close_fd(&server.listener.fd);
     host_done(&server.host);
     if (server.loop)

@@ -64,10 +64,10 @@ static int run_cold_kernel(const char *path)
 
 static struct kernel_kinds kinds;
 
-static int run_init(const struct sandbox_spec *spec, struct size_files *size_files,
+static int run_init(const struct sandbox_spec *spec, struct size_files *size_files, int trust_fd,
                     struct error *err)
 {
-    return init_main(spec, size_files, &kinds, err);
+    return init_main(spec, size_files, trust_fd, &kinds, err);
 }
 
 static int serve(char **arguments, struct error *err)

@@ -120,7 +120,7 @@ static int shed_privilege(const struct sandbox_spec *spec, struct error *err)
 }
 
 int confine(const struct sandbox_spec *spec, const struct filter *filter,
-            struct size_files *size_files, struct error *err)
+            struct size_files *size_files, int *trust_fd, struct error *err)
 {
     /* Before the change of ids, after which the process no longer owns its files in /proc. */
     if (raise_oom_score(err) < 0 || become(SANDBOX_UID, err) < 0)
@@ -129,7 +129,7 @@ int confine(const struct sandbox_spec *spec, const struct filter *filter,
         return error_errno(err, "start a session");
 
     /* The root first: in the template's /proc, finding a setting takes a step for each sandbox. */
-    if (root_build(spec, size_files, err) < 0 ||
+    if (root_build(spec, size_files, trust_fd, err) < 0 ||
         network_set_up(CONTROL_FD, spec->limits.max_ports, err) < 0 ||
         apply_limits(spec, err) < 0 ||
         /* Linux lets a namespace's root change its settings without any capability. */

@@ -10,4 +10,4 @@ int confine_set_quotas(struct error *err);
 
 /* Every step must succeed; after a failure the process may only report it and exit. */
 int confine(const struct sandbox_spec *spec, const struct filter *filter,
-            struct size_files *size_files, struct error *err);
+            struct size_files *size_files, int *trust_fd, struct error *err);

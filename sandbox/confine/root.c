@@ -11,6 +11,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define BOOT_ID "boot_id"
 #define RANDOM_DIR "/proc/sys/kernel/random/"
@@ -90,7 +91,16 @@ static int mount_dev(struct error *err)
     return 0;
 }
 
-int root_build(const struct sandbox_spec *spec, struct size_files *size_files, struct error *err)
+static int create_trust_folder(int hidden_fd, int *out, struct error *err)
+{
+    if (mkdirat(hidden_fd, "trust", 0755) < 0 ||
+        (*out = openat(hidden_fd, "trust", O_PATH | O_CLOEXEC)) < 0)
+        return error_errno(err, "create " SANDBOX_TRUST_DIR);
+    return 0;
+}
+
+int root_build(const struct sandbox_spec *spec, struct size_files *size_files, int *trust_fd,
+               struct error *err)
 {
     const struct sandbox_limits *limits = &spec->limits;
     char options[96] = "mode=0755,size=1m";
@@ -99,13 +109,15 @@ int root_build(const struct sandbox_spec *spec, struct size_files *size_files, s
                  limits->max_inodes);
     /* Beneath /proc or the disk, where no path leads to these files but their read-only mounts. */
     if (mounts_begin_root(VIEW_SCRATCH_DIR, options, err) < 0 ||
-        size_files_create(size_files, "proc", err) < 0)
+        size_files_create(size_files, "proc", err) < 0 ||
+        create_trust_folder(size_files->folder_fd, trust_fd, err) < 0)
         return error_result(err);
 
     if ((limits->has_disk ? enter_disk(spec, err) : system_lay_out(VIEW_IMAGE_DIR, err)) < 0 ||
         mounts_bind(SANDBOX_HUTCH_DIR, SANDBOX_HUTCH_DIR, MOUNT_READ_ONLY, err) < 0 ||
         (spec->has_foreign_system &&
          mounts_bind(VIEW_IMAGE_DIR, SANDBOX_OWN_SYSTEM_DIR, MOUNT_READ_ONLY, err) < 0) ||
+        mounts_bind_at(*trust_fd, "", SANDBOX_TRUST_DIR, MOUNT_READ_ONLY, err) < 0 ||
         mounts_bind("/sys", "/sys", MOUNT_READ_ONLY, err) < 0 || mount_dev(err) < 0 ||
         mount_proc(size_files, err) < 0 || shares_mount_in_sandbox(spec, err) < 0 ||
         volume_roots_attach(&spec->volumes, err) < 0)

@@ -5,4 +5,6 @@
 #include "sandbox/size/size_files.h"
 
 /* Assembles it from the template's view, and enters it. Waits for the keeper if there is a disk. */
-int root_build(const struct sandbox_spec *spec, struct size_files *size_files, struct error *err);
+/* Gives in trust_fd the writable side of SANDBOX_TRUST_DIR. */
+int root_build(const struct sandbox_spec *spec, struct size_files *size_files, int *trust_fd,
+               struct error *err);

@@ -104,8 +104,9 @@ _Noreturn static void become_init(const struct spawner *spawner, const struct sa
         _exit(EXIT_FAILURE);
     }
     struct size_files size_files = { .size = *spawner->size };
-    if (confine(spec, spawner->filter, &size_files, &err) < 0 ||
-        spawner->entry(spec, &size_files, &err) < 0) {
+    int trust_fd = -1;
+    if (confine(spec, spawner->filter, &size_files, &trust_fd, &err) < 0 ||
+        spawner->entry(spec, &size_files, trust_fd, &err) < 0) {
         packet_send_error(CONTROL_FD, &err);
         _exit(EXIT_FAILURE);
     }

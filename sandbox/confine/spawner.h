@@ -16,7 +16,7 @@
 
 /* Runs as pid 1 of a sandbox that is fully confined. When it returns, the sandbox ends. */
 typedef int spawner_entry_fn(const struct sandbox_spec *spec, struct size_files *size_files,
-                             struct error *err);
+                             int trust_fd, struct error *err);
 
 /* Lets libraries stop their threads, and fails if any is left. */
 int spawner_check_single_threaded(struct error *err);

@@ -84,6 +84,7 @@ static int assemble_root(const struct view_sources *sources, const struct identi
         shares_mount_in_view(sources->shares, identity, err) < 0 ||
         make_directories("." VIEW_SCRATCH_DIR, 0755, err) < 0 ||
         make_directories("." SANDBOX_OWN_SYSTEM_DIR, 0755, err) < 0 ||
+        make_directories("." SANDBOX_TRUST_DIR, 0755, err) < 0 ||
         add_apt_mirror(sources->apt_sources, err) < 0 || add_script(sources, identity, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);

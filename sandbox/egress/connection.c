@@ -1,6 +1,7 @@
 #include "sandbox/egress/connection.h"
 
 #include "sandbox/egress/dial.h"
+#include "sandbox/egress/interception.h"
 #include "sandbox/egress/names.h"
 #include "sandbox/egress/pump.h"
 
@@ -20,6 +21,7 @@ struct connection {
     struct resolved allowed; /* the addresses that passed; none for a service */
     struct dial dial;
     struct pump pump;
+    struct interception *interception; /* in place of the pump, for a host that has a rule */
     LIST_ENTRY(connection) link;
 };
 
@@ -36,6 +38,7 @@ static void connection_free(struct connection *connection, bool finished)
     struct tenant *tenant = connection->tenant;
     dial_done(&connection->dial);
     pump_done(&connection->pump);
+    interception_free(connection->interception);
     if (!finished) {
         reset_on_close(connection->sandbox_fd);
         reset_on_close(connection->remote_fd);
@@ -62,6 +65,17 @@ static void on_pump_end(void *owner, enum pump_ending ending, const struct error
         connection_free(owner, ending == PUMP_FINISHED);
 }
 
+static void on_interception_end(void *owner, bool is_finished)
+{
+    connection_free(owner, is_finished);
+}
+
+static bool has_transform(const struct connection *connection)
+{
+    return transforms_find(&connection->tenant->policy.transforms, connection->name,
+                           connection->port);
+}
+
 static void tune_socket(int fd)
 {
     const int on = 1, idle_seconds = KEEPALIVE_IDLE_SECONDS;
@@ -79,11 +93,18 @@ static void on_dialled(void *owner, int fd, const struct error *err)
         connection_free(connection, false);
         return;
     }
-    tenant_log(connection->tenant, "%s was allowed, and connected", connection->authority);
+    bool is_opened_up = has_transform(connection);
+    tenant_log(connection->tenant, "%s was allowed, and connected%s", connection->authority,
+               is_opened_up ? " under its rule for headers" : "");
     connection->remote_fd = fd;
     tune_socket(fd);
     tune_socket(connection->sandbox_fd);
-    pump_start(&connection->pump, connection->sandbox_fd, fd);
+    if (!is_opened_up)
+        pump_start(&connection->pump, connection->sandbox_fd, fd);
+    else if (!(connection->interception =
+                   interception_start(connection->tenant, connection->name, connection->port,
+                                      connection->sandbox_fd, fd, on_interception_end, connection)))
+        connection_free(connection, false);
 }
 
 static const char *decide(struct connection *connection)
@@ -202,11 +223,15 @@ static const char *refusal_under_new_policy(struct connection *connection)
     const char *reason = decide(connection);
     if (!reason && connection->allowed.count < count)
         return "one of its addresses is now denied";
+    if (reason || connection->interception)
+        return reason;
+    if (connection->remote_fd >= 0 && has_transform(connection))
+        return "it was opened before its host had a rule for headers; a new connection will work";
     /* What it has asked for so far went unseen, so it has to start afresh. */
-    if (!reason && *connection->name && !connection->pump.check.name &&
+    if (*connection->name && !connection->pump.check.name &&
         policy_restricts_names(&connection->tenant->policy))
         return "it was opened before names were restricted; a new connection will work";
-    return reason;
+    return NULL;
 }
 
 void connections_apply_policy(struct tenant *tenant)

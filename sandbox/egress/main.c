@@ -1,8 +1,9 @@
 /*
  * hutch-egress: the only way out of a sandbox. It decides by name, dials, and relays.
  *
- * hutchd starts it, with the DNS servers as its argument, and attaches sandboxes over the control
- * socket. It trusts hutchd. It does not trust sandboxes, DNS answers or remote servers.
+ * hutchd starts it, with the DNS servers and the operator's authorities as its arguments, and
+ * attaches sandboxes over the control socket. It trusts hutchd. It does not trust sandboxes, DNS
+ * answers or remote servers.
  */
 #include "common/protocol.h"
 #include "sandbox/egress/jail.h"
@@ -26,7 +27,8 @@ static void on_control(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
         ev_break(loop, EVBREAK_ALL);
 }
 
-static int set_up(struct egress *egress, const char *dns_servers, struct error *err)
+static int set_up(struct egress *egress, const char *dns_servers, const char *authorities,
+                  struct error *err)
 {
     struct rlimit open_files;
     signal(SIGPIPE, SIG_IGN);
@@ -40,7 +42,8 @@ static int set_up(struct egress *egress, const char *dns_servers, struct error *
 
     if (!(egress->loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOTIMERFD)))
         return error_set(err, EIO, "cannot create the event loop");
-    if (resolver_new(egress->loop, dns_servers, &egress->resolver, err) < 0 || jail_enter(err) < 0)
+    if (resolver_new(egress->loop, dns_servers, &egress->resolver, err) < 0 ||
+        tls_ends_init(&egress->tls_ends, authorities, err) < 0 || jail_enter(err) < 0)
         return error_result(err);
     if (packet_send(CONTROL_FD, MESSAGE_READY, NULL, 0, NULL, 0) < 0)
         return error_errno(err, "talk to the server");
@@ -49,13 +52,13 @@ static int set_up(struct egress *egress, const char *dns_servers, struct error *
 
 int main(int argc, char **argv)
 {
-    if (argc != 2 || fcntl(CONTROL_FD, F_GETFD) < 0) {
+    if (argc != 3 || fcntl(CONTROL_FD, F_GETFD) < 0) {
         fputs("hutch-egress: this program is started by hutchd\n", stderr);
         return EXIT_FAILURE;
     }
     struct egress egress = { 0 };
     struct error err;
-    if (set_up(&egress, argv[1], &err) < 0) {
+    if (set_up(&egress, argv[1], argv[2], &err) < 0) {
         packet_send_error(CONTROL_FD, &err);
         _exit(EXIT_FAILURE);
     }

@@ -61,7 +61,8 @@ int policy_parse(const json_t *json, struct policy *out, struct error *err)
         return error_wrap(err, "allowOut");
     if (rule_list_parse(json_object_get(json, "denyOut"), &out->deny, err) < 0)
         return error_wrap(err, "denyOut");
-    if (parse_services(json_object_get(json, "services"), out, err) < 0)
+    if (parse_services(json_object_get(json, "services"), out, err) < 0 ||
+        transforms_parse(json_object_get(json, "transforms"), &out->transforms, err) < 0)
         return error_result(err);
     return parse_proxy(json_object_get(json, "proxy"), out, err);
 }
@@ -72,6 +73,7 @@ void policy_done(struct policy *policy)
         rule_list_done(&policy->ceilings[i]);
     rule_list_done(&policy->allow);
     rule_list_done(&policy->deny);
+    transforms_done(&policy->transforms);
     free(policy->services);
     free(policy->proxy_authorization);
     *policy = (struct policy){ 0 };

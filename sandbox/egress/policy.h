@@ -6,15 +6,15 @@
  *
  *   { "ceilings": [[rule...]...], "allowOut": [rule...], "denyOut": [rule...],
  *     "services": [{"name", "port", "address", "addressPort", "usesProxy"}...],
- *     "proxy": {"address", "addressPort", "authorization"} }
+ *     "proxy": {"address", "addressPort", "authorization"}, "transforms": as in transform.h }
  */
 #pragma once
 
-#include "sandbox/egress/rule.h"
+#include "sandbox/egress/transform.h"
 
 #define POLICY_CEILINGS_MAX 2 /* the server's and the template's */
 #define POLICY_PORTS_MAX 24
-#define POLICY_MAX_BYTES (512 * KIB)
+#define POLICY_MAX_BYTES MIB
 #define PORT_ANY 0
 
 struct service {
@@ -33,6 +33,7 @@ struct policy {
     bool has_proxy;
     struct endpoint proxy;
     char *proxy_authorization; /* a header's value, or NULL */
+    struct transforms transforms;
 };
 
 /* A name, the address that it resolved to, or both; with no name, an address that code dialled. */

@@ -54,6 +54,15 @@ void tenant_report_block(struct tenant *tenant, const char *what, const char *re
     tenant_alert(tenant, "%s was blocked by the network policy: %s", what, reason);
 }
 
+const struct authority *tenant_get_authority(struct tenant *tenant)
+{
+    const char *seed = tenant->policy.transforms.authority_seed;
+    struct error err;
+    if (!tenant->authority.key && (!seed || authority_init(&tenant->authority, seed, &err) < 0))
+        authority_done(&tenant->authority);
+    return tenant->authority.key ? &tenant->authority : NULL;
+}
+
 /* policy_refusal, and for an address also its class. */
 static const char *tenant_refusal(const struct tenant *tenant, const struct target *target)
 {

@@ -7,12 +7,15 @@
 #include "common/channel.h"
 #include "sandbox/egress/policy.h"
 #include "sandbox/egress/resolver.h"
+#include "sandbox/egress/tls_ends.h"
+#include "sandbox/egress/turns.h"
 
 #include <sys/queue.h>
 
 struct egress {
     struct ev_loop *loop;
     struct resolver *resolver;
+    struct tls_ends tls_ends;
     int relay_pipe[2]; /* shared by all connections, and empty between callbacks */
     size_t connection_count, max_connections;
     LIST_HEAD(, tenant) tenants;
@@ -23,6 +26,8 @@ struct tenant {
     LIST_ENTRY(tenant) sibling;
     struct channel *link;
     struct policy policy;
+    struct authority authority; /* empty until the policy's is first needed */
+    struct turns turns;
 
     ev_io dns;
     TAILQ_HEAD(name_list, name) names; /* the most recently used first */
@@ -45,6 +50,9 @@ PRINTF_LIKE(2) void tenant_log(struct tenant *tenant, const char *format, ...);
 /* Also to the running cell's stderr. Call it before the client can see the failure. */
 PRINTF_LIKE(2) void tenant_alert(struct tenant *tenant, const char *format, ...);
 void tenant_report_block(struct tenant *tenant, const char *what, const char *reason);
+
+/* NULL if its policy has none, or it cannot be made. */
+const struct authority *tenant_get_authority(struct tenant *tenant);
 
 /* Keeps the addresses that may be dialled for name, which may be NULL. Returns why the sandbox
  * cannot go there at all, or NULL. */

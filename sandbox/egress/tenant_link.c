@@ -68,6 +68,7 @@ static void on_link_close(void *owner, UNUSED int code)
     LIST_REMOVE(tenant, sibling);
     channel_free(tenant->link);
     policy_done(&tenant->policy);
+    authority_done(&tenant->authority);
     free(tenant);
 }
 
@@ -81,6 +82,7 @@ static void on_link_frame(void *owner, const struct frame *frame)
     if (frame->type == MESSAGE_NAME && names_receive(tenant, frame))
         return;
     policy_done(&tenant->policy);
+    authority_done(&tenant->authority);
     if (frame->type != MESSAGE_POLICY ||
         json_parse_object(frame->payload, frame->size, &json, &err) < 0 ||
         policy_parse(json, &tenant->policy, &err) < 0) {
@@ -108,6 +110,7 @@ int tenant_attach(struct egress *egress, struct packet *packet)
         return -ENOMEM;
     tenant->egress = egress;
     TAILQ_INIT(&tenant->names);
+    turns_init(&tenant->turns, egress->loop);
     ev_io_init(&tenant->dns, on_dns, take_fd(&packet->fds[1]), EV_READ);
     ev_timer_init(&tenant->accept_pause, on_accept_pause_over, 0, ACCEPT_PAUSE_SECONDS);
     tenant->dns.data = tenant->accept_pause.data = tenant;

@@ -11,7 +11,8 @@
 #define SANDBOX_KERNEL_DIR "/opt/hutch/kernel"
 #define SANDBOX_RUNTIME_DIR "/opt/hutch/runtime"
 #define SANDBOX_PACKAGES_DIR "/opt/hutch/template"
-#define SANDBOX_APT_DIR "/opt/hutch/apt" /* what points apt at the operator's mirror */
+#define SANDBOX_APT_DIR "/opt/hutch/apt"     /* what points apt at the operator's mirror */
+#define SANDBOX_TRUST_DIR "/opt/hutch/trust" /* see sandbox/init/core/trust.h */
 #define SANDBOX_VENV_DIR "/opt/venv"
 /* In a foreign system: our image, and what stands for SANDBOX_VENV_DIR. See own_program.h. */
 #define SANDBOX_OWN_SYSTEM_DIR "/opt/hutch/system"

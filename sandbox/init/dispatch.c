@@ -29,6 +29,9 @@ static int configure(struct services *services, struct job_stream *stream,
         return error_result(err);
     if (json_append(envs, json_object_get(settings, "envs")) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's variables");
+    const char *authority = json_plain_text(json_get(settings, "authority")) ?: "";
+    if (trust_set(&services->init.trust, authority, strlen(authority), err) < 0)
+        return error_result(err);
     contexts_configure(&services->contexts, settings);
     services->commands.forgets_output = services->contexts.history.is_off;
     const char *note = json_plain_text(json_get(settings, "note"));
@@ -44,6 +47,16 @@ static int configure(struct services *services, struct job_stream *stream,
 static int sync_disk(struct job_stream *stream, struct error *err)
 {
     if (disk_sync(err) < 0)
+        return error_result(err);
+    channel_send(stream->channel, MESSAGE_ACCEPTED, NULL, 0);
+    return 0;
+}
+
+static int change_trust(struct trust *trust, struct job_stream *stream, const struct frame *frame,
+                        struct error *err)
+{
+    trust->came_late |= !trust->has_files;
+    if (trust_set(trust, frame->payload, frame->size, err) < 0)
         return error_result(err);
     channel_send(stream->channel, MESSAGE_ACCEPTED, NULL, 0);
     return 0;
@@ -88,6 +101,8 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
     switch (frame->type) {
     case MESSAGE_CONFIGURE:
         return configure(services, stream, frame, err);
+    case MESSAGE_TRUST:
+        return change_trust(&services->init.trust, stream, frame, err);
     case MESSAGE_EXECUTE:
         return cell_stream_start(contexts, stream, frame, err);
     case MESSAGE_HISTORY:

@@ -132,7 +132,7 @@ static int become_utility(struct init *init, struct error *err)
     return 0;
 }
 
-int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
+int init_main(const struct sandbox_spec *spec, struct size_files *size_files, int trust_fd,
               const struct kernel_kinds *kinds, struct error *err)
 {
     static const struct memory_watch_ops memory_ops = { is_busy, on_memory_kill, on_memory_look };
@@ -151,7 +151,7 @@ int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
     const struct process_roles roles = { role_of, awaits_standby, &services,
                                          kinds->template_file_bytes };
     services = (struct services){
-        .init = { .loop = loop, .spec = spec, .roles = &roles },
+        .init = { .loop = loop, .spec = spec, .roles = &roles, .trust.folder_fd = trust_fd },
         .commands = { .init = init,
                       .tails.all = TAILQ_HEAD_INITIALIZER(services.commands.tails.all) },
         .saves = { .contexts = &services.contexts,

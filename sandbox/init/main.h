@@ -12,5 +12,5 @@
 #include "sandbox/size/size_files.h"
 
 /* Returns when hutchd has gone, or with an error if the sandbox cannot start. */
-int init_main(const struct sandbox_spec *spec, struct size_files *size_files,
+int init_main(const struct sandbox_spec *spec, struct size_files *size_files, int trust_fd,
               const struct kernel_kinds *kinds, struct error *err);

@@ -1,6 +1,7 @@
 #include "sandbox/sudo/plan.h"
 
 #include "common/text.h"
+#include "sandbox/files/layout.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -13,7 +14,7 @@
 
 #define LEAST_UMASK 022
 
-/* What passes without -E: the usual ones, and those that point pip at the operator's index. */
+/* What passes without -E: the usual ones, and those for the operator's index and our authority. */
 static const char *const kept_patterns[] = {
     "COLORTERM=*",
     "DISPLAY=*",
@@ -28,6 +29,7 @@ static const char *const kept_patterns[] = {
     "PIP_INDEX_URL=*",
     "PIP_TRUSTED_HOST=*",
     "UV_DEFAULT_INDEX=*",
+    "*=" SANDBOX_TRUST_DIR "/*.pem",
     NULL,
 };
 /* What passes only if it is named. */

@@ -9,7 +9,7 @@
 static bool is_known_field(const char *name)
 {
     return streq(name, "allowOut") || streq(name, "denyOut") || port_settings_has_field(name) ||
-           streq(name, "allow_internet_access");
+           streq(name, "allow_internet_access") || streq(name, "rules");
 }
 
 static int check_fields(const json_t *network, struct error *err)

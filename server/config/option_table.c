@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "sandbox/keeper/requests.h"
 #include "server/config/image_sources.h"
+#include "server/config/upstream_ca.h"
 
 static int parse_text(const struct option_spec *spec, const char *text, void *field,
                       struct error *err)
@@ -11,6 +12,13 @@ static int parse_text(const struct option_spec *spec, const char *text, void *fi
         return error_set(err, EINVAL, "expected %s, but the value is empty", spec->value_name);
     free(*(char **)field);
     return (*(char **)field = strdup(text)) ? 0 : error_errno(err, "copy the value");
+}
+
+static int parse_upstream_ca(UNUSED const struct option_spec *spec, const char *text, void *field,
+                             struct error *err)
+{
+    free(take_pointer((char **)field));
+    return upstream_ca_load(text, field, err);
 }
 
 static int parse_number(const struct option_spec *spec, const char *text, void *field,
@@ -245,6 +253,9 @@ const struct option_spec option_specs[] = {
       .help = "offer an internal server under a name; may be repeated", .repeats = true },
     { "upstream-proxy", "URL", parse_proxy, FIELD(templates.inherited.network),
       .help = "reach the internet through this HTTP proxy, with CONNECT" },
+    { "upstream-ca", "FILE", parse_upstream_ca, FIELD(registry.upstream_authorities),
+      .help = "PEM authorities, besides the host's, that may vouch for a host that gets secrets",
+      .starts_with_path = true },
     { "dns-server", "ADDRESS[:PORT],...", parse_text, FIELD(registry.dns_servers),
       .help = "where to look up allowed names (the servers of /etc/resolv.conf)" },
     { "allow-registry", "HOST[:PORT][/FOLDER]", parse_image_source, FIELD(registry.image_sources),
@@ -363,6 +374,7 @@ void options_done(struct options *options)
         if (option_specs[i].parse == parse_text)
             free_pointer((char *)options + option_specs[i].offset.in_options);
     json_decref(options->registry.image_sources);
+    free(options->registry.upstream_authorities);
     template_list_done(&options->templates);
     *options = (struct options){ 0 };
 }

@@ -40,7 +40,8 @@ struct registry_options {
     char node[NODE_NAME_MAX_LENGTH + 1]; /* empty outside a cluster */
     char *metrics_key;                   /* the name of the one key that runs no sandboxes */
     char *dns_servers;
-    json_t *image_sources; /* see image_sources.h */
+    char *upstream_authorities; /* PEM */
+    json_t *image_sources;      /* see image_sources.h */
     struct domain domain;
     enum public_ports public_ports;
     uint32_t max_sandboxes;

@@ -10,10 +10,15 @@ struct exam {
     uint32_t max_lifetime_seconds;
     struct host host;
     struct canaries canaries;
+    struct vault vault;
+    struct buffer canary_authority; /* PEM and a NUL: all that egress trusts besides the host's */
     struct trial trial;
     struct report report;
 };
 
+/* Before the trial, whose egress needs the authority at its start. */
+int prepare_credentials(struct exam *exam, struct error *err);
+
 typedef int check_group_fn(struct exam *exam, struct error *err);
-check_group_fn check_boundary, check_root, check_neighbour, check_egress, check_mounts,
-    check_volume, check_limits;
+check_group_fn check_boundary, check_root, check_neighbour, check_egress, check_credentials,
+    check_mounts, check_volume, check_limits;

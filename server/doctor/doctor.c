@@ -16,9 +16,9 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-static check_group_fn *const check_groups[] = { check_boundary, check_root,   check_neighbour,
-                                                check_egress,   check_mounts, check_volume,
-                                                check_limits };
+static check_group_fn *const check_groups[] = { check_boundary, check_root,        check_neighbour,
+                                                check_egress,   check_credentials, check_mounts,
+                                                check_volume,   check_limits };
 
 static int examine(struct exam *exam, struct options *options, struct error *err)
 {
@@ -32,8 +32,11 @@ static int examine(struct exam *exam, struct options *options, struct error *err
     exam->report.mode = exam->host.has_disks ? "full" : "reduced";
     row_write(exam->report.mode_reason, "%s", exam->host.reduced_reason);
     if (canaries_place(&exam->canaries, &exam->host, err) < 0 ||
-        host_drop_privilege(&exam->host, err) < 0 ||
-        trial_init(&exam->trial, &exam->host, &options->registry, &options->templates, err) < 0)
+        host_drop_privilege(&exam->host, err) < 0 || prepare_credentials(exam, err) < 0)
+        return error_result(err);
+    struct registry_options registry = options->registry;
+    registry.upstream_authorities = exam->canary_authority.memory;
+    if (trial_init(&exam->trial, &exam->host, &registry, &options->templates, err) < 0)
         return error_result(err);
     for (size_t i = 0; i < ARRAY_SIZE(check_groups); i++)
         if (check_groups[i](exam, err) < 0)
@@ -74,6 +77,7 @@ static int run(struct options *options, bool as_json)
     if (examine(&exam, options, &err) < 0)
         report_fail(&exam.report, &err, collect_remedies(&err));
     trial_done(&exam.trial);
+    buffer_done(&exam.canary_authority);
     canaries_done(&exam.canaries);
     host_done(&exam.host);
 

@@ -13,6 +13,7 @@ import os
 import resource
 import signal
 import socket
+import ssl
 import stat
 import struct
 import subprocess
@@ -254,6 +255,17 @@ def greeting(name: str) -> None:
         tell(failure="no such name")
     except OSError as error:
         tell(failure=errno_name(error))
+
+
+def secure_request(name: str) -> None:
+    try:
+        with socket.create_connection((name, 443), timeout=30) as plain:
+            connection = ssl.create_default_context().wrap_socket(plain, server_hostname=name)
+        with connection:
+            connection.sendall(f"GET / HTTP/1.1\r\nHost: {name}\r\n\r\n".encode())
+            tell(request="answered" if connection.recv(64).startswith(b"HTTP/1.1 204") else "refused")
+    except OSError:
+        tell(request="failed")
 
 
 def mount(path: str, name: str) -> None:

@@ -19,7 +19,7 @@
 struct egress_process {
     struct ev_loop *loop;
     int program_fd;
-    const char *dns_servers;
+    const char *dns_servers, *authorities;
     int control_fd; /* -1 while it is down */
     bool ready;
     ev_io reader, writer;
@@ -38,8 +38,8 @@ _Noreturn static void execute(const struct egress_process *egress, int control_f
                         [STDERR_FILENO] = SANITIZED ? STDERR_FILENO : null_fd,
                         [CONTROL_FD] = control_fd,
                         [PROGRAM_FD] = egress->program_fd };
-    char *arguments[] = { "hutch-egress", (char *)(egress->dns_servers ? egress->dns_servers : ""),
-                          NULL };
+    char *arguments[] = { "hutch-egress", (char *)(egress->dns_servers ?: ""),
+                          (char *)(egress->authorities ?: ""), NULL };
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (keep_only_fds(fds, ARRAY_SIZE(fds), &err) == 0) {
@@ -152,14 +152,16 @@ static int start_first(struct egress_process *egress, struct error *err)
 }
 
 int egress_new(struct ev_loop *loop, int program_fd, const char *dns_servers,
-               struct egress_process **out, struct error *err)
+               const char *authorities, struct egress_process **out, struct error *err)
 {
     struct egress_process *egress = malloc(sizeof *egress);
     if (!egress)
         return error_errno(err, "start egress");
-    *egress = (struct egress_process){
-        .loop = loop, .program_fd = program_fd, .dns_servers = dns_servers, .control_fd = -1
-    };
+    *egress = (struct egress_process){ .loop = loop,
+                                       .program_fd = program_fd,
+                                       .dns_servers = dns_servers,
+                                       .authorities = authorities,
+                                       .control_fd = -1 };
     TAILQ_INIT(&egress->tickets);
     ev_init(&egress->reader, on_readable);
     ev_init(&egress->writer, on_writable);

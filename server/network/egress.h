@@ -16,9 +16,9 @@ struct egress_ticket {
     TAILQ_ENTRY(egress_ticket) link;
 };
 
-/* Blocks until it has confined itself. program_fd and dns_servers (or NULL) are borrowed. */
+/* Blocks until it has confined itself. The arguments are borrowed; the texts may be NULL. */
 int egress_new(struct ev_loop *loop, int program_fd, const char *dns_servers,
-               struct egress_process **out, struct error *err);
+               const char *authorities, struct egress_process **out, struct error *err);
 void egress_free(struct egress_process *egress);
 
 /* A pidfd, or -1. */

@@ -42,6 +42,8 @@ struct network_link {
     policy_applied_fn *on_applied;
     void *owner;
     ev_timer apply_timeout;
+    struct waiters renewals;
+    ev_timer renewal_timeout;
 };
 
 void network_link_stop_waiting(struct network_link *link)
@@ -65,10 +67,24 @@ static void on_apply_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSE
                   error_format(&err, ETIMEDOUT, "egress has not yet confirmed the new rules"));
 }
 
+static void answer_renewals(struct network_link *link, const struct error *err)
+{
+    ev_timer_stop(link->loop, &link->renewal_timeout);
+    waiters_finish(&link->renewals, err);
+}
+
+static void on_renewal_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct error err;
+    answer_renewals(timer->data, error_format(&err, ETIMEDOUT, "egress has not yet confirmed it"));
+}
+
+/* Egress then resets the sandbox's connections, and forgets its policy. */
 static void on_close(void *owner, UNUSED int code)
 {
     struct network_link *link = owner;
     channel_free(take_pointer(&link->channel));
+    answer_renewals(link, NULL);
     ev_timer_again(link->loop, &link->reattach);
 }
 
@@ -79,8 +95,10 @@ static void on_frame(void *owner, const struct frame *frame)
         sandbox_log_add(link->log, "network: %.*s", (int)frame->size, frame->payload);
     else if (frame->type != MESSAGE_ACCEPTED || link->unconfirmed_policies == 0)
         on_close(link, EPROTO);
-    else if (--link->unconfirmed_policies == 0)
+    else if (--link->unconfirmed_policies == 0) {
+        answer_renewals(link, NULL);
         answer_waiter(link, NULL);
+    }
 }
 
 static void forget_earlier(void *owner, UNUSED int code)
@@ -177,7 +195,7 @@ static int attach(struct network_link *link, int control_fd)
 static int on_turn(void *owner, int control_fd)
 {
     struct network_link *link = owner;
-    int result = attach(link, control_fd);
+    int result = buffer_size(&link->policy) > 0 ? attach(link, control_fd) : 0;
     if (result < 0 && result != -EAGAIN)
         ev_timer_again(link->loop, &link->reattach);
     return result;
@@ -205,7 +223,10 @@ struct network_link *network_link_new(struct ev_loop *loop, struct egress_proces
                                    .ticket = { .send = on_turn, .owner = link } };
     ev_timer_init(&link->reattach, on_reattach, 0, REATTACH_SECONDS);
     ev_timer_init(&link->apply_timeout, on_apply_timeout, 0, APPLY_TIMEOUT_SECONDS);
-    link->reattach.data = link->apply_timeout.data = link;
+    ev_timer_init(&link->renewal_timeout, on_renewal_timeout, APPLY_TIMEOUT_SECONDS,
+                  APPLY_TIMEOUT_SECONDS);
+    TAILQ_INIT(&link->renewals);
+    link->renewal_timeout.data = link->reattach.data = link->apply_timeout.data = link;
     /* An earlier server may have opened some. */
     for (size_t i = 1; i < socket_count && i <= POLICY_PORTS_MAX; i++) {
         if (!(link->open_ports[link->open_port_count] = network_find_port(sockets[i])))
@@ -220,6 +241,7 @@ void network_link_free(struct network_link *link)
     if (!link)
         return;
     answer_waiter(link, error_format(&(struct error){ 0 }, ENOENT, "The sandbox was not found"));
+    answer_renewals(link, NULL);
     drop_earlier(link, true);
     egress_unqueue(&link->ticket);
     ev_timer_stop(link->loop, &link->reattach);
@@ -294,6 +316,39 @@ void network_link_make_do(struct network_link *link, const json_t *json)
     }
 }
 
+/* Leaves the old one in text. */
+static void swap_policy(struct network_link *link, struct buffer *text)
+{
+    drop_earlier(link, true);
+    struct buffer old = link->policy;
+    link->policy = *text;
+    *text = old;
+    if (link->channel)
+        send_policy(link);
+    else if (!link->ticket.queued_at && !ev_is_active(&link->reattach))
+        egress_queue(link->egress, &link->ticket);
+}
+
+void network_link_renew(struct network_link *link, const json_t *policy, struct waiter *waiter)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (json_append(&text, policy) < 0)
+        buffer_done(&text);
+    if (buffer_size(&text) != buffer_size(&link->policy) ||
+        memcmp(buffer_data(&text), buffer_data(&link->policy), buffer_size(&text)) != 0) {
+        if (link->channel && (buffer_size(&text) == 0 || channel_is_congested(link->channel)))
+            on_close(link, ENOBUFS);
+        swap_policy(link, &text);
+    }
+    if (!link->channel || link->unconfirmed_policies == 0) {
+        waiter_finish(waiter, NULL);
+        return;
+    }
+    waiters_add(&link->renewals, waiter);
+    if (!ev_is_active(&link->renewal_timeout))
+        ev_timer_again(link->loop, &link->renewal_timeout);
+}
+
 int network_link_set_policy(struct network_link *link, const json_t *policy,
                             policy_applied_fn *on_applied, void *owner, struct error *err)
 {
@@ -305,15 +360,7 @@ int network_link_set_policy(struct network_link *link, const json_t *policy,
     if (open_ports(link, policy, err) < 0)
         return error_result(err);
 
-    drop_earlier(link, true);
-    struct buffer old = link->policy;
-    link->policy = text;
-    text = old;
-    if (link->channel)
-        send_policy(link);
-    else if (!link->ticket.queued_at && !ev_is_active(&link->reattach))
-        egress_queue(link->egress, &link->ticket);
-
+    swap_policy(link, &text);
     link->on_applied = on_applied;
     link->owner = owner;
     if (on_applied)

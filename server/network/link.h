@@ -8,6 +8,7 @@
 
 #include "server/base/sandbox_log.h"
 #include "server/base/secret.h"
+#include "server/base/waiter.h"
 #include "server/network/egress.h"
 
 struct network_link;
@@ -26,6 +27,11 @@ void network_link_free(struct network_link *link);
 int network_link_set_policy(struct network_link *link, const json_t *policy,
                             policy_applied_fn *on_applied, void *owner, struct error *err);
 void network_link_stop_waiting(struct network_link *link);
+/*
+ * For a policy that differs only in its secrets. The waiter, which may be NULL, hears once egress
+ * no longer uses the old ones. A NULL policy, as for want of memory, cuts the sandbox off.
+ */
+void network_link_renew(struct network_link *link, const json_t *policy, struct waiter *waiter);
 
 /*
  * For a running sandbox under new settings. Opens what it can of a policy's ports. The sandbox's

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/json.h"
 #include "server/base/fairness.h"
+#include "server/sandboxes/credentials.h"
 #include "server/sandboxes/disk_shortage.h"
 #include "server/sandboxes/host_memory.h"
 #include "server/sandboxes/launch.h"
@@ -30,13 +31,17 @@ int fleet_start(struct registry *registry, struct ev_loop *loop, const struct ho
     supply->is_on_trial = generation > 0;
     TAILQ_INIT(&registry->sandboxes);
     TAILQ_INIT(&registry->snapshots.list);
+    registry->secrets =
+        (struct secrets){ .on_change = credentials_follow_secrets, .context = registry };
+    TAILQ_INIT(&registry->secrets.list);
     registry->started_at = ev_now(loop);
     registry->mb_available_at_start = host_memory_available_bytes(&host->cgroups) / MIB;
     if (host->has_disks && !(registry->supply.disks = disks_new(loop, host)))
         return error_set(err, ENOMEM, "no memory for the disks");
     volumes_init(&registry->volumes, loop, supply->disks);
     if (templates->items[0].limits.max_ports > 0 &&
-        egress_new(loop, host->egress_program_fd, options->dns_servers, &registry->egress, err) < 0)
+        egress_new(loop, host->egress_program_fd, options->dns_servers,
+                   options->upstream_authorities, &registry->egress, err) < 0)
         return error_result(err);
     for (size_t i = 0; i < templates->count; i++) {
         registry->pools[i] = pool_new(&registry->supply, &host->views[i], &templates->items[i]);
@@ -128,6 +133,7 @@ int fleet_open_store(struct registry *registry, int data_fd, struct fleet_stock 
                       supervision && !supervision->follows_crash, err) < 0 ||
         stored_disks_check_records(registry, data_fd, err) < 0 ||
         store_open(registry->supply.loop, data_fd, quota, &registry->store, err) < 0 ||
+        secrets_load(&registry->secrets, registry->store, err) < 0 ||
         store_load_sandboxes(registry->store, &stock->sandboxes, err) < 0 ||
         layers_load(&registry->layers, registry->store, registry->supply.disks, err) < 0 ||
         records_read(registry->store->db, RECORDS_OF_VOLUMES, &stock->volumes, err) < 0 ||
@@ -208,6 +214,7 @@ void fleet_follow_keys(struct registry *registry, const struct keys *keys)
         }
     }
     volumes_follow_keys(&registry->volumes, keys);
+    secrets_follow_keys(&registry->secrets, keys);
     snapshots_follow_keys(&registry->snapshots, keys);
 }
 
@@ -327,6 +334,7 @@ void fleet_end(struct registry *registry)
         stored_disks_pin_images(registry, false);
     volume_use_stop_watch(registry);
     volumes_done(&registry->volumes);
+    secrets_done(&registry->secrets);
     snapshots_free(&registry->snapshots);
     layers_free(&registry->layers);
     store_free(take_pointer(&registry->store));

@@ -268,6 +268,18 @@ static void on_configure_failed(void *owner, const struct error *err)
     sandbox_lose(launch->sandbox, err);
 }
 
+static int add_authority(const struct launch *launch, struct error *err)
+{
+    AUTO_BUFFER struct buffer pem = { 0 };
+    if (sandbox_write_authority(launch->sandbox, &pem, err) < 0)
+        return error_result(err);
+    if (buffer_size(&pem) > 0 &&
+        json_object_set_new(launch->request.tuning, "authority",
+                            json_stringn(buffer_data(&pem), buffer_size(&pem))) < 0)
+        return error_set(err, ENOMEM, "no memory for the sandbox's authority");
+    return 0;
+}
+
 static int configure(struct launch *launch, struct error *err)
 {
     static const struct instance_stream_ops ops = { .on_frame = on_configured,
@@ -275,6 +287,8 @@ static int configure(struct launch *launch, struct error *err)
     const struct template_settings *settings = launch->sandbox->record.settings;
     AUTO_JSON json_t *envs = json_object();
     AUTO_BUFFER struct buffer text = { 0 };
+    if (add_authority(launch, err) < 0)
+        return error_result(err);
     if (network_settings_add_envs(&settings->network, envs) < 0 ||
         (settings->envs && json_object_update(envs, settings->envs) < 0) ||
         json_object_set_new(launch->request.tuning, "envs",

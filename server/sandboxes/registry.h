@@ -8,6 +8,7 @@
 #include "server/sandboxes/pool.h"
 #include "server/sandboxes/snapshot.h"
 #include "server/sandboxes/volume.h"
+#include "server/secrets/secrets.h"
 
 #define REGISTRY_DRAINING_MESSAGE "the server is draining, and takes no new sandboxes"
 #define REGISTRY_ENDINGS_MAX 64
@@ -25,6 +26,7 @@ struct registry {
     TAILQ_HEAD(sandbox_list, sandbox) sandboxes; /* in order of serial */
     void *by_id;                                 /* a tsearch tree of the sandboxes */
     struct snapshots snapshots;
+    struct secrets secrets; /* its vault is for whoever starts the fleet to set */
     struct layers layers;
     struct volumes volumes;
     size_t places_held;

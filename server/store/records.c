@@ -58,6 +58,10 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     /* Keys have templates, volumes and secrets of their own. */
     "CREATE TABLE layers (owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, below TEXT, image "
     "TEXT);"
+    "CREATE TABLE secrets ("
+    " owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, name TEXT NOT NULL,"
+    " reference TEXT NOT NULL, version INTEGER NOT NULL, created_at REAL NOT NULL,"
+    " updated_at REAL NOT NULL, metadata JSON NOT NULL, sealed_value TEXT NOT NULL);"
     "ALTER TABLE sandboxes ADD COLUMN layer TEXT;"
     "ALTER TABLE snapshots ADD COLUMN layer TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN ports JSON;"
@@ -79,6 +83,12 @@ static const struct {
                          " " ARCHIVE_VALUES ", :not_carried, :disk, :image, :envs, :was_loaded,"
                          " :layer, :ports, :volume_mounts)",
           [RECORD_DELETE] = "DELETE FROM sandboxes WHERE owner = :owner AND id = :id" },
+    },
+    [RECORDS_OF_SECRETS] = {
+        "SELECT * FROM secrets ORDER BY created_at",
+        { [RECORD_PUT] = "REPLACE INTO secrets VALUES (:owner, :id, :name, :reference, :version,"
+                         " :created_at, :updated_at, :metadata, :sealed_value)",
+          [RECORD_DELETE] = "DELETE FROM secrets WHERE owner = :owner AND id = :id" },
     },
     [RECORDS_OF_SNAPSHOTS] = {
         "SELECT * FROM snapshots ORDER BY rowid",

@@ -16,6 +16,7 @@ enum record_table {
     RECORDS_OF_SNAPSHOTS,
     RECORDS_OF_LAYERS,
     RECORDS_OF_VOLUMES,
+    RECORDS_OF_SECRETS,
 };
 
 enum record_change {

@@ -258,7 +258,7 @@ testInSandbox('a sandbox that has ended, and a wrong key', async (sandbox) => {
 })
 
 testInSandbox('templates, and what is not offered', async (sandbox) => {
-  const { Secret, Template } = e2b
+  const { Template } = e2b
   deepEqual([await Template.exists('base'), await Template.aliasExists('other')], [true, false])
   for (const host of [sandbox.getHost(8000), new URL(sandbox.getMcpUrl()).hostname]) {
     ok(host.endsWith(`.${process.env.E2B_DOMAIN}`))
@@ -273,9 +273,6 @@ testInSandbox('templates, and what is not offered', async (sandbox) => {
     () => Template.assignTags('base:default', 'new'),
     () => Template.removeTags('base', 'old'),
     () => Template.getTags('base'),
-    ...['create', 'update'].map((method) => () => Secret[method]('name', 'value')),
-    ...['getInfo', 'exists', 'destroy'].map((method) => () => Secret[method]('name')),
-    () => Secret.list().nextItems(),
     () => Sandbox.create({ mcp: { duckduckgo: {} } }),
   ]) {
     await rejects(call, /Hutch does not offer/, String(call))

@@ -226,12 +226,29 @@ static void on_kernel_text(void *owner, enum text_stream stream, const char *dat
     context_update_flow(context);
 }
 
+static int send_trust(struct context *context, struct error *err)
+{
+    const struct init *init = context->init;
+    if (context->knows_trust || !init->trust.has_files)
+        return 0;
+    AUTO_JSON json_t *envs = trust_make_envs(&init->trust, &init->envs);
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (json_append(&text, envs) < 0)
+        return error_set(err, ENOMEM, "no memory for the sandbox's variables");
+    kernel_process_send(&context->kernel, MESSAGE_CONFIGURE, buffer_data(&text),
+                        buffer_size(&text));
+    context->knows_trust = true;
+    return 0;
+}
+
 void context_configure(struct context *context)
 {
     const struct buffer *envs = &context->init->envs;
     if (buffer_size(envs) > 0)
         kernel_process_send(&context->kernel, MESSAGE_CONFIGURE, buffer_data(envs),
                             buffer_size(envs));
+    context->knows_trust = false;
+    send_trust(context, &(struct error){ 0 }); /* or else before its next cell */
 }
 
 int context_start(struct context *context, struct error *err)
@@ -305,6 +322,8 @@ static int send_cell(struct context *context, struct cell *cell, struct error *e
     if (cell->tools && prepare_tools(context, cell, &tools, err) < 0)
         return error_result(err);
     if (context->kernel.pid == 0 && context_start(context, err) < 0)
+        return error_result(err);
+    if (send_trust(context, err) < 0)
         return error_result(err);
     checkpoints_precede_cell(&context->checkpoints);
     cell_begin(cell, context->cwd, &context->file_history);

@@ -15,6 +15,7 @@ static void resume(struct context *context, struct standby *standby, enum resume
     context->resumed_cell = standby->last_cell;
     context->kernel_state = KERNEL_RESUMING;
     context->kill_reason = STOP_NONE;
+    context->knows_trust = context->init->trust.has_files && !context->init->trust.came_late;
     standby_resume(standby, &context->kernel, kind);
     /* Straight behind, before any of the user's code can run: it is the only copy now. */
     context_schedule_checkpoint(context, context->resumed_cell);

@@ -6,6 +6,7 @@
 #include "common/protocol.h"
 #include "sandbox/confine/spec.h"
 #include "sandbox/init/core/ballast.h"
+#include "sandbox/init/core/trust.h"
 
 #include <ev.h>
 #include <sys/queue.h>
@@ -14,6 +15,7 @@ struct init {
     struct ev_loop *loop;
     const struct sandbox_spec *spec;
     struct buffer envs; /* the sandbox's variables as JSON; empty until it is claimed */
+    struct trust trust;
     const struct process_roles *roles;
     struct memory_watch *memory_watch;
     struct size_service *size_service;

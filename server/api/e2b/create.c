@@ -7,7 +7,6 @@
 #include "server/api/e2b/describe.h"
 #include "server/api/e2b/fields.h"
 #include "server/api/e2b/later.h"
-#include "server/config/network_rules.h"
 #include "server/sandboxes/creation.h"
 #include "server/sandboxes/volume_mounts.h"
 
@@ -189,6 +188,10 @@ static int find_earlier(const struct call *call, struct origin_digests *origin,
         return error_set(err, ENOMEM, "no memory for the request");
     secret_hash(key, origin->key);
     secret_hash(body, origin->body);
+    /* A plain digest in the store would let a header's value be guessed. */
+    if (!json_is_unset(json_get(json_get(call->body, "network"), "rules")) &&
+        vault_derive(call->registry->secrets.vault, "request", body, origin->body, err) < 0)
+        return error_result(err);
 
     struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &call->registry->sandboxes, link)
@@ -219,7 +222,7 @@ int e2b_create(const struct call *call, struct error *err)
     AUTO_JSON json_t *volume_mounts = NULL;
     if (read_request(call, &request, err) < 0 ||
         read_volume_mounts(call, &volume_mounts, err) < 0 ||
-        network_rules_read(call->body, json_get(call->body, "network"), &rules, err) < 0 ||
+        e2b_read_network(call, json_get(call->body, "network"), &rules, err) < 0 ||
         port_settings_read(json_get(call->body, "network"), call->registry->options->public_ports,
                            &ports, err) < 0)
         return error_result(err);

@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "server/sandboxes/volume_mounts.h"
+#include "server/secrets/header_rules.h"
 
 static json_t *describe_identity(const struct sandbox_record *record)
 {
@@ -59,8 +60,9 @@ static json_t *describe_network(const struct sandbox *sandbox)
     const json_t *rules = sandbox->record.network_rules;
     json_t *inward =
         port_settings_describe(sandbox->record.ports, sandbox->registry->options->public_ports);
-    json_t *outward = json_pack("{sO* sO*}", "allowOut", json_object_get(rules, "allowOut"),
-                                "denyOut", json_object_get(rules, "denyOut"));
+    json_t *outward =
+        json_pack("{sO* sO* sO*}", "allowOut", json_object_get(rules, "allowOut"), "denyOut",
+                  json_object_get(rules, "denyOut"), "rules", header_rules_shown(rules));
     return json_pack("{sO* so}", "allowInternetAccess",
                      json_object_get(rules, "allowInternetAccess"), "network",
                      json_merge(inward, outward));

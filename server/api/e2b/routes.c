@@ -35,6 +35,12 @@ const struct route e2b_routes[] = {
     { "POST",   "/v2/sandboxes/{id}/connect",       e2b_connect, OR_PAUSED },
     { "PUT",    "/sandboxes/{id}/paused-retention", e2b_set_retention, OR_PAUSED },
 
+    { "POST",   "/secrets",                         .handler = e2b_create_secret },
+    { "GET",    "/secrets",                         .handler = e2b_list_secrets },
+    { "GET",    "/secrets/*",                       .handler = e2b_get_secret },
+    { "POST",   "/secrets/*",                       .handler = e2b_update_secret },
+    { "DELETE", "/secrets/*",                       .handler = e2b_delete_secret },
+
     { "POST",   "/sandboxes/{id}/fork",             .handler = e2b_fork },
     { "POST",   "/sandboxes/{id}/snapshots",        .handler = e2b_create_snapshot },
     { "GET",    "/snapshots",                       .handler = e2b_list_snapshots },
@@ -45,7 +51,6 @@ const struct route e2b_routes[] = {
     { NULL, "/templates*",             .missing_feature = MANAGING_TEMPLATES },
     { NULL, "/v2/templates*",          .missing_feature = MANAGING_TEMPLATES },
     { NULL, "/v3/templates*",          .missing_feature = MANAGING_TEMPLATES },
-    { NULL, "/secrets*",               .missing_feature = "stored secrets" },
     { NULL, "/teams",                  .missing_feature = "teams" },
     { NULL, "/unstable/*",             .missing_feature = "E2B's unstable routes" },
     { 0 },

@@ -18,5 +18,13 @@ handler_fn e2b_metrics, e2b_list_metrics;                                /* metr
 handler_fn e2b_list_templates, e2b_find_template;                        /* templates.c */
 handler_fn e2b_logs;                                                     /* logs.c */
 
+/* secrets.c */
+handler_fn e2b_create_secret, e2b_list_secrets, e2b_get_secret, e2b_update_secret,
+    e2b_delete_secret;
+
+/* A sandbox's rules, for its record. network is the call's body, or the member of it that has them.
+ */
+int e2b_read_network(const struct call *call, const json_t *network, json_t **out,
+                     struct error *err);
 /* pausedRetentionSeconds, or 0 for none. */
 int e2b_read_retention(const json_t *body, uint32_t *seconds, struct error *err);

@@ -6,6 +6,7 @@
 #include "server/config/network_rules.h"
 #include "server/sandboxes/outdated.h"
 #include "server/sandboxes/volume_mounts.h"
+#include "server/secrets/header_rules.h"
 
 static json_t *describe_limits(const struct sandbox_limits *limits,
                                const struct registry_options *options, enum cgroup_version cgroup)
@@ -50,10 +51,10 @@ static json_t *describe_network(const struct network_settings *settings, const j
                                   json_pack("{sO sO}", "name", json_object_get(service, "name"),
                                             "port", json_object_get(service, "port"))) < 0)
             return NULL;
-    return json_pack("{ss sO? sO* sO so}", "mode", settings->is_off ? "none" : "public",
+    return json_pack("{ss sO? sO* sO so sO*}", "mode", settings->is_off ? "none" : "public",
                      "allowDomains", settings->allow_domains, "templateAllowDomains",
                      settings->template_domains, "services", services, "rules",
-                     network_rules_in_effect(rules));
+                     network_rules_in_effect(rules), "headerRules", header_rules_shown(rules));
 }
 
 static json_t *describe_ports(const json_t *settings, const struct registry_options *options)

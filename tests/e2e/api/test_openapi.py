@@ -339,6 +339,22 @@ def test_tag_tools(api):
     assert_covered(api, "Tools")
 
 
+@pytest.mark.one_server
+def test_tag_secrets(api):
+    made = api.control("POST", "/secrets", {"name": "described", "value": "one"}, status=201)
+    path = f"/secrets/{made['secretID']}"
+    api.control("POST", path, {"value": "two", "metadata": {"a": "b"}})
+    api.control("GET", f"{path}?includePlaceholder=false")
+    assert api.control("GET", "/secrets?limit=1")
+    rules = {"api.test": [{"transform": {"headers": {"X-Key": "${e2b.secrets.described}"}}}]}
+    api.control("PUT", f"{api.own}/network", {"rules": rules}, status=204)
+    assert api.control("GET", api.own)["network"]["rules"] == rules
+    assert api.control("GET", f"/hutch/v1{api.own}/policy")["network"]["headerRules"] == rules
+    api.control("DELETE", path, status=204)
+    api.control("GET", path, status=404)
+    assert_covered(api, "Secrets")
+
+
 def test_tag_mcp(api, server, sandbox):
     def send(message, status=200, key=server.api_key):
         headers = {"Authorization": f"Bearer {key}", "Hutch-Sandbox-Id": sandbox.sandbox_id}

@@ -38,6 +38,8 @@ EGRESS_ROWS = {"an allowed name", "a denied name", "a name above the ceiling"}
 ROOT_ROWS = {f"root: {name}" for name in ("the host", "mounts", "devices", "namespaces", "init", "limits", "the image")}
 COMMON_ROWS = LIMIT_ROWS | {
     *EGRESS_ROWS,
+    "a secret for its host",
+    "a secret for an impostor",
     *("read a host file", "read the state directory", "write to /usr", "write to home", "host environment"),
     *("host loopback", "host processes", "namespaces", "capabilities", "syscall refusals", "syscall allow-list"),
     *("a child process", "uid on the host", "reported size", "whose /usr", "sudo", "another sandbox"),

@@ -55,14 +55,14 @@ def _serving(server, **attributes):
             server.shutdown()
 
 
-def tcp_server(talk):
+def tcp_server(talk, tls=None, **attributes):
     """Calls talk(socket) for each connection. Its `address` is HOST:PORT."""
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             talk(self.request)
 
-    return _serving(_TcpServer(("127.0.0.1", 0), Handler))
+    return _serving(_TcpServer(("127.0.0.1", 0), Handler), tls=tls, **attributes)
 
 
 def web_server(folder, tls=None):

@@ -372,7 +372,7 @@ def test_no_request_raises_the_operators_ceiling(world, start_server, connect, c
         ({"denyOut": ["10.0.0.0/33"]}, "10.0.0.0/33"),
         ({"denyOut": ["a.test"] * 257}, "256"),
         ({"allowOut": [f"a.test:{port}" for port in range(7000, 7005)]}, "4 ports"),
-        ({"rules": {"api.test": []}}, "rules"),
+        ({"rules": {"*": []}}, "rules"),
         ({"egressProxy": {"address": "proxy.test:1080"}}, "egressProxy"),
         ({"dnsServers": ["192.0.2.1"]}, "dnsServers"),
     ],

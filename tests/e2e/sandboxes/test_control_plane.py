@@ -76,7 +76,7 @@ async def test_templates_are_listed_and_found(sdk):
 
 @both_ways
 async def test_what_is_not_offered_says_so(sdk):
-    templates, secrets = sdk("Template"), sdk("Secret")
+    templates = sdk("Template")
     recipe = templates().from_template("base")
     build = e2b.BuildInfo(template_id="base", build_id=str(uuid.uuid4()), name="base", alias="base")
     calls = {
@@ -90,11 +90,6 @@ async def test_what_is_not_offered_says_so(sdk):
             lambda: templates.remove_tags("base", "old"),
             lambda: templates.get_tags("base"),
             lambda: templates.delete("base"),
-        ],
-        "stored secrets": [
-            lambda: secrets.list().next_items(),
-            *(lambda call=call: call("name", "value") for call in (secrets.create, secrets.update)),
-            *(lambda call=call: call("name") for call in (secrets.get_info, secrets.exists, secrets.destroy)),
         ],
         "the MCP gateway": [lambda: sdk("Sandbox").create(mcp={"duckduckgo": {}})],
     }
