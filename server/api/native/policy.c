@@ -76,7 +76,7 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
     char ends[TIMESTAMP_BYTES];
     /* clang-format off */
     request_reply_json(call->request, 200, json_pack(
-        "{ss ss sb ss sb s[sssssss] s[] ss sI sb so so so so}",
+        "{ss ss sb ss sb s[sssssss] s[] ss sI sb so so so so so}",
         "sandboxID", call->sandbox->record.id,
         "endAt", format_timestamp(call->sandbox->record.ends_at, ends),
         "outdated", sandbox_is_outdated(call->sandbox),
