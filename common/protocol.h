@@ -22,11 +22,11 @@ enum message_type {
     MESSAGE_OPEN_STREAM, /* hutchd to init: its socket, and for SAVE or RESTORE the archive's */
     MESSAGE_FREEZER,     /* hutchd to init, before its first save: handles, as in enum freezer_fd */
 
-    /* May come before a stream's first frame: the account to act as, or nothing for `user`. */
+    /* May come before a stream's first frame: the account to act as, or nothing for the default. */
     MESSAGE_USER,
     /* The first frame of a stream, and what follows it. Init may say FAILED at any point. */
-    /* JSON: "envs", "recovery", "cellTimeout", "detach", "history", any "note" for the next
-       cell and any "authority" as for TRUST -> ACCEPTED */
+    /* JSON: "envs", "recovery", "cellTimeout", "detach", "history", any default "user" and "cwd",
+       any "note" for the next cell, and any "authority" as for TRUST -> ACCEPTED */
     MESSAGE_CONFIGURE,
     MESSAGE_TRUST, /* the PEM of the authority to trust, or nothing for none -> ACCEPTED */
     /* Any Idempotency-Key; DATA... END of a JSON cell -> ACCEPTED with the execution's id, DATA...

@@ -37,6 +37,7 @@ tags:
   - name: Pausing and copying
   - name: Volumes
   - name: Secrets
+  - name: Builds
   - name: Files
   - name: Watches
   - name: Commands
@@ -506,13 +507,331 @@ paths:
               schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
         default: {$ref: "#/components/responses/Error"}
 
-  /templates/{snapshotID}:
+  /default-templates:
+    get:
+      operationId: listDefaultTemplates
+      tags: [Builds]
+      summary: List the server's own templates
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/NextToken"
+      responses:
+        "200": {$ref: "#/components/responses/Templates"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v3/templates:
+    post:
+      operationId: requestBuild
+      tags: [Builds]
+      summary: Ask for a build, which makes its template if that is new
+      description: 501 in the reduced mode and in a cluster. See builds.md.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                name: {type: string, description: "[NAMESPACE/]NAME[:TAG]"}
+                tags: {type: array, items: {type: string}}
+                cpuCount: {type: integer}
+                memoryMB: {type: integer}
+                maxCpuCount: {type: integer}
+                maxMemoryMB: {type: integer}
+                minFreeDiskMb: {type: integer}
+      responses:
+        "202":
+          description: The build waits for its files and steps.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [templateID, buildID, public, names, aliases, tags]
+                properties:
+                  templateID: {type: string}
+                  buildID: {type: string, format: uuid}
+                  public: {const: false}
+                  names: {type: array, items: {type: string}}
+                  aliases: {type: array, items: {type: string}}
+                  tags: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /templates/{name}/files/{hash}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+      - {name: hash, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: offerUpload
+      tags: [Builds]
+      summary: Get a URL for a COPY step's tar
+      responses:
+        "201":
+          description: The URL works for an hour.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [present, url]
+                properties: {present: {type: boolean}, url: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /template-uploads:
+    put:
+      operationId: takeUpload
+      tags: [Builds]
+      summary: Send that tar, with a Content-Length
+      security: [{}]
+      requestBody: {content: {application/octet-stream: {}}}
+      parameters:
+        - {name: token, in: query, required: true, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v2/templates/{name}/builds/{buildID}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+      - {name: buildID, in: path, required: true, schema: {type: string}}
+    post:
+      operationId: startBuild
+      tags: [Builds]
+      summary: Start a build
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                fromImage: {type: string}
+                fromTemplate: {type: string}
+                fromImageRegistry: {type: object, additionalProperties: true}
+                force: {type: boolean}
+                startCmd: {type: string}
+                readyCmd: {type: string}
+                steps:
+                  type: array
+                  items:
+                    type: object
+                    required: [type, args]
+                    properties:
+                      type: {enum: [RUN, COPY, ENV, WORKDIR, USER]}
+                      args: {type: array, items: {type: string}}
+                      filesHash: {type: string}
+                      force: {type: boolean}
+      responses:
+        "202": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /templates/{name}/builds/{buildID}/status:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+      - {name: buildID, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getBuildStatus
+      tags: [Builds]
+      summary: Get a build's status and a page of its log
+      parameters:
+        - {name: logsOffset, in: query, schema: {type: integer}, description: "The entries to leave out."}
+        - {name: limit, in: query, schema: {type: integer}, description: "At most 100."}
+      responses:
+        "200":
+          description: The status.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [templateID, buildID, status, logs, logEntries]
+                properties:
+                  templateID: {type: string}
+                  buildID: {type: string}
+                  status: {$ref: "#/components/schemas/BuildStatus"}
+                  logs: {type: array, maxItems: 0}
+                  logEntries: {$ref: "#/components/schemas/BuildLog"}
+                  reason: {type: object, required: [message], properties: {message: {type: string}, step: {type: string}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /templates/{name}/builds/{buildID}/logs:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+      - {name: buildID, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getBuildLogs
+      tags: [Builds]
+      summary: Get a build's log from a time on
+      parameters:
+        - {name: cursor, in: query, schema: {type: integer}, description: "Unix time in milliseconds."}
+        - {name: limit, in: query, schema: {type: integer}, description: "At most 100."}
+      responses:
+        "200":
+          description: The oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [logs]
+                properties: {logs: {$ref: "#/components/schemas/BuildLog"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /templates/{name}/builds:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: listBuilds
+      tags: [Builds]
+      summary: List a template's builds
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/NextToken"
+        - {name: statuses, in: query, schema: {type: string}, description: "With commas between them."}
+        - {name: tags, in: query, schema: {type: string}, description: "With commas between them."}
+      responses:
+        "200":
+          description: One page, the newest first.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {$ref: "#/components/schemas/Build"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /templates/{name}/tags:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: listTags
+      tags: [Builds]
+      summary: List a template's tags
+      responses:
+        "200":
+          description: The tags.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [tag, buildID, createdAt]
+                  properties: {tag: {type: string}, buildID: {type: string}, createdAt: {$ref: "#/components/schemas/Time"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /templates/tags:
+    post:
+      operationId: assignTags
+      tags: [Builds]
+      summary: Move tags to a build
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [target, tags]
+              properties: {target: {type: string}, tags: {type: array, items: {type: string}}}
+      responses:
+        "201":
+          description: The build has them.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [buildID, tags]
+                properties: {buildID: {type: string}, tags: {type: array, items: {type: string}}}
+        default: {$ref: "#/components/responses/Error"}
     delete:
-      operationId: deleteSnapshot
+      operationId: removeTags
+      tags: [Builds]
+      summary: Remove tags
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name, tags]
+              properties: {name: {type: string}, tags: {type: array, items: {type: string}}}
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v2/templates/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getTemplate
+      tags: [Builds]
+      summary: Describe a template
+      responses:
+        "200":
+          description: The template.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Template"
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      operationId: publishTemplate
+      tags: [Builds]
+      summary: Keep a template private
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {public: {type: boolean, description: "501 if true."}}
+      responses:
+        "200":
+          description: It is private.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [names]
+                properties: {names: {type: array, items: {type: string}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /templates/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getTemplateWithBuilds
+      tags: [Builds]
+      summary: Describe a template, with its newest builds
+      responses:
+        "200":
+          description: The template.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Template"
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      operationId: publishTemplateV1
+      tags: [Builds]
+      summary: Keep a template private
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {public: {type: boolean, description: "501 if true."}}
+      responses:
+        "200":
+          description: It is private.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [names]
+                properties: {names: {type: array, items: {type: string}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteTemplate
       tags: [Pausing and copying]
-      summary: Delete a snapshot
-      description: 501 for one of the server's templates.
-      parameters: [{name: snapshotID, in: path, required: true, schema: {type: string}}]
+      summary: Delete a snapshot, or one of the key's templates
+      description: 403 for one of the server's templates.
       responses:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Error"}
@@ -1659,7 +1978,7 @@ components:
       description: The secret, but never its value.
       content: {application/json: {schema: {$ref: "#/components/schemas/Secret"}}}
     Templates:
-      description: One page, the same for every key.
+      description: One page. The server's templates come first, and then the key's own.
       headers: {X-Next-Token: {$ref: "#/components/headers/NextToken"}}
       content:
         application/json:
@@ -1941,15 +2260,43 @@ components:
             names: {type: array, items: {type: string}}
             public: {const: false}
             buildID: {type: string}
-            buildCount: {const: 1}
+            buildCount: {type: integer}
+            isDefault: {type: boolean, description: Whether it is one of the server's.}
+            defaultBuild: {$ref: "#/components/schemas/Build"}
+            builds: {type: array, items: {$ref: "#/components/schemas/Build"}}
             spawnCount: {type: integer, description: Sandboxes made from it since the server started.}
-            buildStatus: {enum: [ready, building, error]}
+            buildStatus: {$ref: "#/components/schemas/BuildStatus"}
             error: {type: string, description: Why it failed to start.}
             envdVersion: {type: string}
             createdAt: {$ref: "#/components/schemas/Time"}
             updatedAt: {$ref: "#/components/schemas/Time"}
             createdBy: {type: "null"}
-            lastSpawnedAt: {type: "null"}
+            lastSpawnedAt: {type: [string, "null"]}
+    BuildStatus: {enum: [waiting, building, ready, error]}
+    Build:
+      type: object
+      required: [buildID, status, createdAt, updatedAt, cpuCount, memoryMB, diskSizeMB, envdVersion, tags]
+      properties:
+        buildID: {type: string, format: uuid}
+        status: {$ref: "#/components/schemas/BuildStatus"}
+        createdAt: {$ref: "#/components/schemas/Time"}
+        updatedAt: {$ref: "#/components/schemas/Time"}
+        finishedAt: {$ref: "#/components/schemas/Time"}
+        cpuCount: {type: integer}
+        memoryMB: {type: integer}
+        diskSizeMB: {type: integer}
+        envdVersion: {type: string}
+        tags: {type: array, items: {type: string}}
+    BuildLog:
+      type: array
+      items:
+        type: object
+        required: [timestamp, level, step, message]
+        properties:
+          timestamp: {$ref: "#/components/schemas/Time"}
+          level: {enum: [info, warn, error]}
+          step: {type: string, description: "`base`, a number from 1, or `finalize`."}
+          message: {type: string}
     Snapshot:
       type: object
       required: [snapshotID, names, sandboxID, createdAt, sizeBytes, notCarried]

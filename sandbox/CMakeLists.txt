@@ -55,6 +55,18 @@ if(NOT HUTCH_SANITIZE AND NOT HUTCH_COVERAGE)
     "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,hutch-archive>:-static-pie;-Wl,--fatal-warnings>")
 endif()
 
+# Static likewise, since a template's image may have any libraries or none.
+file(GLOB sources CONFIGURE_DEPENDS step/*.c)
+add_executable(hutch-step ${sources} archive/charset.c init/core/accounts.c)
+set_target_properties(hutch-step PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch/kernel)
+add_dependencies(hutch-step hutch_sandbox hutch_common)
+target_link_libraries(hutch-step PRIVATE $<TARGET_FILE:hutch_sandbox> $<TARGET_FILE:hutch_common>
+  ${STATIC_archive_LIBRARY} ${STATIC_jansson_LIBRARY} ${STATIC_z_LIBRARY} ${NETTLE_LIBRARY} ${UNISTRING_LIBRARY} m)
+target_link_options(hutch-step PRIVATE LINKER:--gc-sections,--wrap=nl_langinfo,--wrap=iconv_open)
+if(NOT HUTCH_SANITIZE AND NOT HUTCH_COVERAGE)
+  target_link_libraries(hutch-step PRIVATE -static-pie -Wl,--fatal-warnings)
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS toolset/*.c)
 add_executable(hutch-toolset ${sources})
 set_target_properties(hutch-toolset PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch/kernel)

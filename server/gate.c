@@ -3,6 +3,7 @@
 #include "server/api/native/routes.h"
 #include "server/base/log.h"
 #include "server/base/tally.h"
+#include "server/builds/builds.h"
 #include "server/sandboxes/fleet.h"
 
 #define POLL_SECONDS 0.5
@@ -32,6 +33,7 @@ static bool refresh_keys(struct gate *gate)
     if (gate->failure.code)
         log_info("the keys can be read again");
     gate->failure = (struct error){ 0 };
+    builds_follow_keys(gate->router->registry->library, keys);
     fleet_follow_keys(gate->router->registry, keys);
     return true;
 }

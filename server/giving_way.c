@@ -1,5 +1,6 @@
 #include "server/giving_way.h"
 
+#include "server/builds/builds.h"
 #include "server/sandboxes/fleet.h"
 
 /* New connections wait during a lull, so the first is short, and each failure doubles the next. */
@@ -97,6 +98,7 @@ static bool has_lingered_enough(const struct giving_way *way)
 _Noreturn void giving_way_linger(const struct giving_way *way, double seconds)
 {
     fleet_let_go(way->registry);
+    builds_close(way->registry->library, "the server was replaced");
     http_server_retire(way->http, pass_connection, way->supervision);
     if (!run_until(way, has_lingered_enough, seconds, 1))
         log_info("the replaced server cuts its last streams (--drain-seconds)");

@@ -13,6 +13,7 @@
 #include "server/api/ports/routes.h"
 #include "server/banner.h"
 #include "server/base/log.h"
+#include "server/builds/builds.h"
 #include "server/foundation.h"
 #include "server/gate.h"
 #include "server/giving_way.h"
@@ -61,6 +62,7 @@ struct server {
     ev_signal drain_watcher, replace_watcher;
     bool drain_is_asked;
     struct registry registry;
+    struct library library;
     struct router router;
     struct gate gate;
     struct http_server *http;
@@ -254,7 +256,9 @@ static int start_loop(struct server *server, struct error *err)
 static int open_store(struct server *server, struct fleet_stock *stock, struct error *err)
 {
     server->registry.secrets.vault = &server->vault;
-    if (fleet_open_store(&server->registry, server->host.state.data_fd, stock, err) < 0)
+    library_init(&server->library, &server->registry);
+    if (fleet_open_store(&server->registry, server->host.state.data_fd, stock, err) < 0 ||
+        library_load(&server->library, err) < 0)
         return error_wrap(err, "%s", server->host.state.path);
     return 0;
 }
@@ -264,6 +268,10 @@ static int load_fleet(struct server *server, struct fleet_stock *stock, struct e
     if (fleet_load(&server->registry, stock, err) < 0)
         return error_wrap(err, "%s", server->host.state.path);
     supervision_drop_holdings(server->supervision);
+    builds_open(&server->library, server->start->foundation && !server->supervision->follows_crash
+                                      ? "the server was replaced"
+                                      : "the server crashed");
+    builds_follow_keys(&server->library, &server->keys);
     fleet_follow_keys(&server->registry, &server->keys);
     return 0;
 }
@@ -458,6 +466,7 @@ static int run(struct server *server, struct error *err)
                        "STOPPING=1\nSTATUS=Saving the running sandboxes");
     log_info("stopping; a second signal skips saving the running sandboxes");
     http_server_free(take_pointer(&server->http));
+    builds_close(&server->library, "the server was stopped");
     return save_sandboxes(server);
 }
 
@@ -474,6 +483,7 @@ int serve(struct options *options, const struct serve_start *start, struct error
     http_server_free(take_pointer(&server.http));
     gate_done(&server.gate);
     tls_done(&server.tls);
+    builds_done(&server.library);
     fleet_end(&server.registry);
     keys_done(&server.keys);
     vault_done(&server.vault);

@@ -7,6 +7,7 @@
 #include "sandbox/confine/mounts.h"
 #include "sandbox/confine/share_mount.h"
 #include "sandbox/confine/system.h"
+#include "sandbox/confine/view_size.h"
 #include "sandbox/confine/volume_roots.h"
 
 #include <fcntl.h>
@@ -57,7 +58,7 @@ static int hide(const char *path, const char *cover, uint64_t attributes, struct
     return mounts_bind(cover, path, attributes, err);
 }
 
-static int mount_proc(struct size_files *size_files, struct error *err)
+static int mount_proc(struct size_files *size_files, int size_fd, struct error *err)
 {
     AUTO_CLOSE int target = mounts_open_target("/proc", true, err);
     if (target < 0)
@@ -72,7 +73,7 @@ static int mount_proc(struct size_files *size_files, struct error *err)
         return error_result(err);
     if (create_boot_id(size_files->folder_fd, err) < 0 ||
         mounts_bind_size_files(size_files, err) < 0 ||
-        mounts_bind("/proc/cpuinfo", "/proc/cpuinfo", MOUNT_READ_ONLY, err) < 0)
+        mounts_bind_at(size_fd, "proc/cpuinfo", "/proc/cpuinfo", MOUNT_READ_ONLY, err) < 0)
         return error_result(err);
     /* Code may have the uid that owns init's files here, oom_score_adj among them. */
     return mounts_bind("proc/1", "/proc/1", MOUNT_READ_ONLY, err);
@@ -103,23 +104,29 @@ int root_build(const struct sandbox_spec *spec, struct size_files *size_files, i
                struct error *err)
 {
     const struct sandbox_limits *limits = &spec->limits;
-    char options[96] = "mode=0755,size=1m";
+    char options[96] = "mode=0755,size=8m";
     if (!limits->has_disk)
         snprintf(options, sizeof options, "mode=0755,size=%um,nr_inodes=%u", limits->disk_mb,
                  limits->max_inodes);
+    bool is_smaller = limits->has_disk &&
+                      size_cut_to_limits(&size_files->size, limits->memory_mb, limits->millicpus);
     /* Beneath /proc or the disk, where no path leads to these files but their read-only mounts. */
     if (mounts_begin_root(VIEW_SCRATCH_DIR, options, err) < 0 ||
         size_files_create(size_files, "proc", err) < 0 ||
         create_trust_folder(size_files->folder_fd, trust_fd, err) < 0)
         return error_result(err);
+    AUTO_CLOSE int size_fd = is_smaller ? view_size_create_smaller(&size_files->size, err)
+                                        : open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (size_fd < 0)
+        return is_smaller ? size_fd : error_errno(err, "open the view");
 
     if ((limits->has_disk ? enter_disk(spec, err) : system_lay_out(VIEW_IMAGE_DIR, err)) < 0 ||
         mounts_bind(SANDBOX_HUTCH_DIR, SANDBOX_HUTCH_DIR, MOUNT_READ_ONLY, err) < 0 ||
         (spec->has_foreign_system &&
          mounts_bind(VIEW_IMAGE_DIR, SANDBOX_OWN_SYSTEM_DIR, MOUNT_READ_ONLY, err) < 0) ||
         mounts_bind_at(*trust_fd, "", SANDBOX_TRUST_DIR, MOUNT_READ_ONLY, err) < 0 ||
-        mounts_bind("/sys", "/sys", MOUNT_READ_ONLY, err) < 0 || mount_dev(err) < 0 ||
-        mount_proc(size_files, err) < 0 || shares_mount_in_sandbox(spec, err) < 0 ||
+        mounts_bind_at(size_fd, "sys", "/sys", MOUNT_READ_ONLY, err) < 0 || mount_dev(err) < 0 ||
+        mount_proc(size_files, size_fd, err) < 0 || shares_mount_in_sandbox(spec, err) < 0 ||
         volume_roots_attach(&spec->volumes, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);

@@ -209,16 +209,16 @@ static int print_processor(int fd, const char *text, const struct size *size, ui
     return dprintf(fd, "\n");
 }
 
-static int add_cpuinfo(const struct size *size, struct error *err)
+static int add_cpuinfo(const struct size *size, const char *path, struct error *err)
 {
     char text[16 * KIB];
     if (read_text_at(AT_FDCWD, "/proc/cpuinfo", text, sizeof text, err) < 0)
         return error_result(err);
-    AUTO_CLOSE int fd = open("." OWN_DIR "/cpuinfo", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
     for (uint32_t cpu = 0; cpu < size->cpu_count; cpu++)
         if (fd < 0 || print_processor(fd, text, size, cpu) < 0)
             return error_errno(err, "create /proc/cpuinfo");
-    return mounts_bind("." OWN_DIR "/cpuinfo", "/proc/cpuinfo", MOUNT_READ_ONLY, err);
+    return 0;
 }
 
 int view_size_create(const struct size *size, struct error *err)
@@ -227,12 +227,25 @@ int view_size_create(const struct size *size, struct error *err)
     struct size_files files = { .size = *size };
     if (add_cpus(size, &all, err) < 0 || add_cgroup(size, &all, err) < 0 ||
         size_files_create(&files, "." OWN_DIR, err) < 0 ||
-        mounts_bind_size_files(&files, err) < 0 || add_cpuinfo(size, err) < 0)
+        mounts_bind_size_files(&files, err) < 0 ||
+        add_cpuinfo(size, "." OWN_DIR "/cpuinfo", err) < 0 ||
+        mounts_bind("." OWN_DIR "/cpuinfo", "/proc/cpuinfo", MOUNT_READ_ONLY, err) < 0)
         return error_result(err);
     AUTO_CLOSE int fd = open("." RECORD, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
     if (fd < 0 || write_all(fd, size, sizeof *size) < 0)
         return error_errno(err, "record the sandboxes' size");
     return 0;
+}
+
+int view_size_create_smaller(const struct size *size, struct error *err)
+{
+    struct cpu_range all = cpu_range_describe(0, size->cpu_count - 1, size->cpu_count);
+    if (add_cpus(size, &all, err) < 0 || add_cgroup(size, &all, err) < 0 ||
+        put(err, "", CGROUP_DIR "/memory.current") < 0 ||
+        add_cpuinfo(size, "proc/cpuinfo", err) < 0)
+        return error_result(err);
+    int fd = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? error_errno(err, "open the sandbox's own /sys") : fd;
 }
 
 int view_size_load(struct size *out, struct error *err)

@@ -18,6 +18,8 @@
 #include "sandbox/init/toolset/toolset.h"
 #include "sandbox/init/usage.h"
 
+#include <stdio.h>
+
 static int configure(struct services *services, struct job_stream *stream,
                      const struct frame *frame, struct error *err)
 {
@@ -32,6 +34,11 @@ static int configure(struct services *services, struct job_stream *stream,
     const char *authority = json_plain_text(json_get(settings, "authority")) ?: "";
     if (trust_set(&services->init.trust, authority, strlen(authority), err) < 0)
         return error_result(err);
+    const char *user = json_plain_text(json_get(settings, "user")) ?: "";
+    const char *cwd = json_plain_text(json_get(settings, "cwd"));
+    snprintf(services->init.default_user, sizeof services->init.default_user, "%s", user);
+    if (cwd && !(services->init.default_cwd = strdup(cwd)))
+        return error_set(err, ENOMEM, "no memory for the sandbox's working directory");
     contexts_configure(&services->contexts, settings);
     services->commands.forgets_output = services->contexts.history.is_off;
     const char *note = json_plain_text(json_get(settings, "note"));

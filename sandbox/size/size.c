@@ -22,6 +22,15 @@ int size_from_limits(uint32_t memory_mb, uint32_t millicpus, struct size *out, s
     return 0;
 }
 
+bool size_cut_to_limits(struct size *size, uint32_t memory_mb, uint32_t millicpus)
+{
+    bool is_cut = memory_mb * MIB < size->memory_bytes || millicpus < size->millicpus;
+    size->memory_bytes = MIN(size->memory_bytes, memory_mb * MIB);
+    size->millicpus = MIN(size->millicpus, millicpus);
+    size->cpu_count = (size->millicpus + 999) / 1000;
+    return is_cut;
+}
+
 uint64_t size_total_ticks(const struct size *size)
 {
     return (uint64_t)(clock_seconds(CLOCK_BOOTTIME) * (double)sysconf(_SC_CLK_TCK)) *

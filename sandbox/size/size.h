@@ -24,5 +24,7 @@ struct size_use {
 };
 
 int size_from_limits(uint32_t memory_mb, uint32_t millicpus, struct size *out, struct error *err);
+/* For a sandbox whose limits may be below its template's. Returns whether that changed it. */
+bool size_cut_to_limits(struct size *size, uint32_t memory_mb, uint32_t millicpus);
 /* The ticks that its processors have had since the host booted, busy or idle. */
 uint64_t size_total_ticks(const struct size *size);

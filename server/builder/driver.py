@@ -34,6 +34,7 @@ WORK = Path("/tmp/hutch-build")
 HOST = f"{WORK}/host"  # Before each path of the host's.
 VENV = "/opt/venv"
 PACKAGES = "/opt/hutch/template"
+STEP_PROGRAM = "/opt/hutch/kernel/hutch-step"
 AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 LOOPBACK = "127.0.0.1"
 SITE_PACKAGES = sysconfig.get_path("purelib")
@@ -114,8 +115,7 @@ class Settings:
         self.secrets = {value for value in plan.variables.values() if len(value) >= 16 and "/" not in value}
         self.cwd = HOST + plan.cwd
         os.makedirs(self.cwd, exist_ok=True)
-        self.environ = os.environ | {"PIP_ROOT_USER_ACTION": "ignore", "PIP_NO_INPUT": "1"}
-        self.environ |= {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1"}
+        self.environ = dict(os.environ)
         self._trust_host_authorities()
         self._apply_variables()
         self._merge_configs()
@@ -225,7 +225,7 @@ def forward_loopback(plan: Plan) -> None:
 
 
 def run(what: str, command: list[str], environ: dict[str, str], cwd: str = "/") -> None:
-    status = subprocess.run(command, env=environ, cwd=cwd, stdin=subprocess.DEVNULL, check=False).returncode
+    status = subprocess.call([STEP_PROGRAM, "program", *command], env=environ, cwd=cwd, stdin=subprocess.DEVNULL)
     if status:
         raise BuildError(f"{what} ended with " + (f"status {status}" if status > 0 else f"signal {-status}"))
 

@@ -1,13 +1,12 @@
 #include "server/builder/workshop.h"
 
-#include "common/base64.h"
 #include "common/escape.h"
 #include "common/file_transfer.h"
 #include "common/io.h"
 #include "common/json.h"
 #include "server/sandboxes/creation.h"
+#include "server/sandboxes/errand.h"
 #include "server/sandboxes/fleet.h"
-#include "server/sandboxes/instance_stream.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -15,10 +14,6 @@
 #include <sys/wait.h>
 
 #define WORK_DIR "/tmp/hutch-build"
-#define START_CALL "{\"method\":\"/process.Process/Start\"}"
-#define START_REQUEST                                                                              \
-    "{\"process\":{\"cmd\":\"" SANDBOX_VENV_DIR "/bin/python\",\"cwd\":\"/\","                     \
-    "\"args\":[\"-I\",\"-u\",\"" SANDBOX_KERNEL_DIR "/template_driver.py\"]}}"
 #define OUTPUT_MAX_BYTES (256 * MIB)
 /* The sandbox's own lifetime must not end before our time limit, which says more. */
 #define SPARE_SECONDS 600
@@ -32,7 +27,7 @@ struct work {
 
     bool is_waiting, is_accepted; /* of the request under way */
     struct instance_stream *stream;
-    off_t inputs_offset;
+    struct errand errand;
     int result_fd;
     uint64_t result_bytes_left, output_bytes;
     char last_line[ERROR_MESSAGE_MAX_BYTES / 2]; /* of the driver's stderr */
@@ -43,6 +38,7 @@ static void end_request(struct work *work)
 {
     if (work->stream)
         instance_stream_close(take_pointer(&work->stream));
+    errand_leave(&work->errand);
     work->is_waiting = false;
 }
 
@@ -69,19 +65,18 @@ static int await(struct work *work, struct error *err)
     return -err->code;
 }
 
-static int begin_request(struct work *work, const struct instance_stream_ops *ops, uint32_t type,
-                         const char *head, struct error *err)
+static struct sandbox *find_sandbox(const struct work *work, struct error *err)
 {
     struct sandbox *sandbox = sandbox_find(&work->registry, work->sandbox_id);
-    if (!sandbox)
-        return error_set(err, ENOENT, "the build's sandbox has ended");
-    if (sandbox_open_stream(sandbox, ops, work, &work->stream, err) < 0)
-        return error_result(err);
-    work->is_accepted = false;
-    if (work->order->as_root)
-        instance_stream_name_user(work->stream, "root");
-    channel_send(work->stream->channel, type, head, strlen(head));
-    return 0;
+    if (sandbox && sandbox->instance)
+        return sandbox;
+    error_format(err, ENOENT, "the build's sandbox has ended");
+    return NULL;
+}
+
+static const char *user_of(const struct work *work)
+{
+    return work->order->as_root ? "root" : "";
 }
 
 static void on_started(void *owner, UNUSED struct sandbox *sandbox, const struct error *err)
@@ -107,38 +102,6 @@ static int start_sandbox(struct work *work, struct error *err)
     return await(work, err);
 }
 
-static void send_inputs(void *owner)
-{
-    struct work *work = owner;
-    char chunk[DATA_FRAME_MAX_BYTES];
-    while (work->inputs_offset >= 0 && !channel_is_congested(work->stream->channel)) {
-        ssize_t size = pread(work->order->inputs_fd, chunk, sizeof chunk, work->inputs_offset);
-        if (size < 0)
-            error_format_errno(&work->failure, "read the build's inputs");
-        else
-            channel_send(work->stream->channel, size ? MESSAGE_DATA : MESSAGE_END, chunk,
-                         (size_t)size);
-        work->inputs_offset = size > 0 ? work->inputs_offset + size : -1;
-    }
-}
-
-static bool on_upload_frame(void *owner, const struct frame *frame)
-{
-    if (frame->type != MESSAGE_ACCEPTED)
-        return false;
-    end_request(owner);
-    return true;
-}
-
-static int upload_inputs(struct work *work, struct error *err)
-{
-    static const struct instance_stream_ops ops = { on_upload_frame, on_failed, send_inputs };
-    if (begin_request(work, &ops, MESSAGE_UPLOAD, WORK_DIR "/inputs", err) < 0)
-        return error_result(err);
-    send_inputs(work);
-    return await(work, err);
-}
-
 static void remember_line(struct work *work, char byte)
 {
     size_t length = work->last_line_is_whole ? 0 : strlen(work->last_line);
@@ -148,17 +111,13 @@ static void remember_line(struct work *work, char byte)
 }
 
 /* Without control characters, by which a package could drive the operator's terminal. */
-static bool show_output(struct work *work, const json_t *encoded, FILE *out)
+static void show_output(void *owner, bool is_stderr, const char *data, size_t size)
 {
-    AUTO_BUFFER struct buffer bytes = { 0 };
-    if (!encoded)
-        return true;
-    if (!json_is_string(encoded) ||
-        base64_decode(&bytes, json_string_value(encoded), json_string_length(encoded)) < 0)
-        return false;
-    if ((work->output_bytes += buffer_size(&bytes)) > OUTPUT_MAX_BYTES)
+    struct work *work = owner;
+    FILE *out = is_stderr ? stderr : stdout;
+    if ((work->output_bytes += size) > OUTPUT_MAX_BYTES)
         error_format(&work->failure, EFBIG, "it printed over %zu MB", OUTPUT_MAX_BYTES / MIB);
-    for (const char *at = buffer_data(&bytes), *end = at + buffer_size(&bytes); at < end;) {
+    for (const char *at = data, *end = at + size; at < end;) {
         size_t skipped =
             *at == '\n' || *at == '\t' ? 0 : escape_control_length(at, (size_t)(end - at));
         if (!skipped && out == stderr)
@@ -168,43 +127,44 @@ static bool show_output(struct work *work, const json_t *encoded, FILE *out)
         at += skipped ?: 1;
     }
     fflush(out);
-    return true;
 }
 
-static void on_driver_end(struct work *work, const json_t *end)
+static void on_errand_end(void *owner, const struct error *err)
 {
-    const json_t *code = json_object_get(end, "exitCode");
-    if (json_integer_value(code) > 0 && *work->last_line)
+    struct work *work = owner;
+    if (err && err->code != ECHILD)
+        work->failure = *err;
+    else if (err && skip_prefix(err->message, "exit status") && *work->last_line)
         error_format(&work->failure, EIO, "%s", work->last_line);
-    else if (!json_is_integer(code) || json_integer_value(code) != 0)
-        error_format(&work->failure, EIO, "the build did not finish: %.300s",
-                     json_plain_text(json_object_get(end, "error")) ?: "it gave no status");
+    else if (err)
+        error_format(&work->failure, EIO, "the build did not finish: %.300s", err->message);
     end_request(work);
 }
 
-static bool on_driver_frame(void *owner, const struct frame *frame)
+static int upload_inputs(struct work *work, struct error *err)
 {
-    struct work *work = owner;
-    if (!work->is_accepted)
-        return work->is_accepted = frame->type == MESSAGE_ACCEPTED;
-    if (frame->type != MESSAGE_DATA)
-        return false;
-    AUTO_JSON json_t *message = json_loadb(frame->payload, frame->size, 0, NULL);
-    const json_t *event = json_object_get(message, "event"), *data = json_object_get(event, "data");
-    if (json_object_get(event, "end"))
-        on_driver_end(work, json_object_get(event, "end"));
-    return event && show_output(work, json_object_get(data, "stdout"), stdout) &&
-           show_output(work, json_object_get(data, "stderr"), stderr);
+    static const struct errand_ops ops = { show_output, on_errand_end };
+    const struct sandbox *sandbox = find_sandbox(work, err);
+    work->errand = (struct errand){ .ops = &ops, .owner = work };
+    if (!sandbox || errand_upload(&work->errand, sandbox->instance, user_of(work),
+                                  work->order->inputs_fd, WORK_DIR "/inputs", err) < 0)
+        return error_result(err);
+    return await(work, err);
 }
 
 static int run_driver(struct work *work, struct error *err)
 {
-    static const struct instance_stream_ops ops = { on_driver_frame, .on_failed = on_failed };
-    if (begin_request(work, &ops, MESSAGE_RPC, START_CALL, err) < 0)
+    const struct sandbox *sandbox = find_sandbox(work, err);
+    if (!sandbox)
         return error_result(err);
-    channel_send_data(work->stream->channel, START_REQUEST, strlen(START_REQUEST));
-    channel_send(work->stream->channel, MESSAGE_END, NULL, 0);
-    return await(work, err);
+    const struct errand_command command = {
+        .user = user_of(work),
+        .program = SANDBOX_VENV_DIR "/bin/python",
+        .args = json_pack("[sss]", "-I", "-u", SANDBOX_KERNEL_DIR "/template_driver.py"),
+        .cwd = "/",
+    };
+    return errand_run(&work->errand, sandbox->instance, &command, err) < 0 ? error_result(err)
+                                                                           : await(work, err);
 }
 
 /* A file with holes could be far larger than the disk that it is on. */
@@ -241,9 +201,13 @@ static bool on_result_frame(void *owner, const struct frame *frame)
 static int download_result(struct work *work, struct error *err)
 {
     static const struct instance_stream_ops ops = { on_result_frame, .on_failed = on_failed };
-    return begin_request(work, &ops, MESSAGE_DOWNLOAD, WORK_DIR "/result", err) < 0
-               ? error_result(err)
-               : await(work, err);
+    struct sandbox *sandbox = find_sandbox(work, err);
+    if (!sandbox || sandbox_open_stream(sandbox, &ops, work, &work->stream, err) < 0)
+        return error_result(err);
+    instance_stream_name_user(work->stream, user_of(work));
+    channel_send(work->stream->channel, MESSAGE_DOWNLOAD, WORK_DIR "/result",
+                 strlen(WORK_DIR "/result"));
+    return await(work, err);
 }
 
 static int do_work(struct work *work, pid_t builder, struct error *err)

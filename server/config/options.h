@@ -50,6 +50,7 @@ struct registry_options {
     uint32_t store_mb, key_store_mb;
     uint32_t volume_mb;
     uint32_t frozen_seconds;
+    uint32_t key_builds, key_build_seconds, max_ready_seconds;
 };
 
 /* Only hutchd's commands hold the whole. */

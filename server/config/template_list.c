@@ -89,6 +89,14 @@ int template_list_find_stored(const struct template_list *list, const char *name
     return template_list_find(list, name, out, err);
 }
 
+uint32_t template_list_largest_disk_mb(const struct template_list *list)
+{
+    uint32_t disk_mb = 0;
+    for (size_t i = 0; i < list->count; i++)
+        disk_mb = MAX(disk_mb, list->items[i].limits.disk_mb);
+    return disk_mb;
+}
+
 int template_list_keep(struct template_list *list, const char *name, struct error *err)
 {
     const struct template_settings *kept = NULL;

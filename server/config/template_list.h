@@ -27,3 +27,4 @@ int template_list_find(const struct template_list *list, const char *name,
 /* For the name in a stored record, whose meaning does not follow --default-template. */
 int template_list_find_stored(const struct template_list *list, const char *name,
                               const struct template_settings **out, struct error *err);
+uint32_t template_list_largest_disk_mb(const struct template_list *list);

@@ -35,6 +35,7 @@ static int add_new(struct registry *registry, const struct sandbox_request *requ
                                                  .lifecycle = request->lifecycle };
     record.layer = layer_hold(request->layer);
     record.metadata = json_incref(request->metadata);
+    record.profile = json_incref(request->profile);
     record.network_rules = json_incref(request->network_rules);
     record.ports = json_incref(request->ports);
     record.volume_mounts = json_incref(request->volume_mounts);

@@ -13,6 +13,7 @@ struct sandbox_request {
     json_t *metadata, *envs;   /* checked objects of strings, or NULL */
     json_t *network_rules, *ports;
     json_t *volume_mounts; /* see volume_mounts.h, or NULL */
+    json_t *profile;       /* see profile.h */
     uint32_t timeout_seconds;
     struct lifecycle lifecycle; /* its timeout is taken from the above */
     /*

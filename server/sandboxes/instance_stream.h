@@ -34,7 +34,7 @@ struct instance_stream {
 int instance_stream_open(struct instance *instance, size_t max_count, bool is_for_port,
                          const struct instance_stream_ops *ops, void *owner,
                          struct instance_stream **out, struct error *err);
-/* Before the first frame: whose rights the request has. An empty name stands for `user`. */
+/* Before the first frame: whose rights the request has. An empty name is the default user. */
 void instance_stream_name_user(struct instance_stream *stream, const char *name);
 /* Frees it, which also cancels an unfinished request. */
 void instance_stream_close(struct instance_stream *stream);

@@ -5,6 +5,9 @@
 #include "sandbox/files/layout.h"
 #include "server/base/log.h"
 #include "server/base/tally.h"
+#include "server/sandboxes/profile.h"
+#include "server/sandboxes/startup.h"
+#include "server/sandboxes/template_exec.h"
 #include "server/sandboxes/volume_mounts.h"
 #include "server/store/archive_transfer.h"
 
@@ -30,6 +33,7 @@ struct launch {
     struct instance_stream *stream;
     struct waiter recording;
     struct archive_transfer *transfer;
+    struct startup startup;
     double began_at;
     bool is_second_try;
     struct log_context log;
@@ -43,6 +47,7 @@ void launch_free(struct launch *launch)
     pool_cancel(&launch->waiter);
     instance_stream_close(launch->stream);
     waiter_cancel(&launch->recording);
+    startup_cancel(&launch->startup);
     archive_transfer_cancel(launch->transfer);
     archive_release(&launch->request.archive);
     json_decref(launch->restored_envs);
@@ -104,6 +109,34 @@ static void finish(struct sandbox *sandbox)
                   monotonic_seconds() - sandbox->launch->began_at);
     launch_free(take_pointer(&sandbox->launch));
     on_launched(sandbox);
+}
+
+/* One that holds its owner's work starts even so, as that is how the work gets out. */
+static void on_started_up(void *owner, const struct error *failure)
+{
+    struct launch *launch = owner;
+    struct sandbox *sandbox = launch->sandbox;
+    LOG_WITHIN(&launch->log);
+    if (failure && sandbox->record.state == SANDBOX_NEW && !launch->request.archive) {
+        sandbox_refuse(sandbox, failure);
+        return;
+    }
+    if (failure)
+        sandbox_log_add_private(&sandbox->log, failure->message);
+    finish(sandbox);
+}
+
+static void start_up(struct launch *launch)
+{
+    static const struct startup_ops ops = { .on_done = on_started_up };
+    struct sandbox *sandbox = launch->sandbox;
+    struct error err;
+    launch->startup = (struct startup){ .ops = &ops, .owner = launch };
+    if (sandbox->is_hidden || !startup_is_needed(sandbox->record.profile))
+        finish(sandbox);
+    else if (startup_begin(&launch->startup, sandbox->instance, sandbox->record.profile,
+                           sandbox->registry->options->max_ready_seconds, &err) < 0)
+        on_started_up(launch, &err);
 }
 
 /* Adds the sandbox's ids, then what its creator gave, to envs. Takes over that reference. */
@@ -181,7 +214,7 @@ static void on_restored(void *owner, json_t *not_carried, const struct error *er
         return;
     }
     sandbox_log_not_carried(launch->sandbox, not_carried);
-    finish(launch->sandbox);
+    start_up(launch);
 }
 
 /* What took long to save must not be dropped for taking long to load. */
@@ -255,7 +288,7 @@ static bool on_configured(void *owner, const struct frame *frame)
     ev_timer_stop(launch->sandbox->registry->supply.loop, &launch->deadline);
     struct error err;
     if (!launch->request.archive)
-        finish(launch->sandbox);
+        start_up(launch);
     else if (restore(launch, &err) < 0)
         sandbox_lose(launch->sandbox, &err);
     return true;
@@ -285,12 +318,20 @@ static int configure(struct launch *launch, struct error *err)
     static const struct instance_stream_ops ops = { .on_frame = on_configured,
                                                     .on_failed = on_configure_failed };
     const struct template_settings *settings = launch->sandbox->record.settings;
+    const json_t *profile = launch->sandbox->record.profile;
+    uint32_t millicpus = launch->sandbox->limits.millicpus;
     AUTO_JSON json_t *envs = json_object();
+    AUTO_JSON json_t *defaults = json_pack("{ss* ss*}", "user", profile_text(profile, "user"),
+                                           "cwd", profile_text(profile, "cwd"));
     AUTO_BUFFER struct buffer text = { 0 };
     if (add_authority(launch, err) < 0)
         return error_result(err);
     if (network_settings_add_envs(&settings->network, envs) < 0 ||
+        (millicpus < settings->limits.millicpus &&
+         template_exec_add_thread_counts(envs, millicpus / 1000) < 0) ||
         (settings->envs && json_object_update(envs, settings->envs) < 0) ||
+        (json_get(profile, "envs") && json_object_update(envs, json_get(profile, "envs")) < 0) ||
+        json_object_update(launch->request.tuning, defaults) < 0 ||
         json_object_set_new(launch->request.tuning, "envs",
                             with_own_envs(launch, json_incref(envs))) < 0 ||
         (*launch->note && !launch->request.archive &&
@@ -361,7 +402,13 @@ static void choose_disk(struct launch *launch)
     struct image_digest wanted = id ? sandbox->record.disk.image : launch->request.image;
     bool is_usual = image_is_same(wanted, usual);
     bool can_run = is_usual || images_can_run(&host->images, wanted);
-    if (!id && (is_usual || !can_run))
+    bool has_usual_size = sandbox->limits.memory_mb == sandbox->record.settings->limits.memory_mb &&
+                          sandbox->limits.millicpus == sandbox->record.settings->limits.millicpus;
+    if (!id && !can_run) {
+        wanted = usual;
+        is_usual = can_run = true;
+    }
+    if (!id && is_usual && has_usual_size)
         return;
     launch->disk = (struct disk_request){ .disk = { .id = id, .image = can_run ? wanted : usual },
                                           .sheds_system = !can_run };
@@ -389,11 +436,13 @@ int launch_start(struct sandbox *sandbox, const struct launch_request *request, 
     struct launch *launch = malloc(sizeof *launch);
     if (!launch)
         return error_errno(err, "start a sandbox");
-    *launch = (struct launch){ .sandbox = sandbox,
-                               .request = *request,
-                               .began_at = monotonic_seconds(),
-                               .log = log_current_context(),
-                               .waiter = { .on_answer = on_pool_answer, .owner = launch } };
+    *launch = (struct launch){
+        .sandbox = sandbox,
+        .request = *request,
+        .began_at = monotonic_seconds(),
+        .log = log_current_context(),
+        .waiter = { .on_answer = on_pool_answer, .owner = launch, .limits = &sandbox->limits }
+    };
     json_incref(request->tuning);
     json_incref(request->envs);
     archive_hold(request->archive);

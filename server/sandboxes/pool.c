@@ -151,7 +151,9 @@ static void start_own(struct pool *pool)
     static const struct instance_ops ops = { .on_ready = on_own_ready, .on_lost = on_own_lost };
     struct pool_waiter *waiter = TAILQ_FIRST(&pool->disk_waiters);
     struct error err;
-    if (instance_new(pool->supply, pool->tpl, pool->settings, waiter->disk, &ops, waiter,
+    struct template_settings settings = *pool->settings;
+    settings.limits = *waiter->limits;
+    if (instance_new(pool->supply, pool->tpl, &settings, waiter->disk, &ops, waiter,
                      &waiter->instance, &err) < 0) {
         refuse(waiter, &err);
         return;

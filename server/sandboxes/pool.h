@@ -12,8 +12,9 @@ struct pool_waiter {
     void *owner;
     /* With this it gets no spare, but an instance that is started for it. Lasts while it waits. */
     const struct disk_request *disk;
-    struct pool *pool;         /* set while it waits */
-    struct instance *instance; /* its own, while that starts */
+    const struct sandbox_limits *limits; /* of that instance */
+    struct pool *pool;                   /* set while it waits */
+    struct instance *instance;           /* its own, while that starts */
     TAILQ_ENTRY(pool_waiter) link;
 };
 

@@ -75,6 +75,8 @@ json_t *record_make_row(const struct sandbox_record *record)
     if (record->ports)
         row = json_merge(row, json_pack("{sO}", "ports", record->ports));
     row = json_merge(row, json_pack("{sO?}", "volume_mounts", record->volume_mounts));
+    if (record->profile)
+        row = json_merge(row, json_pack("{sO}", "profile", record->profile));
     if (record->archive)
         row = archive_add_to_row(record->archive, row);
     return layer_add_to_row(record->layer, record_add_image(row, record->disk.image));
@@ -120,6 +122,7 @@ int record_read_live(struct store *store, const struct template_list *templates,
     /* Both are empty if it was made without such a key. */
     RECORD_COPY_TEXT(row, "idempotency_key_sha256", out->origin.key);
     RECORD_COPY_TEXT(row, "idempotency_body_sha256", out->origin.body);
+    out->profile = json_incref(json_get(row, "profile"));
     out->metadata = json_incref(json_get(row, "metadata"));
     out->network_rules = json_incref(json_get(row, "network_rules"));
     out->ports = json_incref(json_get(row, "ports"));
@@ -157,6 +160,7 @@ void record_done(struct sandbox_record *record)
     json_decref(record->volume_mounts);
     json_decref(record->not_carried);
     json_decref(record->metadata);
+    json_decref(record->profile);
 }
 
 uint64_t record_serial_after(uint64_t previous, double unix_time)

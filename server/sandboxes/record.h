@@ -43,6 +43,7 @@ struct sandbox_record {
     char owner[SECRET_HASH_BYTES];       /* the hash of the key that made it */
     char template_id[TEMPLATE_ID_BYTES]; /* the name that its creator used */
     const struct template_settings *settings;
+    json_t *profile; /* see profile.h */
     json_t *metadata;
     json_t *network_rules; /* from network_rules_read, or NULL */
     json_t *ports;         /* from port_settings_read, or NULL */

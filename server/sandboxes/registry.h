@@ -29,6 +29,7 @@ struct registry {
     struct secrets secrets; /* its vault is for whoever starts the fleet to set */
     struct layers layers;
     struct volumes volumes;
+    struct library *library; /* of keys' templates; NULL outside a server */
     size_t places_held;
     size_t tenant_count;
     struct shortage *shortage;

@@ -5,6 +5,7 @@
 #include "server/base/tally.h"
 #include "server/sandboxes/launch.h"
 #include "server/sandboxes/live_record.h"
+#include "server/sandboxes/profile.h"
 #include "server/sandboxes/saving.h"
 #include "server/sandboxes/stored_disks.h"
 #include "server/secrets/header_rules.h"
@@ -42,6 +43,7 @@ int sandbox_new(struct registry *registry, struct sandbox_record *record, struct
     if (!sandbox)
         return error_errno(err, "create a sandbox");
     *sandbox = (struct sandbox){ .record = *record, .registry = registry };
+    sandbox->limits = profile_limits(record->profile, record->settings->limits);
     struct sandbox **slot = tsearch(sandbox, &registry->by_id, compare_ids);
     if (!slot || *slot != sandbox)
         return error_set(err, ENOMEM, "cannot register the sandbox");
@@ -220,6 +222,12 @@ void sandbox_free(struct sandbox *sandbox)
     struct error gone;
     free_because(sandbox, error_format(&gone, ENOENT, "The sandbox %s was not found: it has ended",
                                        sandbox->record.id));
+}
+
+void sandbox_refuse(struct sandbox *sandbox, const struct error *cause)
+{
+    sandbox->on_started(sandbox->creator, NULL, cause);
+    free_because(sandbox, cause);
 }
 
 static int delete_record(const struct sandbox *sandbox, struct waiter *waiter, struct error *err)

@@ -60,12 +60,13 @@ struct sandbox {
     struct sandbox_record record; /* first, so that an id can stand for a sandbox in a tree */
     struct registry *registry;
     TAILQ_ENTRY(sandbox) link;
-    uint64_t serial;       /* from started_at */
-    bool is_orphan;        /* its key is missing, but was not revoked */
-    bool is_hidden;        /* see struct sandbox_request */
-    bool is_utility;       /* likewise */
-    double used_at;        /* of such a one; monotonic */
-    double pause_retry_at; /* Unix time; 0 unless it is overdue */
+    uint64_t serial;              /* from started_at */
+    bool is_orphan;               /* its key is missing, but was not revoked */
+    bool is_hidden;               /* see struct sandbox_request */
+    bool is_utility;              /* likewise */
+    double used_at;               /* of such a one; monotonic */
+    double pause_retry_at;        /* Unix time; 0 unless it is overdue */
+    struct sandbox_limits limits; /* for its next instance */
     ev_timer deadline;
     struct sandbox_log log;
     struct sampler sampler;
@@ -122,7 +123,7 @@ static inline bool sandbox_is_idle_utility(const struct sandbox *sandbox)
 /* Those of its instance, which an earlier server may have started under other settings. */
 static inline const struct sandbox_limits *sandbox_get_limits(const struct sandbox *sandbox)
 {
-    return sandbox->instance ? &sandbox->instance->limits : &sandbox->record.settings->limits;
+    return sandbox->instance ? &sandbox->instance->limits : &sandbox->limits;
 }
 
 /* A new sandbox is not found until it runs. */
@@ -180,6 +181,8 @@ void sandbox_lose(struct sandbox *sandbox, const struct error *cause);
 /* Enters it in the registry, without an instance. On success the record is moved into it. */
 int sandbox_new(struct registry *registry, struct sandbox_record *record, struct sandbox **out,
                 struct error *err);
+/* For a new one whose key is to blame. Only its creator hears why, as that may quote its output. */
+void sandbox_refuse(struct sandbox *sandbox, const struct error *cause);
 /* Frees it, and leaves what is stored. */
 void sandbox_free(struct sandbox *sandbox);
 /*

@@ -60,6 +60,7 @@ static void snapshot_free(struct snapshot *snapshot)
     if (!snapshot)
         return;
     json_decref(snapshot->not_carried);
+    json_decref(snapshot->profile);
     archive_release(&snapshot->archive);
     layer_release(&snapshot->layer);
     free(snapshot);
@@ -98,13 +99,14 @@ static void on_recorded(void *owner, const struct error *err)
 static json_t *make_row(const struct snapshot *snapshot)
 {
     /* clang-format off */
-    json_t *row = json_pack("{ss ss ss ss sb sf sO}",
+    json_t *row = json_pack("{ss ss ss ss sb sf sO? sO}",
         "owner", snapshot->owner,
         "id", snapshot->id,
         "template", snapshot->template_name,
         "sandbox_id", snapshot->sandbox_id,
         "is_named", snapshot->is_named,
         "created_at", snapshot->created_at,
+        "profile", snapshot->profile,
         "not_carried", snapshot->not_carried);
     /* clang-format on */
     row = layer_add_to_row(snapshot->layer, archive_add_to_row(snapshot->archive, row));
@@ -126,6 +128,7 @@ static int start_edit(struct snapshots *snapshots, enum record_change kind,
         return error_result(err);
     *copy = *snapshot;
     json_incref(copy->not_carried);
+    json_incref(copy->profile);
     archive_hold(copy->archive);
     layer_hold(copy->layer);
     edit->snapshot = take_pointer(&copy);
@@ -182,6 +185,7 @@ int snapshot_load_record(struct snapshots *snapshots, struct layers *layers, jso
     snapshot->layer = take_pointer(&layer);
     snapshot->is_named = json_is_true(json_get(row, "is_named"));
     snapshot->created_at = json_number_value(json_get(row, "created_at"));
+    snapshot->profile = json_incref(json_get(row, "profile"));
     snapshot->not_carried = json_incref(json_object_get(row, "not_carried"));
     insert(snapshots, take_pointer(&snapshot));
     return 0;

@@ -15,6 +15,7 @@ struct snapshot {
     uint64_t serial;           /* from created_at */
     struct image_digest image; /* that its source ran on, if that had a disk */
     struct layer *layer;       /* likewise; or NULL */
+    json_t *profile;           /* its source's */
     json_t *not_carried;
     struct archive *archive;
     TAILQ_ENTRY(snapshot) link;

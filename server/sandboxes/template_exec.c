@@ -38,6 +38,14 @@ static const char *const thread_count_names[] = {
     "LOKY_MAX_CPU_COUNT", "RAYON_NUM_THREADS",    "POLARS_MAX_THREADS",
 };
 
+int template_exec_add_thread_counts(json_t *envs, uint32_t cpu_count)
+{
+    int result = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(thread_count_names); i++)
+        result |= json_object_set_new(envs, thread_count_names[i], json_sprintf("%u", cpu_count));
+    return result;
+}
+
 /*
  * Ignored signals would pass through exec to every cell's children. The server's drain signal may
  * be sent to its helpers too; it stays blocked here, and init unblocks it in what it starts.

@@ -7,3 +7,6 @@
 /* Returns the child's pid. A failure after the fork is reported on control_fd. */
 pid_t template_exec(const struct view *view, const struct template_settings *settings,
                     int control_fd, int output_fd, struct error *err);
+
+/* For a sandbox with fewer processors than its template. Returns 0 or -1. */
+int template_exec_add_thread_counts(json_t *envs, uint32_t cpu_count);

@@ -68,7 +68,18 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     "CREATE TABLE volumes ("
     " owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, name TEXT NOT NULL, token TEXT NOT NULL,"
     " disk TEXT NOT NULL, size_mb INTEGER NOT NULL);"
-    "ALTER TABLE sandboxes ADD COLUMN volume_mounts JSON;",
+    "ALTER TABLE sandboxes ADD COLUMN volume_mounts JSON;"
+    "ALTER TABLE sandboxes ADD COLUMN profile JSON;"
+    "ALTER TABLE snapshots ADD COLUMN profile JSON;"
+    "CREATE TABLE templates ("
+    " owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, name TEXT NOT NULL,"
+    " created_at REAL NOT NULL, updated_at REAL NOT NULL, build_count INTEGER NOT NULL,"
+    " tags JSON NOT NULL);"
+    "CREATE TABLE builds ("
+    " owner TEXT NOT NULL, id TEXT NOT NULL PRIMARY KEY, template_id TEXT NOT NULL,"
+    " status TEXT NOT NULL, created_at REAL NOT NULL, updated_at REAL NOT NULL,"
+    " cpu_count INTEGER NOT NULL, memory_mb INTEGER NOT NULL, log JSON NOT NULL, reason JSON,"
+    " template TEXT NOT NULL, layer TEXT, profile JSON, steps JSON);",
 };
 
 static const struct {
@@ -81,7 +92,7 @@ static const struct {
                          " :idempotency_key_sha256, :idempotency_body_sha256,"
                          " :is_paused, :was_paused, :ran_on, :started_at, :ends_at,"
                          " " ARCHIVE_VALUES ", :not_carried, :disk, :image, :envs, :was_loaded,"
-                         " :layer, :ports, :volume_mounts)",
+                         " :layer, :ports, :volume_mounts, :profile)",
           [RECORD_DELETE] = "DELETE FROM sandboxes WHERE owner = :owner AND id = :id" },
     },
     [RECORDS_OF_SECRETS] = {
@@ -94,8 +105,21 @@ static const struct {
         "SELECT * FROM snapshots ORDER BY rowid",
         { [RECORD_PUT] = "REPLACE INTO snapshots VALUES (:owner, :id, :template, :sandbox_id,"
                          " :is_named, :created_at, :not_carried, " ARCHIVE_VALUES ", :image,"
-                         " :layer)",
+                         " :layer, :profile)",
           [RECORD_DELETE] = "DELETE FROM snapshots WHERE owner = :owner AND id = :id" },
+    },
+    [RECORDS_OF_TEMPLATES] = {
+        "SELECT * FROM templates ORDER BY created_at",
+        { [RECORD_PUT] = "REPLACE INTO templates VALUES (:owner, :id, :name, :created_at,"
+                         " :updated_at, :build_count, :tags)",
+          [RECORD_DELETE] = "DELETE FROM templates WHERE owner = :owner AND id = :id" },
+    },
+    [RECORDS_OF_BUILDS] = {
+        "SELECT * FROM builds ORDER BY created_at",
+        { [RECORD_PUT] = "REPLACE INTO builds VALUES (:owner, :id, :template_id, :status,"
+                         " :created_at, :updated_at, :cpu_count, :memory_mb, :log, :reason,"
+                         " :template, :layer, :profile, :steps)",
+          [RECORD_DELETE] = "DELETE FROM builds WHERE owner = :owner AND id = :id" },
     },
     [RECORDS_OF_LAYERS] = {
         "SELECT * FROM layers ORDER BY rowid",

@@ -17,6 +17,8 @@ enum record_table {
     RECORDS_OF_LAYERS,
     RECORDS_OF_VOLUMES,
     RECORDS_OF_SECRETS,
+    RECORDS_OF_TEMPLATES,
+    RECORDS_OF_BUILDS,
 };
 
 enum record_change {

@@ -265,14 +265,7 @@ testInSandbox('templates, and what is not offered', async (sandbox) => {
   }
   await rejects(sandbox.getMcpToken(), HAS_ROOT ? e2b.FileNotFoundError : e2b.AuthenticationError)
 
-  const recipe = Template().fromTemplate('base')
   for (const call of [
-    () => Template.build(recipe, 'mine'),
-    () => Template.buildInBackground(recipe, 'mine'),
-    () => Template.getBuildStatus({ templateId: 'base', buildId: randomUUID() }),
-    () => Template.assignTags('base:default', 'new'),
-    () => Template.removeTags('base', 'old'),
-    () => Template.getTags('base'),
     () => Sandbox.create({ mcp: { duckduckgo: {} } }),
   ]) {
     await rejects(call, /Hutch does not offer/, String(call))

@@ -126,6 +126,7 @@ void rig_init(struct rig *rig, uint32_t pool_size)
         http_server_new(rig->loop, listener.fd, NULL, router_handle, &rig->router, &rig->http,
                         &err) < 0)
         ck_abort_msg("%s", err.message);
+    library_init(&rig->library, &rig->registry);
     ev_prepare_init(&rig->before_waiting, postpone_samples);
     rig->before_waiting.data = &rig->registry;
     ev_prepare_start(rig->loop, &rig->before_waiting);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "server/api/router/router.h"
+#include "server/builds/builds.h"
 #include "server/http/http.h"
 #include "server/store/archive_transfer.h"
 #include "tests/unit/support.h"
@@ -24,6 +25,7 @@ struct rig {
     struct key key;
     struct keys keys;
     struct registry registry;
+    struct library library;
     struct router router;
     struct http_server *http;
     ev_prepare before_waiting;

@@ -127,6 +127,10 @@ static int execute(const struct init *init, const struct command_config *config,
         return error_errno(err, "take control of the terminal");
     if (*config->cwd && chdir(config->cwd) < 0)
         return error_errno(err, "enter %.500s", config->cwd);
+    /* Refusing would leave no command by which to put the folder back. */
+    if (!*config->cwd && init->default_cwd && chdir(init->default_cwd) < 0)
+        dprintf(STDERR_FILENO, "[hutch] cannot enter the template's working directory %s: %m\n",
+                init->default_cwd);
 
     size_t count = json_array_size(config->args);
     AUTO_FREE const char **arguments = calloc(count + 2, sizeof *arguments);

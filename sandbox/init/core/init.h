@@ -16,6 +16,8 @@ struct init {
     const struct sandbox_spec *spec;
     struct buffer envs; /* the sandbox's variables as JSON; empty until it is claimed */
     struct trust trust;
+    char default_user[ACCOUNT_NAME_BYTES]; /* of requests that name none; empty for `user` */
+    char *default_cwd;                     /* of commands, or NULL for the account's home */
     const struct process_roles *roles;
     struct memory_watch *memory_watch;
     struct size_service *size_service;

@@ -11,7 +11,7 @@ static int name_account(struct job_stream *stream, const struct frame *frame, st
     if (frame->size >= sizeof name)
         return error_set(err, EPROTO, "the user's name is too long");
     memcpy(name, frame->payload, frame->size);
-    if (rights_find_account(name, &stream->account, err) < 0)
+    if (rights_find_account(*name ? name : stream->init->default_user, &stream->account, err) < 0)
         return error_result(err);
     stream->started = false;
     return 0;

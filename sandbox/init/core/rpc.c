@@ -119,5 +119,6 @@ int rpc_read_path(const struct rpc *rpc, const char *field, char out[PATH_MAX], 
     const char *given = "";
     if (json_get_text(rpc->request, field, &given, err) < 0)
         return error_result(err);
+    given = *given ? given : rpc->stream->init->default_cwd ?: "";
     return path_absolute_from(rpc->stream->account.home, given, strlen(given), out, err);
 }

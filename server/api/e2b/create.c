@@ -7,7 +7,9 @@
 #include "server/api/e2b/describe.h"
 #include "server/api/e2b/fields.h"
 #include "server/api/e2b/later.h"
+#include "server/builds/library.h"
 #include "server/sandboxes/creation.h"
+#include "server/sandboxes/profile.h"
 #include "server/sandboxes/volume_mounts.h"
 
 #define METADATA_MAX_BYTES (16 * KIB)
@@ -34,6 +36,18 @@ static int check_features(const json_t *body, struct error *err)
     return 0;
 }
 
+static int start_from_build(const struct template_list *templates, const struct build *build,
+                            struct sandbox_request *out, struct error *err)
+{
+    if (template_list_find_stored(templates, build->base, &out->settings, err) < 0)
+        return error_wrap(err, "the template %s cannot start", build->tpl->name);
+    out->layer = build->layer;
+    out->profile = build->profile;
+    build->tpl->spawn_count++;
+    build->tpl->last_spawned_at = ev_time();
+    return 0;
+}
+
 static int read_template(const struct call *call, struct sandbox_request *out, struct error *err)
 {
     const struct template_list *templates = call->registry->templates;
@@ -44,11 +58,14 @@ static int read_template(const struct call *call, struct sandbox_request *out, s
         return error_result(err);
     out->template_id = choice.id;
     out->settings = choice.settings;
+    if (choice.build)
+        return start_from_build(templates, choice.build, out, err);
     const struct snapshot *snapshot = choice.snapshot;
     if (!snapshot)
         return 0;
     if (template_list_find_stored(templates, snapshot->template_name, &out->settings, err) < 0)
         return error_wrap(err, "the snapshot %s cannot start", snapshot->id);
+    out->profile = snapshot->profile;
     out->archive = snapshot->archive;
     out->image = snapshot->image;
     out->layer = snapshot->layer;
@@ -98,8 +115,10 @@ static int read_request(const struct call *call, struct sandbox_request *out, st
     if (check_features(call->body, err) < 0 || read_template(call, out, err) < 0 ||
         fields_read_timeout(call, &out->timeout_seconds, err) < 0 ||
         (out->metadata && check_metadata(out->metadata, err) < 0) ||
-        (out->envs && envs_check(out->envs, "envVars", err) < 0) ||
-        fields_check_size(call, &out->settings->limits, err) < 0)
+        (out->envs && envs_check(out->envs, "envVars", err) < 0))
+        return error_result(err);
+    const struct sandbox_limits limits = profile_limits(out->profile, out->settings->limits);
+    if (fields_check_size(call, &limits, err) < 0)
         return error_result(err);
     return read_lifecycle(call->body, &out->lifecycle, err);
 }

@@ -2,13 +2,16 @@
 
 #include "common/json.h"
 #include "common/text.h"
+#include "server/sandboxes/profile.h"
 #include "server/sandboxes/volume_mounts.h"
 #include "server/secrets/header_rules.h"
 
 static json_t *describe_identity(const struct sandbox_record *record)
 {
+    bool is_of_build = streq(profile_text(record->profile, "id") ?: "", record->template_id);
+    const char *name = is_of_build ? profile_text(record->profile, "name") : NULL;
     return json_pack("{ss ss ss ss ss}", "sandboxID", record->id, "templateID", record->template_id,
-                     "alias", record->template_id, "clientID", "hutch", "envdVersion",
+                     "alias", name ?: record->template_id, "clientID", "hutch", "envdVersion",
                      ENVD_VERSION);
 }
 

@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "common/protocol.h"
 #include "server/api/e2b/describe.h"
+#include "server/api/e2b/template_path.h"
 
 #define DEFAULT_TIMEOUT_SECONDS 300U
 
@@ -39,6 +40,14 @@ int fields_find_template(const struct call *call, const char *id, struct templat
         *out = (struct template_choice){ snapshot->id, .snapshot = snapshot };
         return 0;
     }
+    struct template_path path;
+    struct build *build;
+    if (template_path_find(call, id, strlen(id), &path, err) == 0 && path.tpl) {
+        if (library_find_usable(path.tpl, path.reference.tag, &build, err) < 0)
+            return error_result(err);
+        *out = (struct template_choice){ path.tpl->id, .build = build };
+        return 0;
+    }
     char name[TEMPLATE_ID_BYTES];
     snprintf(name, sizeof name, "%s", id);
     char *tag = strchr(name, ':');
@@ -46,7 +55,7 @@ int fields_find_template(const struct call *call, const char *id, struct templat
         *tag = '\0';
     const struct template_settings *settings = NULL;
     if (template_list_find(templates, name, &settings, err) < 0)
-        return error_advise(err, "Nor has this key a snapshot of that name");
+        return error_advise(err, "Nor has this key a snapshot of that name, or a template");
     /* Under --default-template a sandbox goes by its real template, which outlasts the setting. */
     bool keeps_alias =
         streq(name, TEMPLATE_DEFAULT_ALIAS) && streq(settings->name, TEMPLATE_DEFAULT_NAME);

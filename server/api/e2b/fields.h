@@ -3,11 +3,12 @@
 
 #include "server/api/router/router.h"
 
-/* A template or a snapshot: one of the two is NULL. */
+/* The operator's template, a snapshot or a build of the key's: two of the three are NULL. */
 struct template_choice {
     const char *id; /* as its sandboxes show it */
     const struct template_settings *settings;
     const struct snapshot *snapshot;
+    const struct build *build;
 };
 
 /* "timeout", or the default where it is absent. */
@@ -15,7 +16,7 @@ int fields_read_timeout(const struct call *call, uint32_t *seconds, struct error
 /* Sizes are the operator's choice, so "cpuCount" and "memoryMB" may only repeat it. */
 int fields_check_size(const struct call *call, const struct sandbox_limits *limits,
                       struct error *err);
-/* What a templateID names. A template's only tag is "default". */
+/* What a templateID names. The only tag of an operator's template is "default". */
 int fields_find_template(const struct call *call, const char *id, struct template_choice *out,
                          struct error *err);
 /* The user that a file call names, or "". Only the sandbox knows whether there is one. */

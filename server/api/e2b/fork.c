@@ -73,6 +73,7 @@ static void start_children(struct forking *forking, const struct sandbox_record 
     struct sandbox_request request = { .key = &forking->key,
                                        .settings = source->settings,
                                        .template_id = source->template_id,
+                                       .profile = source->profile,
                                        .archive = archive,
                                        .image = source->disk.image,
                                        .layer = source->layer,

@@ -1,8 +1,14 @@
 #include "server/api/e2b/later.h"
 
+static void later_free(struct later **later)
+{
+    json_decref((*later)->json);
+    free(*later);
+}
+
 static void on_done(void *owner, const struct error *err)
 {
-    AUTO_FREE struct later *later = owner;
+    AUTO(later_free) struct later *later = owner;
     if (err)
         request_fail(later->request, err);
     else if (later->reply)
@@ -13,7 +19,7 @@ static void on_done(void *owner, const struct error *err)
 
 static void on_client_left(void *owner)
 {
-    AUTO_FREE struct later *later = owner;
+    AUTO(later_free) struct later *later = owner;
     waiter_cancel(&later->waiter);
 }
 
@@ -35,11 +41,28 @@ struct later *later_new(const struct call *call, later_reply_fn *reply, struct e
     return later;
 }
 
+static void reply_with_json(const struct later *later)
+{
+    request_reply_json(later->request, later->status, json_incref(later->json));
+}
+
+struct later *later_new_with_json(const struct call *call, unsigned status, json_t *json,
+                                  struct error *err)
+{
+    AUTO_JSON json_t *owned = json;
+    struct later *later = later_new(call, reply_with_json, err);
+    if (later) {
+        later->status = status;
+        later->json = take_pointer(&owned);
+    }
+    return later;
+}
+
 int later_started(struct later *later, int result)
 {
     if (result < 0) {
         request_attach(later->request, NULL, NULL);
-        free(later);
+        later_free(&later);
     }
     return result;
 }

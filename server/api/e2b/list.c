@@ -4,6 +4,7 @@
 #include "server/api/e2b/describe.h"
 #include "server/api/e2b/fields.h"
 #include "server/api/e2b/page.h"
+#include "server/api/e2b/template_path.h"
 
 #include <microhttpd.h>
 #include <time.h>
@@ -136,7 +137,14 @@ int e2b_list(const struct call *call, struct error *err)
         return error_result(err);
     struct template_choice choice;
     struct error unknown; /* sandboxes outlive their snapshot */
-    if (query.template_id && fields_find_template(call, query.template_id, &choice, &unknown) == 0)
+    struct template_path path;
+    if (query.template_id &&
+        template_path_find(call, query.template_id, strlen(query.template_id), &path, &unknown) ==
+            0 &&
+        path.tpl)
+        query.template_id = path.tpl->id;
+    else if (query.template_id &&
+             fields_find_template(call, query.template_id, &choice, &unknown) == 0)
         query.template_id = choice.id;
 
     struct sandbox *sandbox = NULL;

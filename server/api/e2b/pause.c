@@ -47,7 +47,7 @@ static int read_request(const struct call *call, struct resume_request *out, str
     if (fields_read_timeout(call, &out->timeout_seconds, err) < 0 ||
         json_get_bool(call->body, "memory", &out->with_memory, err) < 0)
         return error_result(err);
-    return fields_check_size(call, &call->sandbox->record.settings->limits, err);
+    return fields_check_size(call, &call->sandbox->limits, err);
 }
 
 int e2b_resume(const struct call *call, struct error *err)

@@ -133,3 +133,10 @@ int signature_preflight(const struct call *call, UNUSED struct error *err)
     request_add_reply_header(call->request, "Access-Control-Max-Age", "3600");
     return 0;
 }
+
+const char *signature_url_scheme(const struct request *request)
+{
+    const char *forwarded = request_header(request, "X-Forwarded-Proto");
+    bool is_https = forwarded ? skip_prefix(forwarded, "https") != NULL : request_uses_tls(request);
+    return is_https ? "https" : "http";
+}

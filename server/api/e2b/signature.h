@@ -10,6 +10,9 @@
 char *signature_make(const struct sandbox_record *record, const char *path, bool is_upload,
                      time_t expires_at);
 
+/* For a URL that the client will come back to. One that lies spoils only its own URL. */
+const char *signature_url_scheme(const struct request *request);
+
 authorize_fn signature_authorize;
 /* Answers a browser that asks whether a page may send the request. */
 handler_fn signature_preflight;

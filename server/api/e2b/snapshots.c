@@ -6,6 +6,7 @@
 #include "server/api/e2b/cluster.h"
 #include "server/api/e2b/later.h"
 #include "server/api/e2b/page.h"
+#include "server/api/e2b/template_path.h"
 #include "server/sandboxes/saving.h"
 
 #define MADE_UP_NAME_BYTES (20 + 1)
@@ -51,6 +52,7 @@ static void on_copied(void *owner, struct sandbox *source, struct archive *archi
         return;
     }
     making->snapshot.created_at = ev_now(source->registry->supply.loop);
+    making->snapshot.profile = source->record.profile;
     making->snapshot.archive = archive;
     making->snapshot.not_carried = not_carried;
     making->reply = describe_snapshot(&making->snapshot);
@@ -85,6 +87,9 @@ static int read_snapshot(const struct call *call, struct snapshot *out, struct e
         return error_result(err);
     if (names_template(call->registry->templates, name))
         return error_set(err, EINVAL, "name: '%s' is one of the server's templates", name);
+    struct template_path path;
+    if (template_path_find(call, name, strcspn(name, ":"), &path, err) == 0 && path.tpl)
+        return error_set(err, EALREADY, "name: '%s' is one of this key's templates", name);
     out->is_named = name != made_up;
     out->image = source->disk.image;
     out->layer = source->layer;
@@ -141,15 +146,8 @@ int e2b_list_snapshots(const struct call *call, struct error *err)
     return 0;
 }
 
-int e2b_delete_snapshot(const struct call *call, struct error *err)
+int e2b_delete_snapshot(const struct call *call, const struct snapshot *snapshot, struct error *err)
 {
-    const char *name = skip_prefix(request_path(call->request), "/templates/");
-    const struct snapshot *snapshot =
-        snapshot_find(&call->registry->snapshots, call->key->hash, name);
-    if (!snapshot && names_template(call->registry->templates, name))
-        return error_set(err, ENOSYS, "Hutch does not offer " MANAGING_TEMPLATES);
-    if (!snapshot)
-        return error_set(err, ENOENT, "the snapshot '%.200s' was not found", name);
     if (!cluster_may_delete(call, snapshot))
         return error_set(err, EALREADY, "the snapshot %s has changed", snapshot->id);
     struct later *later = later_new(call, NULL, err);

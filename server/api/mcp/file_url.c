@@ -41,14 +41,6 @@ int file_url_check(const struct exchange *exchange, struct error *err)
     return read_wish(exchange, &wish, err);
 }
 
-/* A client that lies in this header spoils only its own URL. */
-static bool came_by_https(const struct exchange *exchange)
-{
-    const char *forwarded = request_header(exchange->request, "X-Forwarded-Proto");
-    return forwarded ? skip_prefix(forwarded, "https") != NULL
-                     : request_uses_tls(exchange->request);
-}
-
 /* NULL if out of memory. */
 static json_t *make_url(const struct sandbox_call *call, const struct wish *wish, time_t expires_at)
 {
@@ -60,7 +52,7 @@ static json_t *make_url(const struct sandbox_call *call, const struct wish *wish
     if (!escaped || !path)
         return NULL;
     return json_sprintf("%s://%s/files?path=%s&signature=%s&signature_expiration=%jd",
-                        came_by_https(call->exchange) ? "https" : "http",
+                        signature_url_scheme(call->exchange->request),
                         request_header(call->exchange->request, "Host"), path, escaped,
                         (intmax_t)expires_at);
 }

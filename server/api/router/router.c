@@ -20,6 +20,7 @@ struct pending_call {
     struct wake_waiter wake;
 };
 
+/* NOLINTNEXTLINE(misc-no-recursion): once for each "{name}" of the pattern. */
 static bool match_path(const char *pattern, const char *path, struct match *match)
 {
     match->id = NULL;
@@ -29,6 +30,12 @@ static bool match_path(const char *pattern, const char *path, struct match *matc
             match->id_length = strcspn(path, "/");
             path += match->id_length;
             pattern += strlen(ID_PLACEHOLDER);
+        } else if (*pattern == '{') {
+            bool may_have_slash = skip_prefix(pattern, "{name}");
+            pattern = strchr(pattern, '}') + 1;
+            path = strchrnul(path, '/');
+            if (may_have_slash && *path && match_path(pattern, strchrnul(path + 1, '/'), match))
+                return true;
         }
         if (*pattern != *path || !*path)
             return *pattern == *path || *pattern == '*';

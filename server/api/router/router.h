@@ -27,8 +27,9 @@ typedef int handler_fn(const struct call *call, struct error *err);
 typedef int authorize_fn(struct call *call, struct error *err);
 
 struct route {
-    const char *method;  /* NULL for any */
-    const char *pattern; /* "{id}" is a sandbox's id, and "*" all the rest */
+    const char *method; /* NULL for any */
+    /* "{id}" is a sandbox's id, "{name}" one or two segments, other braces one, and "*" the rest */
+    const char *pattern;
     handler_fn *handler;
     const char *missing_feature; /* in place of a handler: answers 501, naming this */
     request_failure_fn *fail;    /* for a protocol with errors of its own, the router's included */

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from types import SimpleNamespace
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import openapi_spec_validator
 import pytest
@@ -17,6 +17,7 @@ from harness.client import next_event
 from harness.keys import Tenant
 from harness.openapi import DOCUMENT, OPERATIONS, ORIGIN, CheckedClient, mappings, validator
 from harness.paths import ROOT
+from harness.waiting import wait_until
 
 pytestmark = pytest.mark.plain_only
 
@@ -194,6 +195,30 @@ def test_tag_pausing_and_copying(api, sandbox):
         api.control("POST", route, {"timeout": 60, "memory": True}, status=201)
         api.control("POST", route, {}, status=409 if route.endswith("resume") else 200)
     assert_covered(api, "Pausing and copying")
+
+
+@needs_root
+@pytest.mark.one_server
+def test_tag_builds(api, tenant):
+    control = CheckedClient(tenant("building").control, api.seen)
+    asked = control("POST", "/v3/templates", {"name": "mine:v1", "tags": ["default"], "cpuCount": 1}, status=202)
+    build = f"/templates/mine/builds/{asked['buildID']}"
+    url = urlsplit(control("GET", "/templates/mine/files/ab", status=201)["url"])
+    api.anonymous("PUT", f"{url.path}?{url.query}", bytes(1024), headers=PLAIN)
+    steps = [{"type": "COPY", "args": [".", "."], "filesHash": "ab", "force": True}]
+    control("POST", f"/v2{build}", {"fromTemplate": "base", "steps": steps, "readyCmd": "true"}, status=202)
+    wait_until(lambda: control("GET", f"{build}/status?logsOffset=1")["status"] == "ready", "it is built")
+
+    assert control("GET", f"{build}/logs?cursor=1&limit=1")["logs"]
+    control("POST", "/templates/tags", {"target": "mine:v1", "tags": ["v2"]}, status=201)
+    control("DELETE", "/templates/tags", {"name": "mine", "tags": ["v1"]}, status=204)
+    assert len(control("GET", "/templates/mine/tags")) == 2
+    assert control("GET", "/templates/mine/builds?statuses=ready,error&tags=v2")
+    assert len(control("GET", "/default-templates")) == len(control("GET", "/templates")) - 1
+    for version in ("", "/v2"):
+        control("GET", f"{version}/templates/mine")
+        control("PATCH", f"{version}/templates/mine", {"public": False})
+    assert_covered(api, "Builds")
 
 
 @pytest.mark.one_server

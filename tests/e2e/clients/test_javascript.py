@@ -10,6 +10,7 @@ import subprocess
 import pytest
 from e2b import Sandbox
 
+from harness.accounts import needs_root
 from harness.paths import ROOT
 from harness.restarts import state_of
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -103,8 +104,28 @@ def test_the_cli_opens_a_terminal(settings, sandbox):
         os.close(theirs)
 
 
-@pytest.mark.parametrize("line", ["create mine", "delete --yes base", "publish --yes base", "unpublish --yes base"])
-def test_the_cli_is_told_that_templates_are_the_operators(e2b, tmp_path, line):
-    (tmp_path / "Dockerfile").write_text("FROM scratch\n")
+@needs_root
+@pytest.mark.one_server
+def test_the_sdk_builds_templates(settings, tenant):
+    settings["env"]["E2B_API_KEY"] = tenant("building").key
+    result = subprocess.run(["node", ROOT / "tests/js/builds.js"], capture_output=True, text=True, **settings)
 
-    assert "Hutch does not offer managing templates" in e2b(f"template {line}", status=1)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(r"pass [1-9]", result.stdout)
+
+
+@needs_root
+@pytest.mark.one_server
+def test_the_cli_manages_templates(e2b, settings, tenant, tmp_path):
+    owner = tenant("building")
+    settings["env"]["E2B_API_KEY"] = owner.key
+    (tmp_path / "Dockerfile").write_text("FROM e2bdev/base\nWORKDIR /app\nCOPY Dockerfile .\n")
+
+    e2b("template create mine --memory-mb 512 --ready-cmd", "test -e /tmp/up", "--cmd", "touch /tmp/up")
+    assert owner.create_sandbox(template="mine").commands.run("ls . /tmp").stdout.split()[1::2] == ["Dockerfile", "up"]
+    assert "mine" in e2b("template list")
+    assert "a template belongs to its API key" in e2b("template publish --yes mine", status=1)
+    e2b("template unpublish --yes mine")
+    assert "only its operator" in e2b("template delete --yes base", status=1)
+    e2b("template delete --yes mine")
+    assert "mine" not in e2b("template list")

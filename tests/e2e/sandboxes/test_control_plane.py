@@ -76,28 +76,8 @@ async def test_templates_are_listed_and_found(sdk):
 
 @both_ways
 async def test_what_is_not_offered_says_so(sdk):
-    templates = sdk("Template")
-    recipe = templates().from_template("base")
-    build = e2b.BuildInfo(template_id="base", build_id=str(uuid.uuid4()), name="base", alias="base")
-    calls = {
-        "managing templates": [
-            lambda: templates.build(recipe, "mine"),
-            lambda: templates.build_in_background(recipe, "mine"),
-            lambda: templates.get_build_status(build),
-            lambda: templates.get_info("base"),
-            lambda: templates.list_builds("base").next_items(),
-            lambda: templates.assign_tags("base:default", "new"),
-            lambda: templates.remove_tags("base", "old"),
-            lambda: templates.get_tags("base"),
-            lambda: templates.delete("base"),
-        ],
-        "the MCP gateway": [lambda: sdk("Sandbox").create(mcp={"duckduckgo": {}})],
-    }
-    for feature, attempts in calls.items():
-        for attempt in attempts:
-            with pytest.raises(Exception, match=f"Hutch does not offer {feature}") as raised:
-                await done(attempt())
-            assert raised.type.__module__.startswith("e2b")
+    with pytest.raises(e2b.SandboxException, match="Hutch does not offer the MCP gateway"):
+        await done(sdk("Sandbox").create(mcp={"duckduckgo": {}}))
 
 
 def test_a_sandboxs_own_ports_lead_nowhere(server, sandbox):

@@ -459,7 +459,7 @@ def test_refusals_pass_through_in_the_nodes_words(proxy):
     proxy.control.post("/sandboxes", body=b" " * (2**20 + 1)).assert_error(413, "1 MiB")
     proxy.control.post("/sandboxes", body=iter([b"{", b"]"])).assert_error(400, "JSON")
     proxy.control.post("/sandboxes", json={"templateID": "no such"}).assert_error(404, "no such")
-    proxy.control.request("DELETE", "/templates/tags", json={"name": "base"}).assert_error(501, "templates")
+    proxy.control.request("DELETE", "/templates/tags", json={"name": "base"}).assert_error(400, "tags are required")
     proxy.control.get("/v2/sandboxes?limit=0").assert_error(400, "limit")
     proxy.control.get("/v2/sandboxes", headers={"Origin": "https://example.com"}).assert_error(403, "origin")
     for sandbox_id in ("short", "gone" + "0" * 20, "n1" + "0" * 20, "a%0d%0aX:" + "0" * 20):

@@ -91,7 +91,7 @@ def test_deleting_a_snapshot_frees_it_and_spares_its_sandboxes(server, sandbox, 
     assert copy.files.read("note") == "kept"
     with pytest.raises(SandboxException, match="team/report:v2"):
         create_sandbox(template=snapshot_id)
-    server.control.request("DELETE", "/templates/base").assert_error(501, "templates")
+    server.control.request("DELETE", "/templates/base").assert_error(403, "only its operator")
 
 
 @pytest.mark.parametrize(
