@@ -11,17 +11,16 @@
 
 struct upload {
     struct account account;
-    bool is_roots_in_share;
+    bool is_roots_in_share, is_in_volume;
     bool is_content; /* a MESSAGE_VOLUME_UPLOAD, which alone has the next three */
-    struct volume_attributes attributes;
     bool keeps_old;
-    struct stat placed; /* once it is in place */
-    bool is_in_volume;
+    struct volume_attributes attributes;
+    struct stat placed;  /* once it is in place */
     char path[PATH_MAX]; /* as it is reported back */
     struct lookup target;
     json_t *metadata; /* may be NULL */
-    bool replaces, is_in_place;
     struct stat old;
+    bool replaces, is_in_place;
     bool is_on_disk; /* rather than in memory, where a sync means nothing */
     int fd;
     uint64_t size;

@@ -12,7 +12,7 @@ import signal
 
 import pytest
 
-from harness.accounts import cgroups_of
+from harness.accounts import cgroups_of, needs_root
 from harness.answers import Failed, Unanswered, ask, run_cell
 from harness.faults import KEEPER, PROGRAMS, Faults
 from harness.holdings import children_by_role, idle_holdings_of, wait_for_holdings
@@ -207,6 +207,34 @@ class PauseAndResume(Scenario):
         self.check_contents(self.box, is_copy=True)
 
 
+class UseVolume(Scenario):
+    """Creates a volume, uploads to it and mounts it."""
+
+    def prepare(self):
+        self.is_written = False
+
+    def content_of(self, volume):
+        client = self.server.anonymous.with_headers({"Authorization": f"Bearer {volume['token']}"})
+        return client, f"/volumecontent/{volume['volumeID']}/file?path=/folder/data"
+
+    def act(self):
+        client, url = self.content_of(ask(self.server.control, "POST", "/volumes", {"name": "used"}).json())
+        self.is_written = ask(client, "PUT", url, NEW).json()["size"] == len(NEW)
+        return Box(self.server, volumeMounts=[{"name": "used", "path": "/data"}])
+
+    def check(self, box):
+        if box:
+            assert ask(box.files, "GET", "/files?path=/data/folder/data").body == NEW
+        self.server.kill_sandboxes()
+        listed = self.server.control.get("/volumes").json()
+        assert listed or not self.is_written
+        for path in (f"/volumes/{volume['volumeID']}" for volume in listed):
+            client, url = self.content_of(ask(self.server.control, "GET", path).json())
+            reply = client.get(url)
+            assert reply.body == NEW or (reply.status == 404 and not self.is_written), reply.body[:500]
+            ask(self.server.control, "DELETE", path)
+
+
 @pytest.fixture(scope="module")
 def faults(tmp_path_factory):
     return Faults(tmp_path_factory.mktemp("faults"))
@@ -275,7 +303,9 @@ def sample(calls):
 
 
 @pytest.mark.timeout(0 if SAMPLE == "all" else None)
-@pytest.mark.parametrize("kind", [Create, Execute, Upload, Snapshot, Restore, PauseAndResume])
+@pytest.mark.parametrize(
+    "kind", [Create, Execute, Upload, Snapshot, Restore, PauseAndResume, pytest.param(UseVolume, marks=needs_root)]
+)
 def test_one_failed_call_costs_at_most_its_request(failing_server, faults, kind):
     scenario = kind(failing_server, faults)
     try:

@@ -1,9 +1,10 @@
 """Volumes inside sandboxes."""
 
 import pytest
-from e2b import Sandbox, Volume, VolumeException
+from e2b import Sandbox, Template, Volume, VolumeException
 
 from harness.accounts import needs_root
+from harness.builds import Builder, base
 from harness.cells import outcomes, run, value_of
 from harness.restarts import info_of, log_of, policy_of
 from harness.waiting import wait_until
@@ -127,6 +128,15 @@ def test_a_paused_sandbox_keeps_its_volume_but_no_lock_on_it(server, volumes, vo
         Volume.destroy(volume.volume_id)
     assert value_of(holder.connect(), "kept, read('/data/meanwhile')") == (7, "written")
     assert [process.pid for process in idler.connect().commands.list()] == [sleeper.pid]
+
+
+def test_a_built_templates_start_command_finds_the_volume(server, volumes, volume):
+    recipe = base().run_cmd("mkdir /data; touch /data/built", user="root").set_user("root")
+    template = Builder(server).build(recipe.set_start_cmd("echo started > /data/mark", "test -s /data/mark"))
+
+    with volumes.mount({"/data": volume}, template=template.template_id):
+        assert [entry.name for entry in volume.list("/")] == ["mark"]
+    assert Template.delete(template.template_id)
 
 
 def test_a_link_that_code_left_does_not_move_a_mount(volumes, volume):

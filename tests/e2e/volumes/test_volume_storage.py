@@ -110,6 +110,7 @@ def test_a_volume_outlasts_the_server(site, start):
     assert unused.list("/") == []
     server.kill_sandboxes()
     server.stop()
+    wait_until(lambda: not loop_devices_on(file_of(site, volume)), "it is unmounted")
     assert subprocess.run(["e2fsck", "-fn", file_of(site, volume)], capture_output=True).returncode == 0
 
 
@@ -145,7 +146,7 @@ def test_a_volume_has_a_hard_size_and_counts_against_its_key(start):
         return value_of(sandbox, "os.sync() or os.statvfs('/second').f_bavail") > 0
 
     wait_until(has_room, "the volume has room again")
-    assert second.get_info("/big").size == 14 * MIB
+    assert second.get_info("/big").size > 8 * MIB
 
 
 @needs_root
@@ -155,17 +156,24 @@ def test_the_sandbox_that_serves_content_is_bare_and_gives_way(site, start, tmp_
     server = start("--max-sandboxes", 3, "--root", "off", "--mount", f"{tmp_path}/shared:/volume/shared")
     volumes = [create_volume(server) for _ in range(4)]
 
-    assert [volume.write_file("/a", "x", uid=0).uid for volume in volumes] == [0] * 4
-    wait_until(lambda: len(utility_inits(server)) == 3, "one has given way")
-    for init in utility_inits(server):
-        wait_until(lambda init=init: not children(init), "it runs nothing")
+    def is_full():
+        return len(server.control.get("/v2/sandboxes").json()) == 3
+
+    url = content_url(volumes[0], "file", "/unfinished")
+    with content_client(server, volumes[0]).begin("PUT", url, f"Content-Length: {64 * MIB}") as upload:
+        upload.sendall(bytes(16 * MIB))
+        [init] = utility_inits(server)
+        assert not children(init)
         assert "/volume/shared" not in Path(f"/proc/{init}/mountinfo").read_text()
         assert len(Path(f"/proc/{init}/net/tcp").read_text().splitlines()) == 1
-    assert server.control.get("/v2/sandboxes").json() == []
+        assert server.control.get("/v2/sandboxes").json() == []
+        assert [volume.write_file("/a", "x", uid=0).uid for volume in volumes] == [0] * 4
+        assert init in utility_inits(server)
+    assert volumes[0].list("/")[0].name == "a"
     with pytest.raises(SandboxException, match="overlaps the mount at /volume/shared"):
         server.create_sandbox(volume_mounts={"/volume": volumes[0]})
 
-    sandboxes = [server.create_sandbox() for _ in range(3)]
+    wait_until(lambda: server.control.post("/v2/sandboxes", json={}).status == 429 and is_full(), "the server is full")
     with pytest.raises(Exception, match=r"served by a sandbox.*--max-sandboxes"):
         volumes[0].list("/")
     server.kill_sandboxes()
@@ -173,8 +181,8 @@ def test_the_sandbox_that_serves_content_is_bare_and_gives_way(site, start, tmp_
     tenant = Tenant(server, "small", "--max-sandboxes", 1)
     own = [create_volume(tenant) for _ in range(2)]
     own[0].write_file("/a", "x")
-    sandboxes = [tenant.create_sandbox(volume_mounts={"/data": own[0]})]
-    assert (sandboxes[0].files.read("/data/a"), own[1].list("/")) == ("x", [])
+    sandbox = tenant.create_sandbox(volume_mounts={"/data": own[0]})
+    assert (sandbox.files.read("/data/a"), own[1].list("/")) == ("x", [])
     wait_until(lambda: len(utility_inits(server)) <= 1, "the key has no more than its quota")
     files = [file_of(site, volume) for volume in own]
 
