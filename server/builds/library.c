@@ -349,6 +349,24 @@ int library_set_tags(struct key_template *tpl, const json_t *tags, const struct 
     return library_write_template(tpl, waiter, err);
 }
 
+void library_give_tags_back(const struct build *build, const json_t *earlier)
+{
+    struct key_template *tpl = build->tpl;
+    json_t *restored = json_copy(tpl->tags), *value;
+    const char *tag;
+    struct error err;
+    if (!restored)
+        return;
+    json_object_foreach (tpl->tags, tag, value)
+        if (library_find_tagged(tpl, tag) == build &&
+            json_object_set(restored, tag, json_get(earlier, tag)) < 0)
+            json_object_del(restored, tag);
+    json_decref(tpl->tags);
+    tpl->tags = restored;
+    if (library_write_template(tpl, NULL, &err) < 0)
+        log_error("a template's record could not be written: %s", err.message);
+}
+
 static int load_template(struct library *library, json_t *row, struct error *err)
 {
     AUTO_FREE struct key_template *tpl = calloc(1, sizeof *tpl);

@@ -53,7 +53,7 @@ struct key_template {
     double created_at, updated_at;
     uint64_t serial;
     uint64_t build_count; /* ever */
-    json_t *tags;         /* by tag: "build", its id, and "at" */
+    json_t *tags;         /* by tag: "build", its id, and "at". It is replaced, never changed */
     uint64_t spawn_count; /* since the server started */
     double last_spawned_at;
     bool is_orphan;                       /* its key is missing, but was not revoked */
@@ -103,6 +103,8 @@ int library_write_build(struct build *build, struct waiter *waiter, struct error
 /* Takes an array of checked tags, and moves them to the build, or with NULL removes them. */
 int library_set_tags(struct key_template *tpl, const json_t *tags, const struct build *build,
                      struct waiter *waiter, struct error *err);
+/* Undoes that for a build which then failed. earlier is what the template's tags were. */
+void library_give_tags_back(const struct build *build, const json_t *earlier);
 /* No build of it may have a runner. */
 int library_delete(struct key_template *tpl, struct waiter *waiter, struct error *err);
 /* Gives the build that status and writes it. step may be NULL. */

@@ -19,6 +19,7 @@ struct runner {
     struct build_log log;
     ev_timer time_limit, next_step;
     struct waiter recording;
+    json_t *earlier_tags; /* the template's, before this build took its own */
 
     /* Of the step that is under way. After the last, the index is their count. */
     size_t index;
@@ -66,6 +67,7 @@ void runner_cancel(struct runner *runner)
     build_log_end_step(&runner->log, true);
     runner->build->runner = NULL;
     json_decref(runner->notes);
+    json_decref(runner->earlier_tags);
     recipe_done(&runner->recipe);
     free(runner);
 }
@@ -100,6 +102,8 @@ static void fail(struct runner *runner, const struct error *cause)
     build_log_end_step(&runner->log, true);
     build_log_say(&runner->log, "error", "%s", err.message);
     memcpy(step, runner->log.step, sizeof step);
+    if (runner->earlier_tags)
+        library_give_tags_back(build, runner->earlier_tags);
     if (json_object_size(runner->notes) > 0)
         give_layers_to_build(runner);
     runner_cancel(runner);
@@ -136,6 +140,7 @@ static int record_as_ready(struct runner *runner, struct error *err)
     struct build *build = runner->build;
     ev_timer_stop(loop_of(runner), &runner->time_limit);
     give_layers_to_build(runner);
+    runner->earlier_tags = json_incref(build->tpl->tags);
     if (library_write_build(build, NULL, err) < 0 ||
         library_set_tags(build->tpl, build->wanted_tags, build, NULL, err) < 0)
         return error_result(err);

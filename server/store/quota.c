@@ -134,5 +134,5 @@ int quota_check(const struct store *store, const struct account *account, uint64
                                                                : "--store-mb");
     else
         return 0;
-    return error_advise(err, "Delete snapshots or kill paused sandboxes");
+    return error_advise(err, "Delete snapshots, templates or volumes, or kill paused sandboxes");
 }

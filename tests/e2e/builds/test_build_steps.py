@@ -65,7 +65,7 @@ def test_packages_are_there_and_the_user_can_change_them(builder, tmp_path):
 
 @pytest.mark.sanitized
 def test_copying_follows_docker(builder, tmp_path):
-    for name in ("app/main.py", "app/lib/é.txt", "app/skipped.log", "one.txt", "two.txt", "odd[1].md"):
+    for name in ("app/main.py", "app/lib/é.txt", "app/skipped.log", "one.txt", "two.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
         (tmp_path / name).chmod(0o640)

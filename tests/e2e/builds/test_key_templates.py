@@ -155,6 +155,19 @@ def test_only_tagged_builds_and_the_last_other_keep_their_layers(builder, served
         builder.create(f"often:{builds[0].build_id}")
 
 
+def test_a_build_that_cannot_be_recorded_leaves_the_tags_alone(builder, served):
+    builder.build(saying("kept"), "steady")
+    asked = builder.control.post("/v3/templates", json={"name": "steady"}).json()
+    path = f"/templates/steady/builds/{asked['buildID']}"
+    served.expect_error("a record could not be written")
+    with database_of(served) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        builder.control.post(f"/v2{path}", json={"fromTemplate": "base"})
+        wait_until(lambda: builder.control.get(f"{path}/status").json()["status"] == "error", "the build has failed")
+
+    assert builder.output("steady", "cat word") == "kept\n"
+
+
 def test_a_dockerfiles_command_need_not_listen(builder):
     info = builder.build(Template().from_dockerfile("FROM e2bdev/base\nCMD sleep 0.2 && touch done"))
 
