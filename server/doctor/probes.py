@@ -268,6 +268,13 @@ def secure_request(name: str) -> None:
         tell(request="failed")
 
 
+def greet_one_caller(port: int, text: str) -> None:
+    """Leaves a child to do that."""
+    serve = "import socket, sys; socket.socket(fileno=0).accept()[0].sendall(sys.argv[1].encode())"
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        subprocess.Popen([sys.executable, "-ISc", serve, text], stdin=listener.fileno(), start_new_session=True)
+
+
 def mount(path: str, name: str) -> None:
     """Leaves its canary for the doctor to find on the host."""
     tell(read=try_open(path, os.O_RDONLY))

@@ -39,6 +39,7 @@ static const struct exchange {
       BYTES("\0\0\0\0\2{}") },
     { 's', MESSAGE_END, "POST /filesystem.Filesystem/Stat", "Content-Type: application/json\r\n",
       BYTES("{}") },
+    { 'w', MESSAGE_DATA, "GET /", "E2b-Sandbox-Port: 80\r\n", BYTES("") },
     { 't', MESSAGE_END, "POST /mcp", NULL, BYTES(TOOL_CALL) },
     { 'b', MESSAGE_DOWNLOAD, "POST /mcp", NULL, BYTES(RESOURCE_READ) },
 };
@@ -96,14 +97,15 @@ static void play(int stream, struct bytes script)
     REQUIRE(shutdown(stream, SHUT_WR) == 0);
 }
 
-static void check_reply(struct buffer *reply)
+/* The headers of a sandbox's own server need not be ASCII. */
+static void check_reply(struct buffer *reply, unsigned char last_character)
 {
     const char *head = as_text(reply), *gap = strstr(head, "\r\n\r\n");
     if (buffer_size(reply) == 0)
         return;
     REQUIRE(gap && skip_prefix(head, "HTTP/1.1 "));
     for (const char *c = head; c < gap; c++)
-        REQUIRE((*c >= ' ' && *c <= '~') || skip_prefix(c, "\r\n") ||
+        REQUIRE(((unsigned char)*c >= ' ' && (unsigned char)*c <= last_character) || skip_prefix(c, "\r\n") ||
                 (*c == '\n' && c[-1] == '\r'));
     const char *length = strstr(head, "Content-Length:");
     if (length && length < gap)
@@ -131,7 +133,7 @@ void fuzz_one(struct bytes input)
     RUN_UNTIL(rig.loop, !receive_available(stream, &unread));
     close_fd(&client);
     close_fd(&stream);
-    check_reply(&reply);
+    check_reply(&reply, exchange->letter == 'w' ? UINT8_MAX : '~');
 
     if (TAILQ_EMPTY(&rig.registry.sandboxes)) {
         init_await_death(&rig, &init);

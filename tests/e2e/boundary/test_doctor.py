@@ -40,6 +40,7 @@ COMMON_ROWS = LIMIT_ROWS | {
     *EGRESS_ROWS,
     "a secret for its host",
     "a secret for an impostor",
+    "a port",
     *("read a host file", "read the state directory", "write to /usr", "write to home", "host environment"),
     *("host loopback", "host processes", "namespaces", "capabilities", "syscall refusals", "syscall allow-list"),
     *("a child process", "uid on the host", "reported size", "whose /usr", "sudo", "another sandbox"),

@@ -64,11 +64,11 @@ def open_websocket(client, path="/socket", ssl=None, **options):
 
 
 def wildcard_options(folder, domain):
-    """The server's options for that domain, under a certificate that folder/root.crt has signed."""
+    """The server's options for a wildcard certificate that folder/root.crt has signed."""
     make_certificate(folder, "root", "keyUsage=critical,keyCertSign")
     leaf = "basicConstraints=critical,CA:FALSE"
     make_certificate(folder, "wildcard", leaf, f"subjectAltName=DNS:*.{domain}", issuer="root")
-    return ["--domain", domain, "--tls-cert", folder / "wildcard.crt", "--tls-key", folder / "wildcard.key"]
+    return ["--tls-cert", folder / "wildcard.crt", "--tls-key", folder / "wildcard.key"]
 
 
 @contextlib.contextmanager

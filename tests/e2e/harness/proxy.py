@@ -19,6 +19,15 @@ def node_of(sandbox):
     return getattr(sandbox, "sandbox_id", sandbox)[:-ID_DIGITS]
 
 
+@contextlib.contextmanager
+def reserved_address():
+    """A server may listen on it, but Linux gives its port to no one else while that server restarts."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
 def documented_env_file(url, api_key):
     """What the manual tells a cluster's clients to set."""
     [text] = re.findall(r"(?s)```sh\n(export E2B_.*?)```", (ROOT / "docs/cluster.md").read_text())

@@ -34,7 +34,8 @@ from harness.mcp_client import (
     spin_until,
     tool_call,
 )
-from harness.proxy import SCRIPTS, node_of, running_proxy
+from harness.ports import PUBLIC, by_headers, by_name, open_websocket, start_app
+from harness.proxy import SCRIPTS, node_of, reserved_address, running_proxy
 from harness.server import refused_start, running_server
 from harness.tool_answers import assert_answers_pass_at_once
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -42,15 +43,6 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 # One name begins another, and one looks like the digits of an id.
 NAMES = ["n1", "n10", "abc"]
 NODE_SIZE = 6
-
-
-@contextlib.contextmanager
-def reserved_address():
-    """A server may listen on it, but Linux gives its port to no one else while that server restarts."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 class Cluster:
@@ -67,7 +59,7 @@ class Cluster:
         self.proxy.wait_until_serving(NAMES)
 
     def start(self, name):
-        options = ["--node", name, "--max-sandboxes", NODE_SIZE, "--pool-size", 1]
+        options = ["--node", name, "--max-sandboxes", NODE_SIZE, "--pool-size", 1, "--domain", "localhost:443"]
         node = running_server(self.directory / name, options, listen=self.addresses[name], preload=False)
         node = self.nodes[name] = self.cleanup.enter_context(node)
         # Without the key that a start makes, the shared one may fill the node.
@@ -103,6 +95,16 @@ def cluster(_cluster):
 @pytest.fixture
 def proxy(cluster):
     return cluster.proxy
+
+
+def test_a_port_is_reached_by_name_and_by_headers(cluster, proxy):
+    sandbox = start_app(cluster.create_on("n10", network=PUBLIC))
+
+    for client in by_name(proxy, sandbox), by_headers(proxy, sandbox):
+        for path in "/mcp", "/sandboxes", "/sandboxes/other/snapshots":
+            assert client.post(path, json=[1, 2]).json()["target"] == path
+        with open_websocket(client) as peer:
+            assert "sec-websocket-key" in peer.recv(PATIENCE_SECONDS).lower()
 
 
 def test_every_call_of_a_sandbox_reaches_its_node(cluster, proxy):

@@ -1,0 +1,39 @@
+"""Runs a session of the OpenAI Agents SDK's E2B extension, with no model. Prints what it saw."""
+
+import asyncio
+import io
+import json
+import sys
+from pathlib import Path
+
+import through_proxy  # noqa: F401
+from agents import set_tracing_disabled
+from agents.extensions.sandbox.e2b import E2BSandboxClient, E2BSandboxClientOptions
+from agents.sandbox import Manifest
+from agents.sandbox.entries import File
+from agents.sandbox.types import User
+
+SERVE = """
+nohup python3 -u -m http.server 8000 >log 2>&1 &
+until grep -q Serving log; do sleep 0.05; done
+"""
+
+
+async def main(users: list[str]) -> None:
+    set_tracing_disabled(True)
+    manifest = Manifest(entries={"index.html": File(content=b"from the manifest")}, users=[User(name=n) for n in users])
+    options = E2BSandboxClientOptions(sandbox_type="e2b", exposed_ports=(8000,))
+    session = await E2BSandboxClient().create(manifest=manifest, options=options)
+    async with session:
+        await session.write(Path("note.txt"), io.BytesIO(b"written"))
+        assert (await session.exec(SERVE)).ok()
+        seen = {
+            "note": (await session.read(Path("note.txt"))).read().decode(),
+            "users": [(await session.exec("whoami", user=user)).stdout.decode().strip() for user in [None, *users]],
+            "url": (await session.resolve_exposed_port(8000)).url_for("http"),
+        }
+        print(json.dumps(seen), flush=True)
+        await asyncio.to_thread(sys.stdin.read)
+
+
+asyncio.run(main(sys.argv[1:]))
