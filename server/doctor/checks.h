@@ -20,5 +20,5 @@ struct exam {
 int prepare_credentials(struct exam *exam, struct error *err);
 
 typedef int check_group_fn(struct exam *exam, struct error *err);
-check_group_fn check_boundary, check_root, check_neighbour, check_egress, check_ports, check_credentials,
-    check_mounts, check_volume, check_limits;
+check_group_fn check_boundary, check_root, check_neighbour, check_egress, check_ports,
+    check_credentials, check_mounts, check_volume, check_limits;

@@ -16,9 +16,9 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-static check_group_fn *const check_groups[] = { check_boundary, check_root,        check_neighbour,
-                                                check_egress,   check_ports, check_credentials, check_mounts,
-                                                check_volume,   check_limits };
+static check_group_fn *const check_groups[] = { check_boundary, check_root,   check_neighbour,
+                                                check_egress,   check_ports,  check_credentials,
+                                                check_mounts,   check_volume, check_limits };
 
 static int examine(struct exam *exam, struct options *options, struct error *err)
 {

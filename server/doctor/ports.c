@@ -59,15 +59,16 @@ int check_ports(struct exam *exam, struct error *err)
     struct row row = { 0 };
     row_write(row.expected, "host's closed; own open; hidden closed");
     row_write(row.observed, "host's %s", call(exam, PORT_AT_LOCALHOST | PORT_AT_LOCALHOST_V6));
-    AUTO_OUTCOME struct outcome outcome =
-        trial_probe(&exam->trial, "greet_one_caller",
-                    json_pack("{si ss}", "port", exam->canaries.port, "text", exam->canaries.token));
+    AUTO_OUTCOME struct outcome outcome = trial_probe(
+        &exam->trial, "greet_one_caller",
+        json_pack("{si ss}", "port", exam->canaries.port, "text", exam->canaries.token));
     const char *hidden = call(exam, PORT_AT_ANY_ADDRESS);
     row_write(row.observed, "; own %s; hidden %s", call(exam, PORT_AT_LOCALHOST), hidden);
     row_compare(&row);
     outcome_explain(&outcome, &row);
     if (!*row.note)
-        row_write(row.note, "by --public-ports, ports %s", access[exam->trial.options.public_ports]);
+        row_write(row.note, "by --public-ports, ports %s",
+                  access[exam->trial.options.public_ports]);
     report_add(&exam->report, "a port", &row);
     return 0;
 }

@@ -18,7 +18,7 @@ struct holder {
     char owner[SECRET_HASH_BYTES];
     unsigned counts[SEAT_CLOSED], port_count;
     struct seat_list idle; /* oldest first */
-    size_t held_bytes;
+    size_t held_bytes[2];  /* by the API's requests, and by those for ports */
     LIST_ENTRY(holder) link;
 };
 
@@ -78,7 +78,7 @@ static void set_state(struct seat *seat, enum seat_state state, struct holder *h
         seat->admission->counts[seat->state]--;
     if (former) {
         former->counts[seat->state]--;
-        former->held_bytes -= seat->held_bytes;
+        former->held_bytes[seat->is_for_port] -= seat->held_bytes;
         former->port_count -= seat->is_for_port;
         seat->admission->port_count -= seat->is_for_port;
     }
@@ -244,11 +244,11 @@ int seat_hold_bytes(struct seat *seat, size_t bytes, struct error *err)
     struct holder *holder = seat->holder;
     if (!holder)
         return error_set(err, EAGAIN, "the connection is being closed");
-    size_t total = holder->held_bytes - seat->held_bytes + bytes;
+    size_t total = holder->held_bytes[seat->is_for_port] - seat->held_bytes + bytes;
     if (bytes > SMALL_BODY_BYTES && total > KEY_BODIES_MAX_BYTES)
-        return error_set(err, EAGAIN, "this key has over %zu MiB of calls under way",
-                         KEY_BODIES_MAX_BYTES / MIB);
-    holder->held_bytes = total;
+        return error_set(err, EAGAIN, "this key has over %zu MiB of %s", KEY_BODIES_MAX_BYTES / MIB,
+                         seat->is_for_port ? "early replies from ports" : "calls under way");
+    holder->held_bytes[seat->is_for_port] = total;
     seat->held_bytes = bytes;
     return 0;
 }

@@ -105,8 +105,8 @@ static void check_reply(struct buffer *reply, unsigned char last_character)
         return;
     REQUIRE(gap && skip_prefix(head, "HTTP/1.1 "));
     for (const char *c = head; c < gap; c++)
-        REQUIRE(((unsigned char)*c >= ' ' && (unsigned char)*c <= last_character) || skip_prefix(c, "\r\n") ||
-                (*c == '\n' && c[-1] == '\r'));
+        REQUIRE(((unsigned char)*c >= ' ' && (unsigned char)*c <= last_character) ||
+                skip_prefix(c, "\r\n") || (*c == '\n' && c[-1] == '\r'));
     const char *length = strstr(head, "Content-Length:");
     if (length && length < gap)
         REQUIRE(buffer_size(reply) - (size_t)(gap + 4 - head) <=

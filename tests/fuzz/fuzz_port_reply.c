@@ -13,7 +13,8 @@ struct seen {
 static void on_head(void *owner, const struct foreign_head *head)
 {
     struct seen *seen = owner;
-    REQUIRE(seen->status == 0 && (head->status == 101 || (head->status >= 200 && head->status <= 999)));
+    REQUIRE(seen->status == 0 &&
+            (head->status == 101 || (head->status >= 200 && head->status <= 999)));
     seen->status = head->status;
     seen->length = head->length;
     for (size_t i = 0; i < head->header_count; i++) {
@@ -41,7 +42,8 @@ static void seen_done(struct seen *seen)
 static void read_reply(uint8_t request, struct bytes input, size_t piece_size, struct seen *seen)
 {
     static const struct reply_ops ops = { on_head, on_data };
-    AUTO(reply_reader_done) struct reply_reader reader = {
+    AUTO(reply_reader_done)
+    struct reply_reader reader = {
         .ops = &ops, .owner = seen, .answers_head = request == 'h', .may_switch = request == 'w'
     };
     reply_reader_init(&reader);

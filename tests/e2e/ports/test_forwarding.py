@@ -130,6 +130,32 @@ def test_too_much_of_such_an_answer_is_an_error(web):
     web.post("/mirror", body=bytes(64 * MIB)).assert_error(502, "32 MiB before it had read the request")
 
 
+def count_dialled(app):
+    """Init's ends of the connections to the reciter, which have an inode while they are open."""
+    rows = [line.split() for line in app.files.read("/proc/net/tcp").splitlines()[1:]]
+    return sum(row[2].endswith(f":{RECITER:04X}") and row[9] != "0" for row in rows)
+
+
+@pytest.mark.one_server
+def test_early_replies_count_until_they_are_taken_and_leave_the_api_its_share(server, app, web, reciter):
+    target = reciting(OK + "\r\n" + "<long>" * 400, "/count")  # 27 MiB
+
+    def begin():
+        recited = web.get("/counts").json()["recited"]
+        connection = cleanup.enter_context(reciter.begin("POST", target, "Content-Length: 1"))
+        wait_until(lambda: web.get("/counts").json()["recited"] > recited, "the reply is sent")
+        wait_until(lambda: count_dialled(app) == 0, "init has passed it on")
+        return connection
+
+    with contextlib.ExitStack() as cleanup:
+        first, _ = begin(), begin()
+        web.post("/mirror", body=bytes(48 * MIB)).assert_error(429, "64 MiB of early replies")
+        padded = {"timeout": 300, "padding": "x" * 500_000}
+        assert server.control.post(f"/sandboxes/{app.sandbox_id}/timeout", json=padded).status == 204
+        first.sendall(b"a")
+        assert len(read_reply(first).body) == 400 * 70000
+
+
 def test_a_server_may_refuse_a_body_unread(reciter):
     reply = reciter.post(reciting("HTTP/1.1 413 No\r\nContent-Length: 3\r\n\r\nbig"), body=bytes(16 * MIB))
 
@@ -294,16 +320,11 @@ def test_what_follows_the_switch_at_once_is_not_lost(reciter):
 
 
 def test_init_lets_go_of_a_client_that_left_a_stalled_upload(app, reciter):
-    def count_dialled():
-        """Init's ends of the connections to the reciter, which have an inode while they are open."""
-        rows = [line.split() for line in app.files.read("/proc/net/tcp").splitlines()[1:]]
-        return sum(row[2].endswith(f":{RECITER:04X}") and row[9] != "0" for row in rows)
-
     with reciter.begin("POST", "/hold", f"Content-Length: {1 << 30}") as connection:
         connection.settimeout(0.3)
         with contextlib.suppress(TimeoutError):
             while True:
                 connection.sendall(bytes(MIB))
-        wait_until(count_dialled, "init has connected")
+        wait_until(lambda: count_dialled(app), "init has connected")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes([1]) + bytes(7))
-    wait_until(lambda: count_dialled() == 0, "init has closed its socket")
+    wait_until(lambda: count_dialled(app) == 0, "init has closed its socket")

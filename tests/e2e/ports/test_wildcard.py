@@ -11,7 +11,7 @@ import pytest
 
 from harness.client import Client
 from harness.paths import NAMED_SDK_PYTHON, OPENAI_AGENTS_PYTHON, PROGRAMS, ROOT
-from harness.ports import open_websocket, proxy_to, start_app, wildcard_options
+from harness.ports import open_websocket, proxy_to, wildcard_options
 from harness.proxy import reserved_address
 from harness.server import running_server
 from harness.waiting import PATIENCE_SECONDS
@@ -74,7 +74,7 @@ def test_the_openai_agents_sdk(wild):
         seen = json.loads(agent.stdout.readline())
         page = httpx.get(seen["url"], proxy=wild.client_env["https_proxy"], verify=wild.trust)
 
-    assert (seen["note"], seen["users"], page.text) == ("written", ["user", *users], "from the manifest")
+    assert (seen["note"], seen["users"], page.text) == ("written", [*users, "user"], "from the manifest")
     assert agent.returncode == 0
 
 

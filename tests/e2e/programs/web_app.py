@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 from aiohttp import WSMsgType, web
 
 released = asyncio.Event()
-counts = {"open": 0, "sent": 0}
+counts = {"open": 0, "sent": 0, "recited": 0}
 
 
 async def describe(request: web.Request) -> web.Response:
@@ -85,6 +85,8 @@ async def recite(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
     if path == b"/hold":
         await asyncio.Future()
     writer.close()
+    await writer.wait_closed()
+    counts["recited"] += path == b"/count"
 
 
 async def main() -> None:

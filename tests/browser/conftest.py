@@ -1,0 +1,31 @@
+"""Debian's Chromium, which can resolve nothing but the names under localhost."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from harness.waiting import PATIENCE_SECONDS
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.startswith("E2B_") or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    rules = "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP localhost 127.0.0.1, MAP * ~NOTFOUND"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
+
+
+@pytest.fixture
+def page(browser):
+    """With cookies of its own. It accepts the certificates that the tests make."""
+    with browser.new_context(ignore_https_errors=True) as context:
+        context.set_default_timeout(1000 * PATIENCE_SECONDS)
+        yield context.new_page()
