@@ -9,7 +9,8 @@
 
 #define HIDDEN "${hutch.hidden}"
 #define IDENTITY_START "${e2b.identity."
-#define SEALED_ID "rules" /* not the sandbox's, as its forks inherit them */
+#define SEALED_ID "rules"    /* not the sandbox's, as its forks inherit them */
+#define PLACEHOLDERS_MAX 100 /* each is decrypted whenever any secret of the key changes */
 #define VALUE_MAX_BYTES (8 * KIB)
 #define VALUES_MAX_BYTES (64 * KIB) /* of one sandbox, both as given and as filled */
 
@@ -23,7 +24,7 @@ struct placeholder {
 
 struct reading {
     bool offers_secrets;
-    size_t value_bytes;
+    size_t value_bytes, placeholder_count;
     json_t *values, *shown; /* of the host that is being read */
 };
 
@@ -49,7 +50,7 @@ static bool is_randomised(const char *value)
     return strcasestr(value, PLACEHOLDER_START RANDOM_REFERENCE_MARK);
 }
 
-static int check_value(const char *value, const struct reading *reading, struct error *err)
+static int check_value(const char *value, struct reading *reading, struct error *err)
 {
     if (strstr(value, HIDDEN))
         return error_set(err, EINVAL,
@@ -59,11 +60,15 @@ static int check_value(const char *value, const struct reading *reading, struct 
         return error_set(err, ENOSYS, "Hutch does not offer workload identity");
     struct placeholder placeholder = { .end = value };
     int result;
-    while ((result = find_placeholder(placeholder.end, &placeholder, err)) > 0)
+    while ((result = find_placeholder(placeholder.end, &placeholder, err)) > 0) {
+        if (++reading->placeholder_count > PLACEHOLDERS_MAX)
+            return error_set(err, EINVAL, "the values may have up to %d placeholders in all",
+                             PLACEHOLDERS_MAX);
         if (!reading->offers_secrets)
             return error_set(err, ENOSYS,
                              "Hutch does not offer stored secrets in a cluster. Give the value "
                              "itself, which is kept just as secret");
+    }
     return result;
 }
 

@@ -4,7 +4,8 @@
 #include "tests/fuzz/fuzz.h"
 
 #define NAME "api.test"
-#define INJECTED "\r\nX-Key: a value that no input has, 5c1e0b7a93\r\n\r\n"
+#define VALUE "the-value"
+#define INJECTED "\r\nX-Key: " VALUE "\r\n\r\n"
 #define REPLY "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 static const struct transforms transforms = {
@@ -12,7 +13,7 @@ static const struct transforms transforms = {
         &(struct transform){
             .host = { .kind = RULE_NAME, .port = 443, .name = NAME },
             .headers = { { .name = "X-Guarded", .value = "filled", .if_sent = "asked" },
-                         { .name = "X-Key", .value = "a value that no input has, 5c1e0b7a93" } },
+                         { .name = "X-Key", .value = VALUE } },
             .header_count = 2,
         },
     .count = 1,
@@ -72,6 +73,9 @@ static void check_what_was_sent(const struct result *result)
 void fuzz_one(struct bytes input)
 {
     static const size_t piece_sizes[] = PIECE_SIZES;
+    /* It would be counted as ours. */
+    if (memmem(input.data, input.size, VALUE, strlen(VALUE)))
+        return;
     const char *mark = memchr(input.data, 0xFF, input.size);
     struct bytes requests = take_bytes(&input, mark ? (size_t)(mark - input.data) : input.size);
     take_byte(&input);

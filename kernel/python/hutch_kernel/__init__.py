@@ -12,10 +12,9 @@ The modules beside this one are named by stored variables or by released clients
 # ruff: noqa: F401
 import sys
 
-from .base.environment import configure
 from .base.eventloop import wait_for_request
 from .cells.cell import run_cell
-from .cells.contexts import load_variables, note_checkpoint, open_context, save_variables
+from .cells.contexts import configure, load_variables, note_checkpoint, open_context, save_variables
 from .recovery import resume
 from .template import describe_packages, prepare, prepare_cold, start
 from .template.warmup import rehearse

@@ -12,6 +12,7 @@ import pytest
 from e2b import ALL_TRAFFIC, Secret
 from e2b.exceptions import SandboxException
 
+from harness.accounts import needs_root
 from harness.cells import run, value_of
 from harness.keys import Tenant
 from harness.network import Authority, dns_server, proxy_server
@@ -171,6 +172,11 @@ def test_the_usual_clients_work_unconfigured(world, ruled):
     assert {request.headers["X-Key"] for request in world.origin.seen} == {VALUE}
 
 
+@needs_root
+def test_sudo_keeps_the_trust(ruled):
+    assert ruled.commands.run("sudo curl -fsS https://api.test/page").stdout == "content"
+
+
 @pytest.mark.sanitized
 def test_only_a_rules_own_host_gets_its_headers_and_only_over_tls(world, create):
     hosts = {
@@ -303,7 +309,7 @@ def test_requests_that_could_take_a_header_elsewhere_are_refused(world, ruled):
 
 
 @pytest.mark.sanitized
-def test_only_http_1_is_offered_and_a_client_is_told_what_it_lacks(ruled):
+def test_only_http_1_is_offered(ruled):
     setup = """
 def agreed(context, *protocols):
     context.set_alpn_protocols(protocols)
@@ -363,16 +369,20 @@ def test_a_randomised_placeholder_is_filled_only_when_it_is_sent(world, online, 
 
 
 @pytest.mark.sanitized
-def test_trust_comes_with_the_rules_and_goes_with_them(world, create):
+def test_trust_comes_with_the_rules_and_goes_with_them(world, online, create):
     sandbox = create(None)
     state = f"os.listdir('{TRUST}'), [name for name, value in os.environ.items() if '{TRUST}' in value]"
     assert value_of(sandbox, state) == ([], [])
     sandbox.files.write("origin.pem", world.authority.pem)
     earlier = "http.client.HTTPSConnection('api.test', context=ssl.create_default_context(cafile='origin.pem'))"
     assert evaluate(sandbox, "again(earlier)", f"earlier = {earlier}") == (200, "content")
+    sandbox.run_code("kept=yes", language="bash")
 
     sandbox.update_network(LITERAL)
-    assert evaluate(sandbox, "outcome(lambda: earlier.sock.sendall(b'GET /page HTTP/1.0\\r\\n\\r\\n'))") != "ok"
+    in_bash = sandbox.run_code("curl -fsS https://api.test/page; echo $kept", language="bash")
+    assert "".join(in_bash.logs.stdout) == "contentyes\n"
+    assert "opened before its host had a rule for headers" in log_of(online, sandbox)
+    assert evaluate(sandbox, "outcome(lambda: os.read(earlier.sock.fileno(), 1))") == "ECONNRESET"
     assert sent(world, sandbox) == [VALUE]
     assert sandbox.commands.run("curl -fsS https://api.test/page").stdout == "content"
     assert value_of(sandbox, f"outcome(lambda: write('{TRUST}/bundle.pem'))") == "EROFS"
@@ -398,6 +408,7 @@ def test_bad_rules_are_refused_without_quoting_a_value(online):
         (setting({"X-Key": "${hutch.hidden}"}), "Give the value itself"),
         (setting({"X-Key": VALUE * 400}), "up to 8192 bytes"),
         (setting({f"X-{number}": VALUE for number in range(21)}), "up to 20 headers"),
+        (setting({"X-Key": "${e2b.secrets.a}" * 101}), "up to 100 placeholders"),
         (setting({"X-Key": VALUE}, "*"), "a host's name"),
         (setting({"X-Key": VALUE}, "192.0.2.1"), "a host's name"),
         (setting({"X-Key": VALUE}, "api.test:80"), "only over HTTPS"),
@@ -455,7 +466,8 @@ def test_rules_last_through_every_change_and_no_value_is_kept_in_the_clear(world
     copy = server.create_sandbox(template=sandbox.create_snapshot().snapshot_id)
     assert value_of(copy, f"os.listdir('{TRUST}'), os.environ.get('SSL_CERT_FILE')") == ([], None)
     assert copy.commands.run("echo -n $SSL_CERT_FILE").stdout == ""
-    fork.kill(), copy.kill()
+    fork.kill()
+    copy.kill()
 
     shown = setting({"X-Key": "${hutch.hidden}", "Authorization": "Bearer ${e2b.secrets.stored}"})["rules"]
     assert sandbox.get_info().network["rules"] == policy_of(server, sandbox)["network"]["headerRules"] == shown

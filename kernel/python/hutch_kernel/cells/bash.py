@@ -7,6 +7,7 @@ import shlex
 import socket
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import _hutch
@@ -50,6 +51,14 @@ class Bash:
         self._environment = dict(environment)
         self._process: subprocess.Popen[bytes] | None = None
         self._socket = socket.socket(socket.AF_UNIX)
+
+    def give(self, envs: Mapping[str, str]) -> None:
+        """Add variables that the sandbox gained after this shell was made."""
+        self._environment.update(envs)
+        if envs and self.pid is not None:
+            words = " ".join(shlex.quote(f"{name}={value}") for name, value in envs.items())
+            with suppress(ChildProcessError):  # The next shell has them from its start.
+                self.ask(f"builtin export -- {words} || builtin true".encode())
 
     def run(self, code: str, envs: Mapping[str, str]) -> None:
         earlier_cpu_us, _ = _take_usage(self._process)

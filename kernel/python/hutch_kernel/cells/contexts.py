@@ -2,16 +2,23 @@
 
 import gc
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 
 from .. import recovery, shell, state, variables
-from ..base import newer_files, streams
+from ..base import environment, newer_files, streams
 from ..packages import imports, other_pythons
 from ..variables.loading import Pause
 from . import bash_state
 from .bash import Bash
 
 bash: Bash | None = None
+
+
+def configure(envs: Mapping[str, str]) -> None:
+    environment.configure(envs)
+    if bash is not None:
+        bash.give(envs)
 
 
 def open_context(language: str, cwd: str, last_cell: int) -> None:
