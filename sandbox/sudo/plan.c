@@ -29,7 +29,7 @@ static const char *const kept_patterns[] = {
     "PIP_INDEX_URL=*",
     "PIP_TRUSTED_HOST=*",
     "UV_DEFAULT_INDEX=*",
-    "*=" SANDBOX_TRUST_DIR "/*.pem",
+    ("*=" SANDBOX_TRUST_DIR "/*"),
     NULL,
 };
 /* What passes only if it is named. */

@@ -120,8 +120,8 @@ static int execute(const struct init *init, const struct command_config *config,
     if (!trust_envs)
         return error_set(err, ENOMEM, "no memory for the sandbox's variables");
     if (json_parse_object(buffer_data(envs), buffer_size(envs), &sandbox_envs, err) < 0 ||
-        set_account_variables(config->account, err) < 0 || set_variables(trust_envs, err) < 0 ||
-        set_variables(sandbox_envs, err) < 0 || set_variables(config->envs, err) < 0)
+        set_account_variables(config->account, err) < 0 || set_variables(sandbox_envs, err) < 0 ||
+        set_variables(trust_envs, err) < 0 || set_variables(config->envs, err) < 0)
         return error_result(err);
     if (config->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
         return error_errno(err, "take control of the terminal");

@@ -10,6 +10,7 @@
 
 #define AUTHORITY_FILE "authority.pem"
 #define BUNDLE_FILE "bundle.pem"
+#define WGET_FILE "wgetrc"
 #define DRAFT_FILE ".draft"
 #define BUNDLE SANDBOX_TRUST_DIR "/" BUNDLE_FILE
 /* The folder holds a mebibyte, and a bundle is there twice while it is replaced. */
@@ -36,6 +37,7 @@ static const struct {
     { "HTTPLIB2_CA_CERTS", BUNDLE },
     { "CARGO_HTTP_CAINFO", BUNDLE },
     { "NODE_EXTRA_CA_CERTS", SANDBOX_TRUST_DIR "/" AUTHORITY_FILE },
+    { "SYSTEM_WGETRC", SANDBOX_TRUST_DIR "/" WGET_FILE },
 };
 
 /* Appends nothing if it is not a regular file of a fitting size. */
@@ -57,12 +59,12 @@ static int read_system_bundle(const char *path, struct buffer *out, struct error
 }
 
 /* A program may read it at any moment. */
-static int replace_file(const struct trust *trust, const char *name, const struct buffer *text,
+static int replace_file(const struct trust *trust, const char *name, const char *text, size_t size,
                         struct error *err)
 {
     AUTO_CLOSE int fd =
         openat(trust->folder_fd, DRAFT_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
-    if (fd < 0 || write_all(fd, buffer_data(text), buffer_size(text)) < 0 ||
+    if (fd < 0 || write_all(fd, text, size) < 0 ||
         renameat(trust->folder_fd, DRAFT_FILE, trust->folder_fd, name) < 0)
         return error_errno(err, "write " SANDBOX_TRUST_DIR "/%s", name);
     return 0;
@@ -80,8 +82,11 @@ int trust_refresh(struct trust *trust, struct error *err)
     if (buffer_append(&bundle, "\n", 1) < 0 ||
         buffer_append(&bundle, buffer_data(authority), buffer_size(authority)) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's authorities");
-    if (replace_file(trust, BUNDLE_FILE, &bundle, err) < 0 ||
-        replace_file(trust, AUTHORITY_FILE, authority, err) < 0)
+    static const char wget_settings[] = "ca_certificate = " BUNDLE "\n";
+    if (replace_file(trust, WGET_FILE, wget_settings, strlen(wget_settings), err) < 0 ||
+        replace_file(trust, BUNDLE_FILE, buffer_data(&bundle), buffer_size(&bundle), err) < 0 ||
+        replace_file(trust, AUTHORITY_FILE, buffer_data(authority), buffer_size(authority), err) <
+            0)
         return error_result(err);
     trust->has_files = true;
     return 0;
@@ -95,6 +100,16 @@ int trust_set(struct trust *trust, const char *authority, size_t size, struct er
     return trust_refresh(trust, err);
 }
 
+/* Images often name their system's bundle, which ours includes. */
+static bool is_ours_to_set(const json_t *own_value)
+{
+    const char *path = json_string_value(own_value);
+    for (size_t i = 0; path && i < ARRAY_SIZE(system_bundles); i++)
+        if (streq(path, system_bundles[i]))
+            return true;
+    return !path;
+}
+
 json_t *trust_make_envs(const struct trust *trust, const struct buffer *own_envs)
 {
     AUTO_JSON json_t *envs = json_object();
@@ -105,7 +120,7 @@ json_t *trust_make_envs(const struct trust *trust, const struct buffer *own_envs
                           &(struct error){ 0 }) < 0)
         return NULL;
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
-        if (!json_object_get(own, variables[i].name) &&
+        if (is_ours_to_set(json_object_get(own, variables[i].name)) &&
             json_object_set_new(envs, variables[i].name, json_string(variables[i].path)) < 0)
             return NULL;
     return take_pointer(&envs);

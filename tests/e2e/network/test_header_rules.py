@@ -105,7 +105,8 @@ def create(online):
 
 @pytest.fixture(scope="module")
 def ruled(online):
-    with online.create_sandbox(network=LITERAL) as sandbox:
+    envs = {"CURL_CA_BUNDLE": "/etc/ssl/certs/ca-certificates.crt", "AWS_CA_BUNDLE": "/own.pem"}
+    with online.create_sandbox(network=LITERAL, envs=envs) as sandbox:
         yield sandbox
 
 
@@ -160,14 +161,16 @@ def test_the_usual_clients_work_unconfigured(world, ruled):
     ruled.commands.run(
         """set -e
         curl -fsS https://api.test/page?curl
+        wget -q https://api.test/page?wget
         git clone -q https://api.test/.git copy
         pip download -q --no-deps --index-url https://api.test/simple tiny
         node -e "fetch('https://api.test/page?node').then(reply => reply.text())"
         npm ping --no-update-notifier --registry https://api.test"""
     )
 
+    assert ruled.commands.run("echo -n $AWS_CA_BUNDLE").stdout == "/own.pem"
     paths = " ".join(request.path for request in world.origin.seen)
-    expected = ["?requests", "?httpx", "?aiohttp", "?urllib", "?curl", "/.git/", ".whl", "?node", "/-/ping"]
+    expected = ["?requests", "?httpx", "?aiohttp", "?urllib", "?curl", "?wget", "/.git/", ".whl", "?node", "/-/ping"]
     assert [part for part in expected if part not in paths] == []
     assert {request.headers["X-Key"] for request in world.origin.seen} == {VALUE}
 
