@@ -65,8 +65,11 @@ static int replace_file(const struct trust *trust, const char *name, const char 
     AUTO_CLOSE int fd =
         openat(trust->folder_fd, DRAFT_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     if (fd < 0 || write_all(fd, text, size) < 0 ||
-        renameat(trust->folder_fd, DRAFT_FILE, trust->folder_fd, name) < 0)
-        return error_errno(err, "write " SANDBOX_TRUST_DIR "/%s", name);
+        renameat(trust->folder_fd, DRAFT_FILE, trust->folder_fd, name) < 0) {
+        error_format_errno(err, "write " SANDBOX_TRUST_DIR "/%s", name);
+        unlinkat(trust->folder_fd, DRAFT_FILE, 0);
+        return error_result(err);
+    }
     return 0;
 }
 

@@ -154,13 +154,12 @@ static int apply_manifest(struct restore *restore, const struct frame *frame, st
     struct contexts *contexts = restore->contexts;
     AUTO_JSON json_t *manifest = NULL;
     if (json_parse_object(frame->payload, frame->size, &manifest, err) < 0 ||
-        merge_envs(restore, json_object_get(manifest, "envs"), err) < 0 ||
-        trust_refresh(&restore->init->trust, err) < 0)
+        merge_envs(restore, json_object_get(manifest, "envs"), err) < 0)
         return error_result(err);
     const struct sandbox_limits *limits = &restore->init->spec->limits;
     if (limits->has_disk && wants_files(restore)) {
-        /* hutchd may then forget the archive. */
-        if (disk_sync(err) < 0)
+        /* hutchd may then forget the archive, which may have changed the system's authorities. */
+        if (disk_sync(err) < 0 || trust_refresh(&restore->init->trust, err) < 0)
             return error_result(err);
         margin_take(&restore->init->margin, limits->disk_mb);
     }

@@ -484,6 +484,15 @@ def test_rules_last_through_every_change_and_no_value_is_kept_in_the_clear(world
     assert sent(world, connect(server, sandbox)) == filled
 
 
+def test_a_sandbox_whose_files_fill_its_memory_resumes_with_its_rules(world, site):
+    server = site.start(*world.options, *REDUCED, "--disk-mb", 16, "--frozen-seconds", 0)
+    sandbox = server.create_sandbox(network=LITERAL)
+    sandbox.commands.run("yes >full; truncate --size=-64K full")
+    sandbox.pause()
+
+    assert sent(world, connect(server, sandbox)) == [VALUE]
+
+
 def test_without_its_key_file_the_server_sends_no_value_until_that_is_back(world, site):
     server = site.start(*world.options)
     Secret.create("stored", VALUE, **server.sdk_options)
