@@ -11,6 +11,6 @@ def explain(error: BaseException) -> None:
     if isinstance(error, ModuleNotFoundError) and sys.base_prefix.startswith(_OWN_SYSTEM):
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         streams.note(
-            f"[hutch] Cells run Hutch's own Python {version}, and not the image's. Add the package with "
+            f"Cells run Hutch's own Python {version}, and not the image's. Add the package with "
             f"`%pip install` in a cell, or with `{sys.prefix}/bin/pip install` in the template's build."
         )
