@@ -115,11 +115,11 @@ static int use_built_in_locale(struct error *err)
     return locale && uselocale(locale) ? 0 : error_errno(err, "choose init's locale");
 }
 
-/* These name folders of our image. A pulled one's own variables come with the sandbox's. */
+/* These suit only our present image. A pulled one's own variables come with the sandbox's. */
 static int suit_foreign_system(struct error *err)
 {
     if (unsetenv("VIRTUAL_ENV") < 0 || unsetenv("MPLCONFIGDIR") < 0 ||
-        setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 1) < 0)
+        setenv("PATH", SANDBOX_VENV_DIR "/bin:/usr/local/bin:/usr/bin:/bin", 1) < 0)
         return error_errno(err, "set a variable");
     return 0;
 }

@@ -46,6 +46,16 @@ static int check_caller(const struct sandbox_spec *spec, uid_t uid, struct error
     return 0;
 }
 
+/* A pulled image's programs are on its own PATH, which is among the sandbox's variables. */
+static void take_images_path(const struct init *init)
+{
+    AUTO_JSON json_t *envs =
+        json_loadb(buffer_data(&init->envs), buffer_size(&init->envs), 0, NULL);
+    const char *path = json_string_value(json_object_get(envs, "PATH"));
+    if (path)
+        setenv("PATH", path, 1);
+}
+
 _Noreturn static void become_monitor(const struct init *init, int connection)
 {
     /* Init's standard input is /dev/null. */
@@ -53,6 +63,8 @@ _Noreturn static void become_monitor(const struct init *init, int connection)
     struct error err;
     child_reset_signals();
     if (child_leave_init(init, &account_of_root, fds, ARRAY_SIZE(fds), &err) == 0) {
+        if (init->spec->has_foreign_system)
+            take_images_path(init);
         own_program_exec(MONITOR_PROGRAM, (char *[]){ MONITOR_PROGRAM, NULL }, environ);
         sudo_send_error(SUDO_MONITOR_FD, error_format_errno(&err, "run " MONITOR_PROGRAM));
     }
