@@ -16,6 +16,9 @@ int main(int argc, char **argv)
         fputs("hutch-stand-in: this program is the interpreter of a script\n", stderr);
         return STATUS_CANNOT_RUN;
     }
+    /* An image's setting for its own Python would keep ours from starting. */
+    if (skip_prefix(argv[1], "/usr/bin/python"))
+        unsetenv("PYTHONHOME");
     own_program_exec(argv[1], argv + 2, environ);
     fprintf(stderr, "[hutch] run %s: %s\n", argv[1], strerror(errno));
     return STATUS_CANNOT_RUN;

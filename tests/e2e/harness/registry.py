@@ -18,7 +18,21 @@ from harness.waiting import wait_until
 USERNAME, PASSWORD = "reader", "open:sesame-7f3a9c"
 PASSWORD_HASH = "$2b$04$5uJob5jKwF.oYTBtFxf83.e/paEr3v1zaEoZLYMquhnTLTyyZyBVm"
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
-MEDIA = "application/vnd.oci.image"
+OCI = {
+    "manifest": "application/vnd.oci.image.manifest.v1+json",
+    "config": "application/vnd.oci.image.config.v1+json",
+    "layer": "application/vnd.oci.image.layer.v1.tar+gzip",
+}
+DOCKER = {
+    "list": "application/vnd.docker.distribution.manifest.list.v2+json",
+    "manifest": "application/vnd.docker.distribution.manifest.v2+json",
+    "config": "application/vnd.docker.container.image.v1+json",
+    "layer": "application/vnd.docker.image.rootfs.diff.tar.gzip",
+}
+
+
+def digest_of(content):
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def entry(name, content=b"", **fields):
@@ -59,35 +73,39 @@ class Registry:
         self.client = httpx.Client(base_url=f"http://{address}", auth=(USERNAME, PASSWORD))
 
     def _push_blob(self, name, kind, content):
-        digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
         place = self.client.post(f"/v2/{name}/blobs/uploads/").raise_for_status().headers["Location"]
-        self.client.put(f"{place}&digest={digest}", content=content).raise_for_status()
-        return {"mediaType": f"{MEDIA}.{kind}", "digest": digest, "size": len(content)}
+        self.client.put(f"{place}&digest={digest_of(content)}", content=content).raise_for_status()
+        return {"mediaType": kind, "digest": digest_of(content), "size": len(content)}
 
-    def push(self, name, layers, architecture=ARCHITECTURE, **config):
+    def _push_manifest(self, name, kind, **fields):
+        content = json.dumps({"schemaVersion": 2, "mediaType": kind, **fields}).encode()
+        reply = self.client.put(f"/v2/{name}/manifests/latest", content=content, headers={"Content-Type": kind})
+        reply.raise_for_status()
+        return {"mediaType": kind, "digest": digest_of(content), "size": len(content)}
+
+    def push(self, name, layers, kinds=OCI, architecture=ARCHITECTURE, **config):
         """Takes layers as tar files, and gives the image the tag "latest". Returns its digest."""
-        contents = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(tar).hexdigest()}" for tar in layers]}
-        image = {"os": "linux", "architecture": architecture, "config": config, "rootfs": contents}
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": f"{MEDIA}.manifest.v1+json",
-            "config": self._push_blob(name, "config.v1+json", json.dumps(image).encode()),
-            "layers": [self._push_blob(name, "layer.v1.tar+gzip", gzip.compress(tar, 1)) for tar in layers],
-        }
-        headers = {"Content-Type": manifest["mediaType"]}
-        reply = self.client.put(f"/v2/{name}/manifests/latest", content=json.dumps(manifest), headers=headers)
-        return reply.raise_for_status().headers["Docker-Content-Digest"]
+        platform = {"os": "linux", "architecture": architecture}
+        image = {**platform, "config": config, "rootfs": {"type": "layers", "diff_ids": list(map(digest_of, layers))}}
+        manifest = self._push_manifest(
+            name,
+            kinds["manifest"],
+            config=self._push_blob(name, kinds["config"], json.dumps(image).encode()),
+            layers=[self._push_blob(name, kinds["layer"], gzip.compress(tar, 1)) for tar in layers],
+        )
+        if "list" in kinds:
+            manifest = self._push_manifest(name, kinds["list"], manifests=[{**manifest, "platform": platform}])
+        return manifest["digest"]
 
 
 @contextlib.contextmanager
-def running_registry(directory, is_private=False, redirects_to=None):
+def running_registry(directory, name, is_private=False, redirects_to=None):
     """It keeps its images in directory/images, and may send clients to a URL that serves that folder."""
     config = {
         "version": 0.1,
         "http": {"addr": "127.0.0.1:0"},
         "storage": {"filesystem": {"rootdirectory": str(directory / "images")}},
     }
-    name = "private" if is_private else "redirecting" if redirects_to else "open"
     if is_private:
         (directory / "logins").write_text(f"{USERNAME}:{PASSWORD_HASH}\n")
         config["auth"] = {"htpasswd": {"realm": "tests", "path": str(directory / "logins")}}

@@ -1,0 +1,195 @@
+"""Templates that start from an image in a registry."""
+
+import base64
+import contextlib
+import os
+import sys
+import tarfile
+
+import pytest
+from e2b import BuildException, PtySize, Template
+
+from harness import mcp_client
+from harness.accounts import needs_root
+from harness.builds import Builder
+from harness.cells import run, value_of
+from harness.network import web_server
+from harness.packages import wheel
+from harness.registry import DOCKER, PASSWORD, USERNAME, busybox_layer, entry, folder, layer, link, running_registry
+from harness.restarts import connect, disks_of
+from harness.server import running_server
+
+pytestmark = needs_root
+
+REGISTRIES = {
+    "open": {},
+    "private": {"is_private": True},
+    "redirecting": {"redirects_to": "http://files.test"},
+    "straying": {"redirects_to": "http://files.barred"},
+}
+SITE = f"usr/local/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+LOGIN = base64.b64encode(f"{USERNAME}:{PASSWORD}".encode())
+UNUSABLE = ["lib64/ld-linux-x86-64.so.2", "lib/ld-linux-aarch64.so.1", "usr/lib/libc.so.6", "usr/bin/python3"]
+
+# Like an image of node or python, but whatever loads its libraries or runs its Python fails.
+APPLICATION = layer(
+    *(entry(path, b"unusable", mode=0o755) for path in UNUSABLE),
+    entry(f"{SITE}/of_the_image.py", b"WORD = 'seen'"),
+    entry("opt/tools/greet", b"#!/bin/sh\necho $GREETING from $(whoami)\n", mode=0o755),
+    entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh\nweb:x:33:44::/:/bin/sh\n"),
+    entry("etc/profile", b"PATH=/bin\nfor script in /etc/profile.d/*.sh; do . $script; done\n"),
+    link("etc/resolv.conf", "/run/resolver/missing"),
+    link("home", "/../../data/homes"),
+    folder("data", uid=33, gid=44, mode=0o2751),
+    entry("data/owned", b"x", uid=33, gid=44, mode=0o4751),
+    entry("data/same", type=tarfile.LNKTYPE, linkname="data/owned"),
+    entry("data/device", type=tarfile.CHRTYPE),
+    entry("bin/.wh.vi"),
+)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("registries")
+    with contextlib.ExitStack() as cleanup:
+        files = cleanup.enter_context(web_server(directory / "images"))
+        options = ["--pool-size", 0, "--allow-domain", "*.test"]
+        options += ["--service", f"files.test:80={files.address}", "--service", f"files.barred:80={files.address}"]
+        registries = {}
+        for name, settings in REGISTRIES.items():
+            registries[name] = cleanup.enter_context(running_registry(directory, name, **settings))
+            options += ["--service", f"{name}.test:5000={registries[name].address}"]
+            options += ["--allow-registry", f"http://{name}.test:5000/team"]
+        options += ["--service", f"strict.test:5000={registries['open'].address}"]
+        options += ["--allow-registry", "strict.test:5000"]
+        server = cleanup.enter_context(running_server(tmp_path_factory.mktemp("server"), options, preload=False))
+        server.registry, server.files = registries["open"], files
+        server.bare_digest = server.registry.push("team/bare", [layer(entry("only", b"this"))])
+        yield server
+
+
+@pytest.fixture(scope="module")
+def application(served):
+    envs = ["PATH=/opt/tools:/usr/bin:/bin", "GREETING=hello", "PYTHONHOME=/usr/local"]
+    served.registry.push("team/app", [busybox_layer(), APPLICATION], DOCKER, Env=envs)
+    recipe = Template().from_image("open.test:5000/team/app").run_cmd("greet >built; sudo mv /bin/ed /bin/editor")
+    return Builder(served).build(recipe)
+
+
+@pytest.fixture
+def inside(served, application):
+    with Builder(served).create(application) as sandbox:
+        yield sandbox
+
+
+def contents_of(sparse_file):
+    """Every block that was written, whether or not a file still has it."""
+    pieces, end = [], 0
+    with sparse_file.open("rb", buffering=0) as file, contextlib.suppress(OSError):
+        while True:
+            start = file.seek(end, os.SEEK_DATA)
+            end = file.seek(start, os.SEEK_HOLE)
+            pieces.append(os.pread(file.fileno(), end - start, start))
+    return b"".join(pieces)
+
+
+def output(sandbox, command, **options):
+    return sandbox.commands.run(command, **options).stdout.splitlines()
+
+
+@pytest.mark.sanitized
+def test_commands_files_and_terminals_work_with_only_busybox(served, inside):
+    assert output(inside, "cat ~/built; greet; sudo -E greet") == ["hello from user"] * 2 + ["hello from root"]
+    assert output(inside, "greet", user="web") == ["hello from web"]
+    assert output(inside, "id -u node; ls /bin/vi /bin/ed /bin/editor || true") == ["1000", "/bin/editor"]
+    assert output(inside, "stat -c '%a %u %g %F' /data /data/same /data/device") == [
+        "2751 33 44 directory",
+        "4751 33 44 regular file",
+        "644 0 0 regular empty file",
+    ]
+    assert output(inside, "test /data/owned -ef /data/same && wget -qO- http://open.test:5000/v2/") == ["{}"]
+
+    inside.files.write("note.txt", "a needle")
+    assert inside.files.read("/data/homes/user/note.txt") == "a needle"
+    with mcp_client.over_http(served, sandbox=inside) as tools:
+        assert "a needle" in tools.text("grep", pattern=r"n\w+le", path="note.txt")
+
+    shown = []
+    terminal = inside.pty.create(PtySize(rows=11, cols=77))
+    inside.pty.send_stdin(terminal.pid, b"stty size; exit\n")
+    terminal.wait(on_pty=shown.append)
+    assert b"11 77" in b"".join(shown)
+
+
+def test_cells_run_our_python_and_copies_keep_their_work(served, inside):
+    assert output(inside, "ps | grep -c 'cold[-]kernel' || true") == ["0"]
+    assert value_of(inside, "of_the_image.WORD", "import of_the_image, sqlite3, ssl; kept = [1]") == "seen"
+    failed = inside.run_code("import added")
+    assert "/opt/hutch-venv/bin/pip install" in "".join(failed.logs.stderr)
+    _, name, content = wheel("added", "1.0")
+    inside.files.write(name, content)
+    run(inside, f"%pip install -q --no-index --no-compile {name}\nimport added")
+    assert inside.run_code("greet", language="bash").logs.stdout == ["hello from user\n"]
+    inside.commands.run("rm /data/owned; mv /opt/tools /tools", user="root")
+
+    with served.create_sandbox(template=inside.create_snapshot().snapshot_id) as copy:
+        copy.pause()
+        connect(served, copy)
+        assert value_of(copy, "kept, added.__name__") == ([1], "added")
+        assert output(copy, "/tools/greet; ls -d /opt/tools /data/owned || true") == ["hello from user"]
+
+
+def test_a_password_opens_a_private_image_and_is_kept_nowhere(served):
+    builder, image = Builder(served), "private.test:5000/team/bare"
+    assert "authentication required" in builder.failure(Template().from_image(image))["message"]
+    assert "authentication required" in builder.failure(Template().from_image(image, USERNAME, "wrong"))["message"]
+    before = disks_of(served)
+    built = builder.build(Template().from_image(image, USERNAME, PASSWORD))
+
+    disks = disks_of(served) - before
+    stored = [*disks, served.state_dir / "data/store.db"]
+    assert any(b"hutch-stand-in" in contents_of(disk) for disk in disks)
+    for content in [served.log().encode(), repr(builder.log).encode(), *map(contents_of, stored)]:
+        assert PASSWORD.encode() not in content and LOGIN not in content
+    # It has no shell of its own, nor any other program.
+    shown = builder.output(built, 'echo "$(</only)"; export -p')
+    assert shown.startswith("this\n") and "HUTCH_PULL" not in shown
+
+
+def test_a_redirect_is_followed_only_within_the_networks_ceiling(served):
+    builder = Builder(served)
+    built = builder.build(Template().from_image(f"redirecting.test:5000/team/bare@{served.bare_digest}"))
+    with builder.create(built) as sandbox:
+        sandbox.files.rename("/only", "/moved", user="root")
+        with sandbox.fork()[0] as fork:
+            assert (fork.files.read("/moved"), fork.files.exists("/only")) == ("this", False)
+    assert "files.barred" in builder.failure(Template().from_image("straying.test:5000/team/bare"))["message"]
+    assert {host for host, _ in served.files.requests} == {"files.test"}
+
+
+def test_an_image_that_cannot_be_used_says_why(served):
+    served.registry.push("team/other", [layer(entry("file"))], architecture="s390x")
+    served.registry.push("team/broken", [b"no tar file" * 100])
+    for image, reason in [
+        ("open.test:5000/team/other", "the image is for linux/s390x"),
+        ("open.test:5000/team/broken", "cannot unpack"),
+        ("open.test:5000/team/bare:absent", "manifest unknown"),
+        ("strict.test:5000/team/bare", "HTTPS"),
+    ]:
+        assert reason in Builder(served).failure(Template().from_image(image))["message"]
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("recipe", "complaint"),
+    [
+        (Template().from_image("open.test:5000/teams/bare"), "--allow-registry open.test:5000"),
+        (Template().from_image("open.test/team/bare"), "--allow-registry open.test"),
+        (Template().from_image("open.test:5000/team/../bare"), "the image must be"),
+        (Template().from_aws_registry("open.test:5000/team/bare", "id", "key", "region"), "get-login-password"),
+    ],
+    ids=["folder", "port", "name", "aws"],
+)
+def test_a_request_is_refused_before_anything_is_pulled(served, recipe, complaint):
+    with pytest.raises(BuildException, match=complaint):
+        Builder(served).start(recipe)
