@@ -68,12 +68,7 @@ def describe() -> dict[str, object]:
         raise PullError(f"the image is for {found}, and this server runs {needed}")
     config = image.get("config") or {}
     envs = dict(entry.split("=", 1) for entry in config.get("Env") or [] if "=" in entry)
-    return {
-        "envs": {"PATH": USUAL_PATH, **envs},
-        "user": config.get("User") or "",
-        "workdir": config.get("WorkingDir") or "",
-        "digest": manifest["digest"],
-    }
+    return {"envs": {"PATH": USUAL_PATH, **envs}}
 
 
 def resolve(path: str) -> Path:

@@ -5,7 +5,7 @@
  *
  * The program takes no arguments. Its standard error is for the build's log, and after a failure
  * the last line says why. Its standard output is one JSON object, from the image and so untrusted:
- *   {"envs": {NAME: VALUE}, "user": "...", "workdir": "...", "digest": "sha256:..."}
+ *   {"envs": {NAME: VALUE}}
  */
 #pragma once
 

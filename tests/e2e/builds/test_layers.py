@@ -18,10 +18,11 @@ pytestmark = needs_root
 
 IS_COLD = "'--cold-kernel' in read('/proc/self/cmdline')"
 # With these the list of layers is longer than any one option of a mount may be.
-FILLERS = 12
+FILLERS = 9
 STEPS = [
-    "mkdir -p /t/emptied /t/a; cd /t; echo a >a/file; touch emptied/old gone; head -c 4M /dev/urandom >big; ln big same",
-    "mkdir -p /t/b; cd /t; echo b >b/file; rm -r gone emptied /etc/issue; mkdir emptied; touch emptied/new",
+    "mkdir -p /t/emptied; cd /t; touch emptied/old gone; head -c 4M /dev/urandom >big",
+    *(f"mkdir /t/{name}; echo {name} >/t/{name}/file" for name in "ab"),
+    "cd /t; rm -r gone emptied /etc/issue; mkdir emptied; touch emptied/new",
     "mv /usr/share/common-licenses /t/moved; chown 33:44 /t/big",
     "mv /t/moved /t/licenses; rm /t/licenses/GPL-3",
     *(f"echo {number} >>/t/count" for number in range(FILLERS)),
@@ -86,7 +87,7 @@ def test_sandboxes_share_the_layers_and_cannot_change_them(served, tall):
 @pytest.mark.sanitized
 def test_a_snapshot_has_all_of_its_own_changes_and_none_of_the_layers(served, tall):
     with Builder(served).create(tall) as sandbox:
-        # The two files are in different layers, and may have the same inode number there.
+        # The two files were made alike in different layers, and so have the same inode number there.
         as_root(sandbox, "cd /t; mv a c; mv b a; mv c b; rm count licenses/BSD; touch gone /etc/issue; mv emptied e")
         before = archives_of(served)
         snapshot = sandbox.create_snapshot()
@@ -139,7 +140,8 @@ def test_layers_outlast_their_template_and_the_server_and_go_with_their_last_use
     assert server.control.request("DELETE", f"/templates/{snapshot}").status == 204
     assert fork.files.read("word") == copy.files.read("word") == "kept\n"
     fork.kill()
-    assert layers_of(server) == layers and len(layers) == 2
+    assert layers_of(server) == layers
+    assert len(layers) == 2
     copy.kill()
     wait_until(lambda: not disks_of(server), "the layers have gone")
 

@@ -150,10 +150,12 @@ def test_a_password_opens_a_private_image_and_is_kept_nowhere(served):
     stored = [*disks, served.state_dir / "data/store.db"]
     assert any(b"hutch-stand-in" in contents_of(disk) for disk in disks)
     for content in [served.log().encode(), repr(builder.log).encode(), *map(contents_of, stored)]:
-        assert PASSWORD.encode() not in content and LOGIN not in content
+        assert PASSWORD.encode() not in content
+        assert LOGIN not in content
     # It has no shell of its own, nor any other program.
     shown = builder.output(built, 'echo "$(</only)"; export -p')
-    assert shown.startswith("this\n") and "HUTCH_PULL" not in shown
+    assert shown.startswith("this\n")
+    assert "HUTCH_PULL" not in shown
 
 
 def test_a_redirect_is_followed_only_within_the_networks_ceiling(served):
