@@ -146,6 +146,7 @@ def test_layers_outlast_their_template_and_the_server_and_go_with_their_last_use
     wait_until(lambda: not disks_of(server), "the layers have gone")
 
 
+@pytest.mark.sanitized
 def test_a_stack_stays_on_its_image(site, tmp_path):
     old, new = "a" * 32, "b" * 32
     server = site.start("--pool-size", 0, launcher=with_images(tmp_path, old))

@@ -20,6 +20,8 @@ from harness.restarts import connect, disks_of
 from harness.server import running_server
 
 pytestmark = needs_root
+# With a sanitizer, the programs for steps and archives need libraries that these images lack.
+needs_static_programs = pytest.mark.plain_only
 
 REGISTRIES = {
     "open": {},
@@ -97,7 +99,7 @@ def output(sandbox, command, **options):
     return sandbox.commands.run(command, **options).stdout.splitlines()
 
 
-@pytest.mark.sanitized
+@needs_static_programs
 def test_commands_files_and_terminals_work_with_only_busybox(served, inside):
     assert output(inside, "cat ~/built; greet; sudo -E greet") == ["hello from user"] * 2 + ["hello from root"]
     assert output(inside, "greet", user="web") == ["hello from web"]
@@ -121,6 +123,7 @@ def test_commands_files_and_terminals_work_with_only_busybox(served, inside):
     assert b"11 77" in b"".join(shown)
 
 
+@needs_static_programs
 def test_cells_run_our_python_and_copies_keep_their_work(served, inside):
     assert output(inside, "ps | grep -c 'cold[-]kernel' || true") == ["0"]
     assert value_of(inside, "of_the_image.WORD", "import of_the_image, sqlite3, ssl; kept = [1]") == "seen"
@@ -158,6 +161,7 @@ def test_a_password_opens_a_private_image_and_is_kept_nowhere(served):
     assert "HUTCH_PULL" not in shown
 
 
+@needs_static_programs
 def test_a_redirect_is_followed_only_within_the_networks_ceiling(served):
     builder = Builder(served)
     built = builder.build(Template().from_image(f"redirecting.test:5000/team/bare@{served.bare_digest}"))
