@@ -7,6 +7,8 @@
 #include "sandbox/confine/syscalls.h"
 
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
@@ -112,6 +114,33 @@ static const struct rule refusals[] = {
     { "sched_setscheduler", EPERM, { INT_IS(0, INIT_PID) } },
 };
 
+/*
+ * A volume, a share and the runtime have no overlay in front of them, which would keep code from
+ * a file system's own ioctls. Some of those need no privilege, and yet move blocks about, map the
+ * whole device or write to the host's log. These steps go before the compiled refusals.
+ */
+/* clang-format off */
+#define SKIP_IF(value, count) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, count, 0)
+static const struct sock_filter file_system_ioctl_refusal[] = {
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 14),
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])), /* its lower half */
+    SKIP_IF(FS_IOC_GETFLAGS, 12),
+    SKIP_IF(FS_IOC_SETFLAGS, 11),
+    SKIP_IF(FS_IOC_FSGETXATTR, 10),
+    SKIP_IF(FS_IOC_FSSETXATTR, 9),
+    SKIP_IF(FS_IOC_FIEMAP, 8),
+    SKIP_IF(FICLONE, 7),
+    SKIP_IF(FICLONERANGE, 6),
+    BPF_STMT(BPF_ALU | BPF_AND | BPF_K, _IOC_TYPEMASK << _IOC_TYPESHIFT),
+    SKIP_IF('f' << _IOC_TYPESHIFT, 3),  /* ext4's, encryption and verity */
+    SKIP_IF('v' << _IOC_TYPESHIFT, 2),  /* an inode's generation */
+    SKIP_IF('X' << _IOC_TYPESHIFT, 1),  /* XFS's, and freezing, trimming and mapping */
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0x94 << _IOC_TYPESHIFT, 0, 1), /* Btrfs's, and labels */
+    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+};
+/* clang-format on */
+
 /* nosuid holds only inside: on the host, such a file would run as the share's owner. */
 static const struct rule setid_refusals[] = {
     REFUSE_SETID("mknod", 1),
@@ -143,9 +172,12 @@ static const struct rule uncounted_memory_refusals[] = {
 static const struct {
     const struct rule *rules;
     size_t count;
+    const struct sock_filter *first_steps;
+    size_t first_bytes;
 } rule_sets[FILTER_PROGRAM_COUNT] = {
     [FILTER_ALLOWED] = { conditional_allowances, ARRAY_SIZE(conditional_allowances) },
-    [FILTER_REFUSED] = { refusals, ARRAY_SIZE(refusals) },
+    [FILTER_REFUSED] = { refusals, ARRAY_SIZE(refusals), file_system_ioctl_refusal,
+                         sizeof file_system_ioctl_refusal },
     [FILTER_SETID_MODES] = { setid_refusals, ARRAY_SIZE(setid_refusals) },
     [FILTER_SETID_CHANGES] = { setid_change_refusals, ARRAY_SIZE(setid_change_refusals) },
     [FILTER_UNCOUNTED_MEMORY] = { uncounted_memory_refusals,
@@ -181,11 +213,15 @@ int filter_allow_network_sockets(scmp_filter_ctx context, struct error *err)
     return 0;
 }
 
-static int export_program(scmp_filter_ctx context, struct sock_fprog *out, struct error *err)
+static int export_program(scmp_filter_ctx context, enum filter_program kind, struct sock_fprog *out,
+                          struct error *err)
 {
     const uint32_t binary_tree = 2;
     AUTO_CLOSE int fd = memfd_create("filter", MFD_CLOEXEC);
+    size_t first_bytes = rule_sets[kind].first_bytes;
     if (fd < 0 ||
+        (first_bytes > 0 &&
+         write(fd, rule_sets[kind].first_steps, first_bytes) != (ssize_t)first_bytes) ||
         (errno = -seccomp_attr_set(context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS))) ||
         (errno = -seccomp_attr_set(context, SCMP_FLTATR_CTL_OPTIMIZE, binary_tree)) ||
         (errno = -seccomp_attr_set(context, SCMP_FLTATR_API_SYSRAWRC, 1)) ||
@@ -223,7 +259,7 @@ static int compile(enum filter_program program, struct sock_fprog *out, struct e
             return error_result(err);
     if (allows && filter_allow_network_sockets(context, err) < 0)
         return error_result(err);
-    return export_program(context, out, err);
+    return export_program(context, program, out, err);
 }
 
 int filter_init_for_template(struct filter *filter, struct error *err)

@@ -113,17 +113,27 @@ void path_close_tree(FTS **tree)
         fts_close(*tree);
 }
 
-int path_explain_share_refusal(struct error *err)
+/* Puts the cause in the place of Linux's own words. */
+static int reword(struct error *err, int code, const char *cause)
 {
+    const struct error step = *err;
+    const char *reason = strstr(step.message, strerror(step.code));
+    return error_set(err, code, "%.*s%s", reason ? (int)(reason - step.message) : 0, step.message,
+                     cause);
+}
+
+int path_explain_refusal(struct error *err)
+{
+    if (err->code == EXDEV)
+        return reword(err, EINVAL,
+                      "a rename cannot cross a mount, such as a volume. Run mv, which copies");
+    if (err->code == EBUSY)
+        return reword(err, EINVAL, "a mount cannot be moved, replaced or removed");
     if (err->code != EOVERFLOW)
         return error_result(err);
-    /* Linux's own words speak of a value that is too large. */
-    char *reason = strstr(err->message, strerror(EOVERFLOW));
-    const char *cause =
+    return reword(
+        err, EACCES,
         geteuid() == SANDBOX_UID || geteuid() == 0
             ? "it has another owner or group than the shared folder, so it cannot be changed"
-            : "only \"" SANDBOX_USER "\" and root can create files in a shared folder";
-    const struct error step = *err;
-    return error_set(err, EACCES, "%.*s%s", reason ? (int)(reason - err->message) : 0, step.message,
-                     cause);
+            : "only \"" SANDBOX_USER "\" and root can create files in a shared folder");
 }

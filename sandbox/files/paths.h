@@ -29,5 +29,8 @@ int path_check_regular(const char *path, const struct stat *status, struct error
 /* For AUTO. */
 void path_close_tree(FTS **tree);
 
-/* Puts EOVERFLOW, by which a share refuses ids, into words. Call it as the account that failed. */
-int path_explain_share_refusal(struct error *err);
+/*
+ * Puts into words what a mount refuses, and EOVERFLOW, by which a share refuses ids. Call it as the
+ * account that failed.
+ */
+int path_explain_refusal(struct error *err);

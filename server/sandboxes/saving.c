@@ -113,6 +113,15 @@ static void apply(const struct saving *saving, struct sandbox_record *record)
     }
 }
 
+/* Frozen, it could never let go. Init may have been told to fill them since its report. */
+static bool holds_volume(const struct sandbox *sandbox)
+{
+    const struct instance *instance = sandbox->instance;
+    return sandbox->record.archive->holds_volume ||
+           (instance && sandbox->record.volume_mounts &&
+            (instance->fills_volumes || instance->holds_ballast));
+}
+
 static void on_recorded(void *owner, const struct error *failure)
 {
     struct sandbox *sandbox = owner;
@@ -139,8 +148,7 @@ static void on_recorded(void *owner, const struct error *failure)
     }
 
     struct error no_freezer;
-    if (!pauses(purpose) || !sandbox->record.archive->has_variables ||
-        sandbox->record.archive->holds_volume ||
+    if (!pauses(purpose) || !sandbox->record.archive->has_variables || holds_volume(sandbox) ||
         instance_set_frozen(sandbox->instance, true, &no_freezer) < 0)
         sandbox_drop_instance(sandbox);
     sandbox_log_add(&sandbox->log, "%s",

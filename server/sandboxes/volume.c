@@ -84,24 +84,28 @@ static void discard(struct volume *volume, const struct error *outcome)
 }
 
 /* One whose file is missing says so when it is used, as a copy from a backup can mend it. */
-static int charge(struct volume *volume, struct error *err)
+static int charge(struct volume *volume, uint64_t added_bytes, struct error *err)
 {
     uint64_t bytes = 0;
     disks_measure(volume->volumes->disks, volume->disk_id, &bytes, err);
     return charge_set(&volume->charge, volume->volumes->store, volume->owner,
-                      bytes + ARCHIVE_OVERHEAD_BYTES, err);
+                      bytes + added_bytes + ARCHIVE_OVERHEAD_BYTES, err);
 }
 
-int volume_check_quota(struct volume *volume, struct error *err)
+int volume_check_quota(struct volume *volume, uint64_t added_bytes, struct error *err)
 {
-    const struct store *store = volume->volumes->store;
+    struct store *store = volume->volumes->store;
     if (!store)
         return 0;
-    if (charge(volume, err) < 0)
+    if (charge(volume, added_bytes, err) < 0)
         return error_result(err);
     const struct account *account = volume->charge.account;
-    return quota_check(store, account, volume->charge.bytes,
-                       quota_settle_terms(store, account, 0, 0), err);
+    int result = quota_check(store, account, volume->charge.bytes,
+                             quota_settle_terms(store, account, 0, 0), err);
+    if (added_bytes > 0)
+        charge_set(&volume->charge, store, volume->owner, volume->charge.bytes - added_bytes,
+                   &(struct error){ 0 });
+    return result;
 }
 
 static int record(struct volume *volume, enum record_change kind,
@@ -191,7 +195,7 @@ static void on_keeper_answer(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED
     struct error err;
     int result = keeper_await_answer(watcher->fd, 0, &err);
     stop_awaiting_keeper(volume);
-    if (result < 0 || volume_check_quota(volume, &err) < 0 ||
+    if (result < 0 || volume_check_quota(volume, 0, &err) < 0 ||
         record(volume, RECORD_PUT, on_recorded, &err) < 0)
         fail_to_make(volume, &err);
 }
@@ -239,7 +243,7 @@ int volume_create(struct volumes *volumes, const struct volume_request *request,
         secret_generate(model.token, sizeof model.token, err) < 0 ||
         add(volumes, &model, &volume, err) < 0)
         return error_result(err);
-    int fd = volume_check_quota(volume, err) < 0
+    int fd = volume_check_quota(volume, 0, err) < 0
                  ? -1
                  : disks_make_volume(volumes->disks, volume->size_mb, &volume->disk_id, err);
     if (fd < 0) {
@@ -282,7 +286,7 @@ int volume_load_record(struct volumes *volumes, json_t *row, struct error *err)
         return error_set(err, EIO, "its record is damaged");
     if (!volumes->disks)
         return error_set(err, ENOTSUP, "it has a disk, which needs the full mode");
-    return add(volumes, &model, &volume, err) < 0 ? error_result(err) : charge(volume, err);
+    return add(volumes, &model, &volume, err) < 0 ? error_result(err) : charge(volume, 0, err);
 }
 
 void volumes_init(struct volumes *volumes, struct ev_loop *loop, struct disks *disks)

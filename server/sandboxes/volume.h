@@ -76,5 +76,5 @@ int volume_create(struct volumes *volumes, const struct volume_request *request,
 /* For one that is ready. It is not found from now on, unless the waiter hears of a failure. */
 int volume_delete(struct volume *volume, struct waiter *waiter, struct error *err);
 
-/* Measures it again. -EDQUOT if its key holds more of the store than it may. */
-int volume_check_quota(struct volume *volume, struct error *err);
+/* Measures it again. -EDQUOT if its key would hold more of the store than it may. */
+int volume_check_quota(struct volume *volume, uint64_t added_bytes, struct error *err);

@@ -43,9 +43,12 @@ int volume_mounts_read(const struct volumes *volumes, const char *owner, const j
         if (!name || !path || json_object_size(json_array_get(given, i)) != 2)
             return error_set(err, EINVAL,
                              "each of volumeMounts must have a name and a path, and nothing else");
-        const struct volume *volume = volume_find_name(volumes, owner, name);
+        struct volume *volume = volume_find_name(volumes, owner, name);
         if (!volume)
             return error_set(err, EINVAL, "volumeMounts: there is no volume named '%.200s'", name);
+        /* Each new sandbox could otherwise write until its volumes were next measured. */
+        if (volume_check_quota(volume, 0, err) < 0)
+            return error_wrap(err, "volumeMounts");
         if (json_array_append_new(mounts, make_mount(volume, path)) < 0)
             return error_set(err, ENOMEM, "no memory for the mounts");
     }

@@ -130,7 +130,7 @@ static void watch_mounts(struct sandbox *sandbox, double now)
         if (!volume)
             continue;
         if (volume->mounted_at != now)
-            volume->is_over_quota = volume_check_quota(volume, &(struct error){ 0 }) == -EDQUOT;
+            volume->is_over_quota = volume_check_quota(volume, 0, &(struct error){ 0 }) == -EDQUOT;
         volume->mounted_at = now;
         is_over_quota |= volume->is_over_quota;
     }
@@ -157,7 +157,7 @@ static void on_watch(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
     struct volume *volume;
     TAILQ_FOREACH (volume, &registry->volumes.list, link)
         if (volume->mounted_at < now && now - volume->mounted_at < SETTLING_SECONDS)
-            volume_check_quota(volume, &(struct error){ 0 });
+            volume_check_quota(volume, 0, &(struct error){ 0 });
 }
 
 void volume_use_start_watch(struct registry *registry)

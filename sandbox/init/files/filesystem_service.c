@@ -52,7 +52,7 @@ static int create(int (*attempt)(const struct rpc *, struct error *), const stru
     if (result == -EOVERFLOW && rpc->stream->account.uid == 0 &&
         rights_act_as(&in_share, &account_of_root_in_share, err) == 0)
         result = attempt(rpc, err);
-    return result < 0 ? path_explain_share_refusal(err) : 0;
+    return result < 0 ? path_explain_refusal(err) : 0;
 }
 
 static int make_dir(const struct rpc *rpc, struct error *err)

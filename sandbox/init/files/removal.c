@@ -64,8 +64,7 @@ static int remove_some(struct removal *removal, struct error *err)
     double deadline = monotonic_seconds() + TURN_SECONDS;
     do {
         if (remove_entry(removal) < 0 && errno != ENOENT)
-            return path_explain_share_refusal(
-                error_format_errno(err, "remove %s", removal->walk.path));
+            return path_explain_refusal(error_format_errno(err, "remove %s", removal->walk.path));
         removal->has_more = tree_walk_next(&removal->walk);
     } while (removal->has_more && removal->large_count < LARGE_FILES_PER_TURN_MAX &&
              monotonic_seconds() < deadline);
@@ -105,6 +104,14 @@ static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
     take_turn(timer->data);
 }
 
+/* Linux would say so only once everything in it had gone. */
+static bool is_mount(const struct tree_walk *top)
+{
+    struct statx status;
+    return statx(top->folder_fd, top->name, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 static int find_top(struct removal *removal, const char *path, struct error *err)
 {
     AUTO_RIGHTS struct rights_scope scope = { 0 };
@@ -112,6 +119,8 @@ static int find_top(struct removal *removal, const char *path, struct error *err
         return error_result(err);
     if (tree_walk_init(&removal->walk, path, 0) < 0 && (removal->walk.failure = errno) != ENOENT)
         return error_errno(err, "remove %s", path);
+    if (!removal->walk.failure && is_mount(&removal->walk))
+        removal->walk.failure = EBUSY;
     removal->device = removal->walk.status.st_dev;
     return 0;
 }

@@ -157,7 +157,7 @@ int upload_init(struct upload *upload, const struct account *account, const stru
     int result = find_target_and_account(upload, err);
     if (rights_act_as(&scope, acting_account(upload), err) < 0 || result < 0 ||
         (upload->replaces && !can_replace(upload) ? open_in_place : open_draft)(upload, err) < 0)
-        return path_explain_share_refusal(err);
+        return path_explain_refusal(err);
     struct statfs file_system;
     upload->is_on_disk = fstatfs(upload->fd, &file_system) < 0 || file_system.f_type != TMPFS_MAGIC;
     return 0;
@@ -225,14 +225,14 @@ int upload_put_in_place(struct upload *upload, struct error *err)
         return error_result(err);
     if (!upload->draft_is_named && linkat(AT_FDCWD, fd_path(upload->fd).text, target->folder_fd,
                                           upload->draft_name, AT_SYMLINK_FOLLOW) < 0)
-        return path_explain_share_refusal(error_format_errno(err, "write %s", upload->path));
+        return path_explain_refusal(error_format_errno(err, "write %s", upload->path));
     upload->draft_is_named = true;
 
     struct stat old;
     bool has_old = fstatat(target->folder_fd, target->name, &old, AT_SYMLINK_NOFOLLOW) == 0;
     if (renameat2(target->folder_fd, upload->draft_name, target->folder_fd, target->name,
                   upload->keeps_old ? RENAME_NOREPLACE : 0) < 0)
-        return path_explain_share_refusal(error_format_errno(err, "write %s", upload->path));
+        return path_explain_refusal(error_format_errno(err, "write %s", upload->path));
     if (has_old)
         file_record_release(&old);
     upload->draft_is_named = false;

@@ -127,7 +127,12 @@ static int write_file(const struct call *call, struct error *err)
     const char *encoding = request_header(call->request, "Content-Encoding") ?: "identity";
     if (strcasecmp(encoding, "identity") != 0)
         return error_set(err, EINVAL, "the Content-Encoding '%.50s' is not supported", encoding);
-    if (volume_check_quota(find_volume(call), err) < 0)
+    struct volume *volume = find_volume(call);
+    uint64_t length = request_declared_length(call->request);
+    if (length > volume->size_mb * (uint64_t)MIB)
+        return error_set(err, ENOSPC, "the file is larger than the volume's %u MB (--volume-mb)",
+                         volume->size_mb);
+    if (volume_check_quota(volume, length, err) < 0)
         return error_result(err);
     return start(call, &kind, MESSAGE_VOLUME_UPLOAD, NULL, err);
 }

@@ -1,47 +1,25 @@
 """What root in a sandbox cannot do. Each refusal stands beside a twin that succeeds."""
 
-import ast
 import ctypes
 import errno
 import os
 import shlex
 import socket
-import textwrap
 from pathlib import Path
 
 import pytest
 
 from harness.accounts import needs_root
+from harness.as_root import assert_root_gets, roots_value
 from harness.boundary import ways
-from harness.cells import PRELUDE, run
+from harness.cells import run
 from harness.processes import descriptors
 from harness.restarts import processes_in
 from harness.waiting import wait_until
 
 pytestmark = [needs_root, pytest.mark.boundary, ways("own")]
 
-SETUP = """
-import fcntl, resource, stat, struct
-seccomp = ctypes.CDLL('libseccomp.so.2')
-def syscall(name, *arguments):
-    return checked(libc.syscall(seccomp.seccomp_syscall_resolve_name(name.encode()), *arguments))
-def as_user(action):
-    os.setegid(1000), os.seteuid(1000)
-    action()
-    os.seteuid(0), os.setegid(0)
-"""
 FILE_CAPABILITY = "struct.pack('<5I', 0x2000000, 1 << 10, 0, 0, 0)"
-
-
-def roots_value(sandbox, expression, setup=""):
-    script = "\n".join([PRELUDE, SETUP, textwrap.dedent(setup), f"print(repr(({expression})))"])
-    return ast.literal_eval(sandbox.commands.run(f"python -IS -c {shlex.quote(script)}", user="root").stdout)
-
-
-def assert_root_gets(sandbox, expected, setup=""):
-    """The keys are actions, and the values their outcomes."""
-    seen = roots_value(sandbox, "[" + ", ".join(f"outcome(lambda: {action})" for action in expected) + "]", setup)
-    assert dict(zip(expected, seen, strict=True)) == expected
 
 
 def test_root_cannot_mount_or_make_namespaces_or_devices(confined):

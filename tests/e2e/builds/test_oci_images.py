@@ -18,6 +18,7 @@ from harness.packages import wheel
 from harness.registry import DOCKER, PASSWORD, USERNAME, busybox_layer, entry, folder, layer, link, running_registry
 from harness.restarts import connect, disks_of
 from harness.server import running_server
+from harness.volumes import create_volume
 
 pytestmark = needs_root
 # With a sanitizer, the programs for steps and archives need libraries that these images lack.
@@ -140,6 +141,20 @@ def test_cells_run_our_python_and_copies_keep_their_work(served, inside):
         connect(served, copy)
         assert value_of(copy, "kept, added.__name__") == ([1], "added")
         assert output(copy, "/tools/greet; ls -d /opt/tools /data/owned || true") == ["hello from user"]
+
+
+@needs_static_programs
+def test_a_volume_is_shared_with_a_sandbox_of_our_image(served, application):
+    mounts = {"/opt/tools": create_volume(served)}
+    with (
+        served.create_sandbox(volume_mounts=mounts) as ours,
+        Builder(served).create(application, volume_mounts=mounts) as foreign,
+    ):
+        ours.files.write("/opt/tools/note", "shared")
+        foreign.pause(keep_memory=False)
+
+        assert output(foreign.connect(), "cd /opt/tools; ls; cp note copy; sync", user="web") == ["note"]
+        assert ours.commands.run("cd /opt/tools; stat -c %u copy; cat copy").stdout == "33\nshared"
 
 
 def test_a_password_opens_a_private_image_and_is_kept_nowhere(served):

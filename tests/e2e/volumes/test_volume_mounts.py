@@ -1,9 +1,10 @@
 """Volumes inside sandboxes."""
 
 import pytest
-from e2b import Sandbox, Template, Volume, VolumeException
+from e2b import InvalidArgumentException, Sandbox, Template, Volume, VolumeException
 
 from harness.accounts import needs_root
+from harness.as_root import assert_root_gets
 from harness.builds import Builder, base
 from harness.cells import outcomes, run, value_of
 from harness.restarts import info_of, log_of, policy_of
@@ -65,6 +66,47 @@ def test_accounts_and_file_calls(volumes, volume):
     assert not first.files.exists("/data/folder")
     flags = value_of(first, "os.statvfs('/data').f_flag & (os.ST_NOSUID | os.ST_NODEV) == os.ST_NOSUID | os.ST_NODEV")
     assert flags is True
+
+
+@pytest.mark.sanitized
+def test_file_calls_stop_at_a_mount_and_say_so(volumes, volume):
+    sandbox = volumes.mount({"/home/user/outer/data": volume})
+    sandbox.files.write_files([{"path": path, "data": "x"} for path in ("own", "outer/data/kept")])
+
+    for attempt, cause in [
+        (lambda: sandbox.files.rename("own", "outer/data/own"), "cannot cross a mount.*Run mv"),
+        (lambda: sandbox.files.rename("outer/data/kept", "kept"), "cannot cross a mount.*Run mv"),
+        (lambda: sandbox.files.rename("outer/data", "moved"), "a mount cannot be"),
+        (lambda: sandbox.files.remove("outer/data"), "outer/data: a mount cannot be"),
+        (lambda: sandbox.files.remove("outer"), "outer/data: a mount cannot be"),
+    ]:
+        with pytest.raises(InvalidArgumentException, match=cause):
+            attempt()
+
+    sandbox.commands.run("mv own outer/data")
+    assert [entry.name for entry in volume.list("/")] == ["kept", "own"]
+
+
+@pytest.mark.boundary
+def test_root_cannot_work_the_file_system_of_a_volume(volumes, volume):
+    sandbox = volumes.mount({"/data": volume})
+    setup = """
+    file = os.open('/data/file', os.O_RDWR | os.O_CREAT)
+    def set_flag(flag):
+        [flags] = struct.unpack('I', fcntl.ioctl(file, 0x80086601, bytes(4)))
+        fcntl.ioctl(file, 0x40086602, struct.pack('I', flags | flag))
+    """
+    no_dump, immutable, append_only, journal_data = 0x40, 0x10, 0x20, 0x4000
+    move_extents, migrate, get_map, set_label, encrypt = 0xC028660F, 0x6609, 0xC0C0583B, 0x41009432, 0x800C6613
+    freeze, shut_down, trim = 0xC0045877, 0x8004587D, 0xC0185879
+    requests = (move_extents, migrate, get_map, set_label, encrypt, freeze, shut_down, trim)
+    expected = {
+        f"set_flag({no_dump})": "ok",
+        **{f"set_flag({flag})": "EPERM" for flag in (immutable, append_only, journal_data)},
+        **{f"fcntl.ioctl(file, {request}, bytes(256))": "ENOTTY" for request in requests},
+    }
+
+    assert_root_gets(sandbox, expected, setup)
 
 
 def test_mounts_are_checked(server, volume):

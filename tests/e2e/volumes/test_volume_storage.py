@@ -122,30 +122,40 @@ def test_a_volume_has_a_hard_size_and_counts_against_its_key(start):
     sandbox = server.create_sandbox(volume_mounts={"/first": first, "/second": second})
     first.write_file("/file", "old")
 
-    with pytest.raises(VolumeException, match=r"507.*volume is full \(--volume-mb\)"):
+    def free_bytes(path):
+        return value_of(sandbox, f"os.sync() or shutil.disk_usage({path!r}).free", "import shutil")
+
+    with pytest.raises(VolumeException, match=r"507.*larger than the volume's 16 MB \(--volume-mb\)"):
         first.write_file("/file", bytes(20 * MIB))
+    unannounced = content_client(server, first).request(
+        "PUT", content_url(first, "file", "/file"), body=iter([bytes(20 * MIB)])
+    )
+    assert (unannounced.status, "volume is full (--volume-mb)" in unannounced.json()["message"]) == (507, True)
     with pytest.raises(SandboxException, match=r"volume is full \(--volume-mb\)"):
         sandbox.files.write("/first/file", bytes(20 * MIB))
     assert first.read_file("/file") == "old"
+    wait_until(lambda: free_bytes("/first") > 15.5 * MIB, "the failed uploads have given their room back")
     assert outcomes(sandbox, "write('/first/big', 'x' * 20 * 2**20)", "write('/tmp/big', 'x' * 20 * 2**20)") == [
         "ENOSPC",
         "ok",
     ]
+    sandbox.commands.run("sync")
     assert 15 * MIB < first.get_info("/big").size < 17 * MIB
+
+    with pytest.raises(VolumeException, match=r"507.*--key-store-mb"):
+        first.write_file("/announced", bytes(16 * MIB))
 
     sandbox.commands.run("head -c 14M /dev/zero > /second/big; sync")
     wait_until(lambda: "over its share of the store" in log_of(server, sandbox), "the server has noticed")
-    wait_until(lambda: value_of(sandbox, "os.statvfs('/second').f_bavail") == 0, "the volume is held full")
+    wait_until(lambda: free_bytes("/second") == 0, "the volume is held full")
     for attempt in (lambda: create_volume(server), lambda: second.write_file("/more", "x")):
         with pytest.raises(VolumeException, match=r"507.*--key-store-mb"):
             attempt()
+    with pytest.raises(SandboxException, match=r"507.*volumeMounts.*--key-store-mb"):
+        server.create_sandbox(volume_mounts={"/second": second})
 
     first.remove("/big")
-
-    def has_room():
-        return value_of(sandbox, "os.sync() or os.statvfs('/second').f_bavail") > 0
-
-    wait_until(has_room, "the volume has room again")
+    wait_until(lambda: free_bytes("/second") > 0, "the volume has room again")
     assert second.get_info("/big").size > 8 * MIB
 
 

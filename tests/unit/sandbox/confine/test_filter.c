@@ -6,6 +6,8 @@
 #include "tests/unit/support.h"
 
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -77,6 +79,15 @@ static const struct probe {
     { SYS_ioctl, { -1, TIOCSTI | UPPER_HALF }, EPERM },
     { SYS_ioctl, { -1, TIOCLINUX }, EPERM },
     { SYS_ioctl, { -1, TIOCSETD }, EPERM },
+    { SYS_ioctl, { -1, FS_IOC_GETFLAGS }, EBADF },
+    { SYS_ioctl, { -1, FS_IOC_FIEMAP }, EBADF },
+    { SYS_ioctl, { -1, FS_IOC_FSSETXATTR }, EBADF },
+    { SYS_ioctl, { -1, FICLONE }, EBADF },
+    { SYS_ioctl, { -1, FS_IOC_SETVERSION }, ENOTTY },
+    { SYS_ioctl, { -1, FS_IOC_ADD_ENCRYPTION_KEY }, ENOTTY },
+    { SYS_ioctl, { -1, FS_IOC_SETFSLABEL }, ENOTTY },
+    { SYS_ioctl, { -1, FIFREEZE }, ENOTTY },
+    { SYS_ioctl, { -1, FIFREEZE | UPPER_HALF }, ENOTTY },
 
     { SYS_fcntl, { -1, F_GETLEASE }, EBADF },
     { SYS_fcntl, { -1, F_SETLEASE }, EPERM },
