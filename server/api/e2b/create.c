@@ -7,6 +7,7 @@
 #include "server/api/e2b/describe.h"
 #include "server/api/e2b/fields.h"
 #include "server/api/e2b/later.h"
+#include "server/api/e2b/public_traffic.h"
 #include "server/builds/library.h"
 #include "server/sandboxes/creation.h"
 #include "server/sandboxes/profile.h"
@@ -239,11 +240,12 @@ int e2b_create(const struct call *call, struct error *err)
     AUTO_JSON json_t *rules = NULL;
     AUTO_JSON json_t *ports = NULL;
     AUTO_JSON json_t *volume_mounts = NULL;
+    json_t *network = json_get(call->body, "network");
+    public_traffic_drop_unmeant(call->request, network);
     if (read_request(call, &request, err) < 0 ||
         read_volume_mounts(call, &volume_mounts, err) < 0 ||
-        e2b_read_network(call, json_get(call->body, "network"), &rules, err) < 0 ||
-        port_settings_read(json_get(call->body, "network"), call->registry->options->public_ports,
-                           &ports, err) < 0)
+        e2b_read_network(call, network, &rules, err) < 0 ||
+        port_settings_read(network, call->registry->options->public_ports, &ports, err) < 0)
         return error_result(err);
     request.network_rules = rules;
     request.ports = ports;

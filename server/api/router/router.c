@@ -71,7 +71,8 @@ static int authorize_for_port(const struct call *call, const struct sandbox_reco
                      policy == PUBLIC_PORTS_NEVER
                          ? "This server has no public ports (--public-ports)"
                          : "To need no token, create the sandbox with network.allowPublicTraffic "
-                           "true, or start the server with --public-ports default");
+                           "true, or start the server with --public-ports default. In the Python "
+                           "SDK before 2.60, it must be the only field of network");
 }
 
 static int authorize_by_token(struct call *call, enum service service, struct error *err)

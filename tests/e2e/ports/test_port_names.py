@@ -8,6 +8,7 @@ import pytest
 from e2b import Sandbox, SandboxException
 
 from harness.keys import Tenant, keys
+from harness.paths import OLDEST_SDK_PYTHON
 from harness.ports import (
     ALL_ADDRESSES,
     LOCALHOST,
@@ -51,7 +52,10 @@ def test_the_name_from_get_host_works_for_curl(named, public):
     assert named.env["E2B_DOMAIN"] == info_of(named, public)["domain"] == domain
     assert f"PORT-ID.{domain}; with a token" in named.log()
 
-    command = ["curl", "--silent", "--fail", f"http://{public.get_host(8000)}/a"]
+    host, port = named.anonymous.address
+    assert host == "127.0.0.1"
+    pinned = ["--disable", "--noproxy", "*", "--connect-to", f"::{host}:{port}"]
+    command = ["curl", *pinned, "--silent", "--fail", f"http://{public.get_host(8000)}/a"]
     seen = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=PATIENCE_SECONDS).stdout)
 
     assert seen["headers"][0] == ["Host", public.get_host(8000)]
@@ -62,6 +66,41 @@ def test_a_name_alone_opens_only_a_public_port(named, public, private):
     with_token(by_name(named, private), public).get("/").assert_error(403, "E2B-Traffic-Access-Token")
     assert with_token(by_name(named, private), private).get("/").status == 200
     assert by_headers(named, public).with_headers({"E2B-Traffic-Access-Token": None}).get("/").status == 200
+
+
+CREATE_BOTH = """
+from e2b import Sandbox
+for network in {"deny_out": ["0.0.0.0/0"]}, {"allow_public_traffic": True}:
+    print(Sandbox.create(network=network).sandbox_id)
+"""
+
+
+def test_an_older_python_sdk_opens_no_port_unasked(named):
+    assert named.env["E2B_API_URL"].startswith("http://127.0.0.1:")
+    command = [OLDEST_SDK_PYTHON, "-c", CREATE_BOTH]
+    unasked, asked = subprocess.check_output(command, env=named.env, text=True, timeout=PATIENCE_SECONDS).split()
+
+    named.anonymous.get("/", headers={"Host": f"8000-{unasked}.localhost"}).assert_error(403, "SDK before 2.60")
+    named.anonymous.get("/", headers={"Host": f"8000-{asked}.localhost"}).assert_error(502, "not open")
+
+
+@pytest.mark.parametrize(
+    ("headers", "is_public"),
+    [
+        ({"lang": "python", "package_version": "2.59.0", "User-Agent": "mine/3.0"}, False),
+        ({"lang": "python", "package_version": "2.60.0", "User-Agent": "mine/1.0"}, True),
+        ({"User-Agent": "e2b-python-sdk/2.7.0"}, False),
+        ({"lang": "python", "User-Agent": "e2b-python-sdk/2.100.0 tool/1"}, True),
+        ({"lang": "python"}, False),
+        ({"lang": "js", "package_version": "2.52.0"}, True),
+    ],
+)
+def test_such_an_sdk_is_known_by_either_header(named, headers, is_public):
+    body = {"network": {"allowPublicTraffic": True, "denyOut": ["0.0.0.0/0"]}}
+    route = "/sandboxes/" + named.control.post("/sandboxes", json=body, headers=headers).json()["sandboxID"]
+
+    assert named.control.get(route).json()["network"]["allowPublicTraffic"] is is_public
+    assert named.control.request("DELETE", route).status == 204
 
 
 def test_the_sdks_two_ports_always_need_a_token(named, public):
@@ -214,6 +253,8 @@ def test_the_operator_chooses_the_default_and_can_forbid(site):
     by_name(server, unasked).get("/").assert_error(403, "no public ports")
     with pytest.raises(SandboxException, match="--public-ports"):
         server.create_sandbox(network=PUBLIC)
+    unmeant = {"network": {"allowPublicTraffic": True, "denyOut": ["0.0.0.0/0"]}}
+    assert server.control.post("/sandboxes", json=unmeant, headers={"lang": "python"}).status == 201
 
 
 @pytest.mark.parametrize("domain", ["*.a.test", "https://a.test", "127.0.0.1", "a..test", "a.test:0"])
