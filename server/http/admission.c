@@ -256,8 +256,8 @@ int seat_hold_bytes(struct seat *seat, size_t bytes, struct error *err)
 void seat_end_request(struct seat *seat)
 {
     seat_set_deadline(seat, 0);
-    if (seat->state == SEAT_BUSY)
+    if (seat->state == SEAT_BUSY && !seat->is_for_port)
         set_state(seat, SEAT_IDLE, seat->holder);
-    else if (seat->state == SEAT_GUEST)
+    else if (seat_is_admitted(seat))
         set_state(seat, SEAT_STRANGER, NULL);
 }

@@ -11,7 +11,7 @@
  * divide by the same rule. Guests may fill three quarters of it, and are not cut off either.
  *
  * Requests for sandboxes' ports may come from anyone, so the keys divide only half of their part
- * among those. The rest is always left for the API.
+ * among those. The rest is always left for the API. After one, its connection is a stranger's.
  *
  * To close a connection this only shuts its socket down. The socket's owner sees that and leaves.
  */

@@ -36,7 +36,6 @@ struct request {
     struct MHD_Response *response;
     bool reply_is_queued; /* with libmicrohttpd, so it can no longer be changed */
     bool is_chunked;
-    bool is_foreign;
     struct buffer out; /* of a streamed reply */
     enum body_state out_state;
     struct tunnel *tunnel; /* after a 101, until it is dropped */

@@ -137,7 +137,7 @@ static void detach(struct request *request)
     struct error ignored;
     request->ops = NULL;
     /* What was held for such a reply is now in it, for as long as the client takes. */
-    if (!request->is_foreign)
+    if (!request->trace.is_foreign)
         request_hold_bytes(request, 0, &ignored);
 }
 
@@ -298,7 +298,7 @@ static struct MHD_Response *make_head_without_length(struct request *request)
 void request_begin_foreign_stream(struct request *request, const struct foreign_head *head)
 {
     request->status = head->status;
-    request->is_foreign = true;
+    request->trace.is_foreign = true;
     if (head->status == MHD_HTTP_SWITCHING_PROTOCOLS) {
         write_switch(request, head);
         return;

@@ -41,7 +41,7 @@ void trace_end(const struct trace *trace, unsigned status, bool was_cut)
         LOG_FIELDS(LOG_TEXT("method", trace->method), LOG_TEXT("route", trace->pattern),
                    LOG_NUMBER("status", status),
                    LOG_NUMBER("duration_ms", (double)(int64_t)(seconds * 1e6) / 1e3));
-    if (status == 500)
+    if (status == 500 && !trace->is_foreign)
         log_throttled(&failures, LOG_LEVEL_WARNING, fields, "request failed");
     else
         log_line(LOG_LEVEL_DEBUG, fields, was_cut ? "request cut off" : "request answered");

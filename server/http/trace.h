@@ -11,6 +11,7 @@ struct trace {
     struct log_context log;
     const char *method, *pattern; /* of its route */
     double began_at;
+    bool is_foreign; /* the reply is a sandbox's own */
 };
 
 /* Takes offered_id, which may be NULL, if it is well formed. Otherwise it makes one. */

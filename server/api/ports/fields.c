@@ -9,13 +9,17 @@ bool field_is_token(const char *text)
     return *text && !text[strspn(text, TOKEN_CHARACTERS)];
 }
 
+size_t field_next_word(const char **list)
+{
+    *list += strspn(*list, SEPARATORS);
+    return strcspn(*list, SEPARATORS);
+}
+
 bool field_list_has(const char *list, const char *word)
 {
-    for (size_t length; list && *(list += strspn(list, SEPARATORS)); list += length) {
-        length = strcspn(list, SEPARATORS);
+    for (size_t length; list && (length = field_next_word(&list)) > 0; list += length)
         if (length == strlen(word) && strncasecmp(list, word, length) == 0)
             return true;
-    }
     return false;
 }
 

@@ -69,6 +69,12 @@ static const char *find_fault(const struct header *header, bool is_switch)
     return NULL;
 }
 
+/* An nginx in front would obey X-Accel-Redirect, and serve its internal locations. */
+static bool is_passed_on(const char *name)
+{
+    return strcasecmp(name, "X-Accel-Redirect") != 0 && !field_is_hop_by_hop(name);
+}
+
 static int give_head(struct reply_reader *reader, bool is_switch)
 {
     const llhttp_t *parser = &reader->parser;
@@ -78,7 +84,7 @@ static int give_head(struct reply_reader *reader, bool is_switch)
     for (size_t i = 0; i < count; i++) {
         if ((reader->objection = find_fault(&headers[i], is_switch)))
             return -1;
-        if (!field_is_hop_by_hop(headers[i].name))
+        if (is_passed_on(headers[i].name))
             headers[head.header_count++] = headers[i];
     }
     head.length =

@@ -28,33 +28,34 @@ static void put_header(struct writer *writer, const char *name, const char *valu
 
 static bool is_hex(const char *text, size_t length)
 {
-    return text && strspn(text, "0123456789abcdef") == length &&
-           !text[length + strspn(text + length, " \t")];
-}
-
-static bool has_form_of_key(const char *text)
-{
-    return is_hex(skip_prefix(text, KEY_PREFIX), KEY_SECRET_BYTES - sizeof KEY_PREFIX);
+    return text && strspn(text, "0123456789abcdef") == length && !text[length];
 }
 
 /*
- * Applications use these three names too, so the value decides. Going by its form also keeps back
- * a credential that was meant for another sandbox or server.
+ * Going by its form also keeps back a credential that was meant for another sandbox or server. But
+ * Jupyter's tokens, in Authorization, have the form of ours.
  */
 static bool is_our_credential(const struct sandbox_record *record, const char *name,
-                              const char *value)
+                              const char *word)
 {
-    if (strcasecmp(name, "X-API-Key") == 0)
-        return has_form_of_key(value);
-    if (strcasecmp(name, "X-Access-Token") == 0)
-        return is_hex(value, SANDBOX_TOKEN_BYTES - 1);
-    if (strcasecmp(name, "Authorization") != 0)
+    return is_hex(skip_prefix(word, KEY_PREFIX), KEY_SECRET_BYTES - sizeof KEY_PREFIX) ||
+           (strcasecmp(name, "X-Access-Token") == 0 && is_hex(word, SANDBOX_TOKEN_BYTES - 1)) ||
+           secret_matches(word, record->envd_token) || secret_matches(word, record->traffic_token);
+}
+
+/* Applications use these three names too, so the value decides. */
+static bool holds_our_credential(const struct sandbox_record *record, const char *name,
+                                 const char *value)
+{
+    if (!field_list_has("X-API-Key, X-Access-Token, Authorization", name))
         return false;
-    const char *credential = value + strcspn(value, " ");
-    credential += strspn(credential, " ");
-    return has_form_of_key(value) || has_form_of_key(credential) ||
-           secret_matches(credential, record->envd_token) ||
-           secret_matches(credential, record->traffic_token);
+    for (size_t length; (length = field_next_word(&value)) > 0; value += length) {
+        char word[KEY_SECRET_BYTES] = ""; /* a token is shorter */
+        if (length >= SANDBOX_TOKEN_BYTES - 1 && length < sizeof word &&
+            is_our_credential(record, name, memcpy(word, value, length)))
+            return true;
+    }
+    return false;
 }
 
 static bool has_prefix(const char *name, const char *prefix)
@@ -76,7 +77,7 @@ static int pass_header(void *context, const char *name, const char *value, struc
     if (!field_is_token(name) || strpbrk(value, "\r\n"))
         return error_set(err, EINVAL, "a header holds a character that HTTP does not allow");
     if (!is_written_by_us(writer, name) && !has_prefix(name, "E2b-") &&
-        !has_prefix(name, "Hutch-") && !is_our_credential(&call->sandbox->record, name, value) &&
+        !has_prefix(name, "Hutch-") && !holds_our_credential(&call->sandbox->record, name, value) &&
         !field_list_has(request_header(call->request, "Connection"), name))
         put_header(writer, name, value);
     return 0;

@@ -85,15 +85,15 @@ def test_a_port_needs_the_traffic_token(server, app, web, sandbox):
 
 def test_our_credentials_are_kept_back(server, app, web):
     access_token = server.envd(app).headers["X-Access-Token"]
-    for bearer in server.api_key, access_token, app.traffic_access_token:
-        ours = {"X-API-Key": server.api_key, "x-access-token": access_token, "Authorization": f"Bearer {bearer}"}
+    for secret in server.api_key, access_token, app.traffic_access_token:
+        ours = {"X-API-Key": secret, "x-access-token": f"{secret}, {secret}", "Authorization": f"Bearer {secret} "}
         seen = headers_seen(web.get("/", headers=ours | {"Hutch-Sandbox-Id": "a", "Proxy-Authorization": "b"}))
 
         assert seen.keys() == {"host", "accept-encoding", "connection", "x-forwarded-proto"}
 
 
 def test_the_applications_credentials_arrive(web):
-    own = {"authorization": "Bearer mine", "cookie": "a=1; b=2", "x-api-key": "mine", "x-access-token": "a.b.c"}
+    own = {"authorization": "token " + "a" * 48, "cookie": "a=1; b=2", "x-api-key": "mine", "x-access-token": "a.b.c"}
 
     assert headers_seen(web.get("/", headers=own)).items() >= own.items()
 
@@ -188,6 +188,7 @@ def test_a_slow_client_holds_the_server_back_and_its_leaving_is_noticed(either):
 @pytest.mark.one_server
 def test_a_reply_keeps_its_headers_and_gains_none_of_ours(reciter):
     head = "HTTP/1.0 299 Odd\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2, c\r\nX-Empty:\r\nX-Tab: a\tb\r\nKeep-Alive: 5\r\n"
+    head += "X-Accel-Redirect: /internal\r\n"  # nginx, in front, would serve that instead.
 
     reply = reciter.get(reciting(f"HTTP/1.1 103 Early\r\nLink: </a>\r\n\r\n{head}\r\nto the end"))
 

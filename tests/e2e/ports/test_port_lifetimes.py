@@ -79,3 +79,21 @@ def test_strangers_on_public_ports_leave_room_for_the_api(start_server):
         assert first.run_code("6 * 7").text == "42"
         assert first.commands.run("echo hi").stdout == "hi\n"
     wait_until(lambda: by_name(server, first).get("/").status == 200, "there is room again")
+
+
+def test_strangers_idle_connections_give_way_before_a_clients(start_server):
+    server = start_server("--domain", "localhost", "--pool-size", 0, launcher=["prlimit", "--nofile=1500"])
+    stranger = by_name(server, start_app(server.create_sandbox(network=PUBLIC)), RECITER)
+    ask = f"GET /v2/sandboxes HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {server.api_key}\r\n\r\n".encode()
+
+    with contextlib.ExitStack() as cleanup:
+        kept = cleanup.enter_context(server.control.connect())
+        kept.sendall(ask)
+        assert read_reply(kept).status == 200
+        for _ in range(610):  # Clients may keep 600.
+            connection = stranger.begin("GET", reciting("HTTP/1.1 500 Mine\r\nContent-Length: 0\r\n\r\n"))
+            assert read_reply(cleanup.enter_context(connection)).status == 500
+
+        assert "request failed" not in server.log()  # Such a 500 is not the server's own.
+        kept.sendall(ask)
+        assert read_reply(kept).status == 200
