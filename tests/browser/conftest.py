@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import socket
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from harness.waiting import PATIENCE_SECONDS
 
@@ -20,7 +21,11 @@ def pytest_configure():
 def browser():
     rules = "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP localhost 127.0.0.1, MAP * ~NOTFOUND"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
+        # The rules hide even an address, so this proves them with no lookup.
+        with socket.create_server(("127.0.0.1", 0)) as own, pytest.raises(Error, match="ERR_NAME_NOT_RESOLVED"):
+            browser.new_page().goto(f"http://127.0.0.1:{own.getsockname()[1]}")
+        yield browser
 
 
 @pytest.fixture

@@ -2,12 +2,16 @@
 
 import assert from 'node:assert/strict'
 import { webcrypto } from 'node:crypto'
+import dns from 'node:dns'
 import { register } from 'node:module'
 import tls from 'node:tls'
 
 // Stands in for DNS: every name leads to the test's server, and the certificate is still checked for that name.
 const { connect } = tls
 tls.connect = (options) => connect({ ...options, host: '127.0.0.1', port: Number(process.argv[2]) })
+// Whatever goes around that must fail before it asks this machine's resolver.
+dns.lookup = (name, _options, done) => process.nextTick(done, new Error(`a lookup of ${name}`))
+await assert.rejects(fetch(`http://localhost:${process.argv[2]}`), ({ cause }) => cause.message.startsWith('a lookup'))
 
 globalThis.crypto ??= webcrypto // Node 18 lacks the global
 register('./prefer-esm.js', import.meta.url)

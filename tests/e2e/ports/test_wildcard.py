@@ -21,9 +21,16 @@ pytestmark = pytest.mark.plain_only
 DOMAIN = "wild.invalid"
 # In a process of its own, as the SDK reads the certificates that it trusts only once.
 START_APP = """
+import through_proxy
 from e2b import Sandbox
 from harness.ports import PUBLIC, start_app
 print(start_app(Sandbox.create(network=PUBLIC)).sandbox_id)
+"""
+# The newest SDK's HTTP library is not Python, so through_proxy cannot stop its lookups. An address needs none.
+TRY_PYQWEST = """
+import contextlib, pyqwest, sys
+with contextlib.suppress(Exception):  # The certificate is not for an address.
+    pyqwest.SyncClient(pyqwest.SyncHTTPTransport(proxy=None)).get(f"https://{sys.argv[1]}")
 """
 
 
@@ -44,6 +51,8 @@ def wild(tmp_path_factory):
                 "NODE_EXTRA_CA_CERTS": str(folder / "root.crt"),
                 "https_proxy": proxy,
             }
+            run([sys.executable, "-c", TRY_PYQWEST, address], server.client_env)
+            assert server.names == {address}, "the SDK would pass the proxy by, and ask this machine's resolver"
             yield server
 
 
@@ -83,7 +92,8 @@ def test_the_javascript_sdk(wild):
 
 
 def test_a_websocket_over_tls(wild):
-    sandbox_id = run([sys.executable, "-c", START_APP], wild.client_env | {"PYTHONPATH": str(ROOT / "tests/e2e")})
+    path = {"PYTHONPATH": f"{PROGRAMS.parent}:{PROGRAMS}"}
+    sandbox_id = run([sys.executable, "-c", START_APP], wild.client_env | path)
     client = Client(wild.address, {"Host": f"8000-{sandbox_id.strip()}.{DOMAIN}"})
     large = os.urandom(6 << 20)
 
