@@ -239,8 +239,7 @@ static bool expects_replies(const struct interception *interception)
            !rewriter_is_finished(&interception->rewriter);
 }
 
-/* The sandbox sees the same kind of ending as we did, so a cut reply never passes for a whole one.
- */
+/* The sandbox sees the kind of ending that we saw, so a cut reply never passes for a whole one. */
 static enum outcome close_towards_sandbox(struct interception *interception)
 {
     enum input_state ending = interception->outer.input;
@@ -258,9 +257,11 @@ static enum outcome relay(struct interception *interception)
     struct end *inner = &interception->inner, *outer = &interception->outer;
     bool has_moved = false;
     if (buffer_size(&inner->output) == 0 && expects_replies(interception)) {
-        has_moved = receive(outer, &inner->output);
-        rewriter_see_reply(&interception->rewriter, buffer_data(&inner->output),
-                           buffer_size(&inner->output));
+        AUTO_BUFFER struct buffer replies = { 0 };
+        has_moved = receive(outer, &replies);
+        if (rewriter_pass_reply(&interception->rewriter, buffer_data(&replies),
+                                buffer_size(&replies), &inner->output) < 0)
+            return OUTCOME_BROKEN;
     }
     has_moved |= send_output(inner);
     if (inner->output_has_ended)

@@ -53,10 +53,7 @@ static int on_value_end(llhttp_t *parser)
 
 static int on_reply_head(llhttp_t *parser)
 {
-    struct rewriter *rewriter = parser->data;
-    /* The server may not have read the body, and would then take it for a request. */
-    if (parser->status_code >= 200 && rewriter->request != REQUEST_SENT)
-        rewriter->facts.is_last = true;
+    const struct rewriter *rewriter = parser->data;
     /* llhttp 8 believes the Content-Length of these. */
     return rewriter->is_head_method || parser->status_code < 200 ||
                    parser->status_code == NO_CONTENT || parser->status_code == NOT_MODIFIED
@@ -76,6 +73,7 @@ static void expect_reply(struct rewriter *rewriter)
     llhttp_init(&rewriter->reply_parser, HTTP_RESPONSE, &settings);
     rewriter->reply_parser.data = rewriter;
     rewriter->reply = REPLY_DUE;
+    rewriter->is_in_status_line = true;
 }
 
 static int on_request_head(llhttp_t *parser)
@@ -96,6 +94,7 @@ static int on_request_head(llhttp_t *parser)
     buffer_done(&rewriter->parts);
     rewriter->is_head_method = parser->method == HTTP_HEAD;
     rewriter->request = REQUEST_BODY;
+    rewriter->body_scan = (struct body_scan){ 0 };
     expect_reply(rewriter);
     return 0;
 }
@@ -103,7 +102,9 @@ static int on_request_head(llhttp_t *parser)
 /* Chunks are framed anew, without their extensions. */
 static int on_request_body(llhttp_t *parser, const char *data, size_t size)
 {
-    const struct rewriter *rewriter = parser->data;
+    struct rewriter *rewriter = parser->data;
+    if (!rewriter->facts.is_last)
+        rewriter->facts.is_last = body_scan_feed(&rewriter->body_scan, data, size);
     char line[sizeof "ffffffffffffffff\r\n"] = "";
     bool is_chunk = rewriter->facts.is_chunked && size > 0;
     if (is_chunk)
@@ -126,6 +127,8 @@ static int on_request_end(llhttp_t *parser)
         request_trailers_rewrite(parts, end, current_transform(rewriter), rewriter->out,
                                  rewriter->err) < 0)
         return -1;
+    if (rewriter->facts.is_chunked && body_scan_feed(&rewriter->body_scan, "\n", 1))
+        rewriter->facts.is_last = true; /* the chunks' own framing has line breaks */
     buffer_done(&rewriter->parts);
     rewriter->request = REQUEST_SENT;
     return HPE_PAUSED;
@@ -211,24 +214,50 @@ static void end_reply(struct rewriter *rewriter)
         rewriter->reply = REPLY_NONE;
 }
 
-void rewriter_see_reply(struct rewriter *rewriter, const char *data, size_t size)
+/* Returns how much it took. It stops at the end of a reply. */
+static size_t parse_reply(struct rewriter *rewriter, const char *data, size_t size)
 {
     llhttp_t *parser = &rewriter->reply_parser;
-    const char *end = data + size;
-    while (data < end && rewriter->reply == REPLY_DUE) {
-        llhttp_errno_t result = llhttp_execute(parser, data, (size_t)(end - data));
-        if (result == HPE_OK)
-            return;
-        if (result != HPE_PAUSED) {
-            rewriter->reply = REPLY_UNPARSED;
-            return;
-        }
-        data = llhttp_get_error_pos(parser);
+    llhttp_errno_t result = llhttp_execute(parser, data, size);
+    if (result == HPE_PAUSED) {
+        size = (size_t)(llhttp_get_error_pos(parser) - data);
         end_reply(rewriter);
+    } else if (result != HPE_OK) {
+        rewriter->reply = REPLY_UNPARSED;
+    }
+    return size;
+}
+
+static int end_status_line(struct rewriter *rewriter, struct buffer *out)
+{
+    static const char closing[] = "Connection: close\r\n";
+    unsigned status = rewriter->reply_parser.status_code;
+    rewriter->is_in_status_line = status == 0; /* only an empty line */
+    if (status < 200)
+        return 0;
+    /* The server may not have read the body, and would then take it for a request. */
+    if (rewriter->request != REQUEST_SENT)
+        rewriter->facts.is_last = true;
+    /* Or the client might send its next request just as we close. */
+    return rewriter->facts.is_last ? buffer_append(out, closing, strlen(closing)) : 0;
+}
+
+int rewriter_pass_reply(struct rewriter *rewriter, const char *data, size_t size,
+                        struct buffer *out)
+{
+    while (size > 0 && rewriter->reply == REPLY_DUE) {
+        const char *line_end = rewriter->is_in_status_line ? memchr(data, '\n', size) : NULL;
+        size_t count = parse_reply(rewriter, data, line_end ? (size_t)(line_end + 1 - data) : size);
+        if (buffer_append(out, data, count) < 0 ||
+            (line_end && rewriter->reply == REPLY_DUE && end_status_line(rewriter, out) < 0))
+            return -ENOMEM;
+        data += count;
+        size -= count;
     }
     /* It answers something that we did not send. */
-    if (data < end && rewriter->reply == REPLY_NONE)
+    if (size > 0 && rewriter->reply == REPLY_NONE)
         rewriter->reply = REPLY_UNPARSED;
+    return buffer_append(out, data, size);
 }
 
 bool rewriter_is_between_replies(const struct rewriter *rewriter)

@@ -1,13 +1,14 @@
 /*
  * The HTTP/1 of one connection that egress has opened up. It touches no socket.
  *
- * Requests are hostile, and are parsed and written anew. Replies pass as they are, and are parsed
- * only to see where they end. A request is held back until the one before it has been answered, so
- * a reply is never taken for another's. Wherever we and the server might disagree on where the next
- * request begins, there is no next request.
+ * Requests are hostile, and are parsed and written anew. Replies are parsed only to see where they
+ * end. A request is held back until the one before it has been answered, so a reply is never taken
+ * for another's. Wherever we and the server might disagree on where the next request begins, there
+ * is no next request, and the reply gets "Connection: close". Nothing else in a reply changes.
  */
 #pragma once
 
+#include "sandbox/egress/body_scan.h"
 #include "sandbox/egress/request_head.h"
 
 #include <llhttp.h>
@@ -36,7 +37,8 @@ struct rewriter {
     enum request_stage request;
     enum reply_stage reply;
     struct buffer parts; /* as in struct request_head */
-    bool is_in_value, is_head_method;
+    bool is_in_value, is_head_method, is_in_status_line;
+    struct body_scan body_scan;
     struct request_facts facts;
 
     /* While requests are fed. */
@@ -55,8 +57,9 @@ void rewriter_done(struct rewriter *rewriter);
  */
 ssize_t rewriter_feed(struct rewriter *rewriter, const char *data, size_t size, struct buffer *out,
                       struct error *err);
-/* Give it all that the server sends. */
-void rewriter_see_reply(struct rewriter *rewriter, const char *data, size_t size);
+/* Give it all that the server sends. Appends what goes to the sandbox. Returns 0 or -ENOMEM. */
+int rewriter_pass_reply(struct rewriter *rewriter, const char *data, size_t size,
+                        struct buffer *out);
 
 /* Whether the server owes nothing, so that a refusal can take its turn to speak. */
 bool rewriter_is_between_replies(const struct rewriter *rewriter);

@@ -42,10 +42,13 @@ static struct result rewrite(struct bytes input, struct bytes replies, size_t pi
         if (count <= 0 || rewriter.request != REQUEST_SENT || rewriter.reply != REPLY_DUE)
             continue;
         result.requests++;
+        AUTO_BUFFER struct buffer passed = { 0 };
         for (struct bytes rest = replies; rest.size > 0;) {
             struct bytes part = take_bytes(&rest, piece_size);
-            rewriter_see_reply(&rewriter, part.data, part.size);
+            REQUIRE(rewriter_pass_reply(&rewriter, part.data, part.size, &passed) == 0);
         }
+        size_t added = buffer_size(&passed) - replies.size;
+        REQUIRE(added == 0 || (rewriter.facts.is_last && added == strlen("Connection: close\r\n")));
     }
     return result;
 }

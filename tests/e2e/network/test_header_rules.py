@@ -36,12 +36,11 @@ def status_of(url, headers={}):
     except OSError:
         return None
 
-CONTEXTS = []
 def dial(name='api.test'):
-    CONTEXTS[:] = CONTEXTS or [ssl.create_default_context()]
-    CONTEXTS[0].options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    context = ssl.create_default_context(cafile='/opt/hutch/trust/authority.pem')  # The bundle is slow to load.
+    context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
     plain = socket.create_connection((name, 443), timeout=60)
-    return CONTEXTS[0].wrap_socket(plain, server_hostname=name, suppress_ragged_eofs=False)
+    return context.wrap_socket(plain, server_hostname=name, suppress_ragged_eofs=False)
 
 def exchange(data):
     'All that comes back until the connection ends, and then how it ended.'
@@ -309,6 +308,19 @@ def test_requests_that_could_take_a_header_elsewhere_are_refused(world, ruled):
     fake = b"GET /page HTTP/1.1\r\nHost: api.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
     reply, _ = evaluate(ruled, f"exchange({fake + next(iter(statuses))})")
     assert b"contentHTTP/1.1 403" in reply
+
+
+@pytest.mark.sanitized
+def test_a_body_that_its_host_leaves_unread_cannot_take_in_the_next_requests_headers(world, ruled):
+    setup = r"""
+connection = http.client.HTTPSConnection('api.test')
+connection.request('POST', '/early', b'GET /page HTTP/1.1\r\nHost: other.test\r\nUnfinished: ')
+connection.getresponse().read()
+"""
+    world.origin.seen.clear()
+
+    assert evaluate(ruled, "again(connection)", setup) == (200, "content")
+    assert [request.headers["Host"] for request in world.origin.seen if "X-Key" in request.headers] == ["api.test"] * 2
 
 
 @pytest.mark.sanitized

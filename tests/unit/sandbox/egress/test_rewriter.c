@@ -1,6 +1,8 @@
 #include "sandbox/egress/rewriter.h"
 #include "tests/unit/support.h"
 
+#include <stdio.h>
+
 #define HOST "Host: api.test\r\n"
 #define KEY "X-Key: value\r\n"
 #define GET "GET / HTTP/1.1\r\n" HOST
@@ -17,7 +19,7 @@ static const struct transforms transforms = {
 };
 
 static struct rewriter rewriter;
-static struct buffer sent;
+static struct buffer sent, passed;
 
 static ssize_t feed(const char *text)
 {
@@ -33,7 +35,7 @@ static ssize_t begin(const char *text)
 
 static void reply(const char *text)
 {
-    rewriter_see_reply(&rewriter, text, strlen(text));
+    ck_assert_int_eq(rewriter_pass_reply(&rewriter, text, strlen(text), &passed), 0);
 }
 
 static const struct {
@@ -109,6 +111,44 @@ TEST_ROWS(nothing_follows_a_body_that_the_server_may_have_ignored, 2)
     ck_assert_int_eq(feed("x"), row);
     ck_assert_int_eq(feed(GET "\r\n"), 0);
     ck_assert(rewriter_is_finished(&rewriter));
+}
+
+static const struct {
+    const char *text;
+    bool is_last;
+} bodies[] = {
+    { "POST /a HTTP/1.1\r\nContent-Length: 99\r\n\r\n", true },
+    { "{} PUT /a http/1.1 \rA: ", true },
+    { "GET /a\nA: ", true },
+    { "{\"text\": \"GET /a HTTP/1.1\\r\\n\"}", false },
+    { "some\r\nlines\r\n", false },
+};
+
+TEST_TABLE(nothing_follows_a_body_that_could_begin_a_request, bodies)
+{
+    char head[100];
+    snprintf(head, sizeof head, POST "Content-Length: %zu\r\n\r\n", strlen(bodies[row].text));
+    begin(head);
+    for (const char *c = bodies[row].text; *c; c++)
+        ck_assert_int_eq(feed((char[]){ *c, '\0' }), 1);
+    reply(OK);
+    ck_assert_int_eq(feed(GET "\r\n") == 0, bodies[row].is_last);
+}
+
+TEST(the_end_of_a_chunk_counts_as_a_line_break)
+{
+    begin(CHUNKED "\r\n6\r\nGET /a\r\n0\r\n\r\n");
+    reply(OK);
+    ck_assert(rewriter_is_finished(&rewriter));
+}
+
+TEST(the_last_reply_says_that_it_is)
+{
+    begin(POST "Content-Length: 1\r\n\r\n");
+    reply("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 204 No");
+    reply("ne\r\nA: b\r\n\r\n");
+    assert_holds_text(&passed, "HTTP/1.1 100 Continue\r\n\r\n"
+                               "HTTP/1.1 204 None\r\nConnection: close\r\nA: b\r\n\r\n");
 }
 
 static const char *const stray_replies[] = { OK OK, "nonsense", "HTTP/1.1 101 Unasked\r\n\r\n" };
