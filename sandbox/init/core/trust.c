@@ -11,6 +11,7 @@
 #define AUTHORITY_FILE "authority.pem"
 #define BUNDLE_FILE "bundle.pem"
 #define WGET_FILE "wgetrc"
+#define APT_FILE "apt.conf"
 #define DRAFT_FILE ".draft"
 #define BUNDLE SANDBOX_TRUST_DIR "/" BUNDLE_FILE
 /* The folder holds a mebibyte, and a bundle is there twice while it is replaced. */
@@ -38,6 +39,7 @@ static const struct {
     { "CARGO_HTTP_CAINFO", BUNDLE },
     { "NODE_EXTRA_CA_CERTS", SANDBOX_TRUST_DIR "/" AUTHORITY_FILE },
     { "SYSTEM_WGETRC", SANDBOX_TRUST_DIR "/" WGET_FILE },
+    { "APT_CONFIG", SANDBOX_TRUST_DIR "/" APT_FILE },
 };
 
 /* Appends nothing if it is not a regular file of a fitting size. */
@@ -86,7 +88,9 @@ int trust_refresh(struct trust *trust, struct error *err)
         buffer_append(&bundle, buffer_data(authority), buffer_size(authority)) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's authorities");
     static const char wget_settings[] = "ca_certificate = " BUNDLE "\n";
+    static const char apt_settings[] = "Acquire::https::CaInfo \"" BUNDLE "\";\n";
     if (replace_file(trust, WGET_FILE, wget_settings, strlen(wget_settings), err) < 0 ||
+        replace_file(trust, APT_FILE, apt_settings, strlen(apt_settings), err) < 0 ||
         replace_file(trust, BUNDLE_FILE, buffer_data(&bundle), buffer_size(&bundle), err) < 0 ||
         replace_file(trust, AUTHORITY_FILE, buffer_data(authority), buffer_size(authority), err) <
             0)

@@ -161,6 +161,7 @@ def test_the_usual_clients_work_unconfigured(world, ruled):
         """set -e
         curl -fsS https://api.test/page?curl
         wget -q https://api.test/page?wget
+        /usr/lib/apt/apt-helper download-file https://api.test/page?apt by-apt
         git clone -q https://api.test/.git copy
         pip download -q --no-deps --index-url https://api.test/simple tiny
         node -e "fetch('https://api.test/page?node').then(reply => reply.text())"
@@ -169,8 +170,8 @@ def test_the_usual_clients_work_unconfigured(world, ruled):
 
     assert ruled.commands.run("echo -n $AWS_CA_BUNDLE").stdout == "/own.pem"
     paths = " ".join(request.path for request in world.origin.seen)
-    expected = ["?requests", "?httpx", "?aiohttp", "?urllib", "?curl", "?wget", "/.git/", ".whl", "?node", "/-/ping"]
-    assert [part for part in expected if part not in paths] == []
+    expected = ["?requests", "?httpx", "?aiohttp", "?urllib", "?curl", "?wget", "?apt", "/.git/", ".whl", "?node"]
+    assert [part for part in [*expected, "/-/ping"] if part not in paths] == []
     assert {request.headers["X-Key"] for request in world.origin.seen} == {VALUE}
 
 
@@ -320,7 +321,9 @@ connection.getresponse().read()
     world.origin.seen.clear()
 
     assert evaluate(ruled, "again(connection)", setup) == (200, "content")
-    assert [request.headers["Host"] for request in world.origin.seen if "X-Key" in request.headers] == ["api.test"] * 2
+    wait_until(lambda: "other.test" in [seen.headers["Host"] for seen in world.origin.seen], "the body is a request")
+    got = sorted((request.headers["Host"], request.headers["X-Key"]) for request in world.origin.seen)
+    assert got == [("api.test", VALUE), ("api.test", VALUE), ("other.test", None)]
 
 
 @pytest.mark.sanitized
@@ -392,6 +395,7 @@ def test_trust_comes_with_the_rules_and_goes_with_them(world, online, create):
     earlier = "http.client.HTTPSConnection('api.test', context=ssl.create_default_context(cafile='origin.pem'))"
     assert evaluate(sandbox, "again(earlier)", f"earlier = {earlier}") == (200, "content")
     sandbox.run_code("kept=yes", language="bash")
+    run(sandbox, "import aiohttp")
 
     sandbox.update_network(LITERAL)
     in_bash = sandbox.run_code("curl -fsS https://api.test/page; echo $kept", language="bash")
@@ -399,6 +403,7 @@ def test_trust_comes_with_the_rules_and_goes_with_them(world, online, create):
     assert "opened before its host had a rule for headers" in log_of(online, sandbox)
     assert evaluate(sandbox, "outcome(lambda: os.read(earlier.sock.fileno(), 1))") == "ECONNRESET"
     assert sent(world, sandbox) == [VALUE]
+    run(sandbox, "async with aiohttp.request('GET', 'https://api.test/page', raise_for_status=True): pass")
     assert sandbox.commands.run("curl -fsS https://api.test/page").stdout == "content"
     assert value_of(sandbox, f"outcome(lambda: write('{TRUST}/bundle.pem'))") == "EROFS"
     assert sandbox.run_code("os.abort()").error

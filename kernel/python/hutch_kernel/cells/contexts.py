@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -19,6 +20,16 @@ def configure(envs: Mapping[str, str]) -> None:
     environment.configure(envs)
     if bash is not None:
         bash.give(envs)
+    if "SSL_CERT_FILE" in envs:
+        _reload_authorities()
+
+
+def _reload_authorities() -> None:
+    """aiohttp loads them as it is imported, which a template or an earlier cell may have done."""
+    if (connector := sys.modules.get("aiohttp.connector")) and (ssl := sys.modules.get("ssl")):
+        for value in list(vars(connector).values()):
+            if isinstance(value, ssl.SSLContext) and value.verify_mode != ssl.CERT_NONE:
+                value.set_default_verify_paths()
 
 
 def open_context(language: str, cwd: str, last_cell: int) -> None:
