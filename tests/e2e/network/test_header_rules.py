@@ -455,17 +455,9 @@ def places_with(server, *texts):
     return [path.name for path in files if any(text.encode() in path.read_bytes() for text in texts)]
 
 
-@pytest.mark.parametrize("mode", [(), REDUCED], ids=["usual", "reduced"])
-def test_rules_last_through_every_change_and_no_value_is_kept_in_the_clear(world, site, mode):
-    server = site.start(*world.options, *mode)
-    Secret.create("stored", "stored-staple", **server.sdk_options)
-    network = setting({"X-Key": f"{VALUE} {Secret.fill('stored')}", "Authorization": "Bearer ${e2b.secrets.stored}"})
-    filled = [f"{VALUE} stored-staple"]
-    sandbox = server.create_sandbox(network=network)
-    authority = sandbox.files.read(f"{TRUST}/authority.pem")
+def use_through_restarts(server, sandbox):
     # This client has loaded the authority once and for all.
     evaluate(sandbox, "again(connection)", "connection = http.client.HTTPSConnection('api.test')")
-
     with ProcessSet([egress_of(server)]) as earlier:
         server.replace()
         assert evaluate(sandbox, "again(connection)") == (200, "content")
@@ -478,7 +470,19 @@ def test_rules_last_through_every_change_and_no_value_is_kept_in_the_clear(world
     os.kill(egress_of(server), signal.SIGKILL)
     wait_until(lambda: "egress: the process died" in server.log(), "the server has noticed")
     assert evaluate(sandbox, "again(connection)", "connection.close()") == (200, "content")
-    assert world.origin.seen[-1].headers.get_all("X-Key") == filled
+
+
+@pytest.mark.parametrize("mode", [(), REDUCED], ids=["usual", "reduced"])
+def test_rules_last_through_every_change_and_no_value_is_kept_in_the_clear(world, site, mode):
+    server = site.start(*world.options, *mode)
+    Secret.create("stored", "stored-staple", **server.sdk_options)
+    network = setting({"X-Key": f"{VALUE} {Secret.fill('stored')}", "Authorization": "Bearer ${e2b.secrets.stored}"})
+    filled = [f"{VALUE} stored-staple"]
+    sandbox = server.create_sandbox(network=network)
+    authority = sandbox.files.read(f"{TRUST}/authority.pem")
+    if not mode:  # Egress is the same in both.
+        use_through_restarts(server, sandbox)
+    assert sent(world, sandbox) == filled
 
     [fork] = sandbox.fork()
     assert sent(world, fork) == filled
