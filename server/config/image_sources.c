@@ -111,6 +111,14 @@ int image_sources_add(json_t **sources, const char *text, struct error *err)
     return 0;
 }
 
+const char *image_sources_get(const json_t *sources, size_t index)
+{
+    static const char *const defaults[] = { IMAGE_SOURCES_DEFAULT };
+    if (sources)
+        return json_string_value(json_array_get(sources, index));
+    return index < ARRAY_SIZE(defaults) ? defaults[index] : NULL;
+}
+
 static bool covers(const char *source, const struct image_reference *reference)
 {
     const char *rest = skip_prefix(reference->text, source);
@@ -121,11 +129,10 @@ static bool covers(const char *source, const struct image_reference *reference)
 int image_sources_check(const json_t *sources, const struct image_reference *reference,
                         bool *is_plain, struct error *err)
 {
-    static const char *const defaults[] = { IMAGE_SOURCES_DEFAULT };
+    const char *source;
     bool is_allowed = false;
     *is_plain = false;
-    for (size_t i = 0; i < (sources ? json_array_size(sources) : ARRAY_SIZE(defaults)); i++) {
-        const char *source = sources ? json_string_value(json_array_get(sources, i)) : defaults[i];
+    for (size_t i = 0; (source = image_sources_get(sources, i)); i++) {
         const char *plain = skip_prefix(source, PLAIN_PREFIX);
         if (covers(plain ?: source, reference)) {
             is_allowed = true;

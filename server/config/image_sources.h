@@ -16,6 +16,8 @@ int image_reference_parse(const char *text, struct image_reference *out, struct 
 
 /* Takes one value of --allow-registry. The list is NULL until the option is given. */
 int image_sources_add(json_t **sources, const char *text, struct error *err);
+/* NULL past the last one. */
+const char *image_sources_get(const json_t *sources, size_t index);
 /* -EACCES unless the list allows it. is_plain says whether its registry may lack TLS. */
 int image_sources_check(const json_t *sources, const struct image_reference *reference,
                         bool *is_plain, struct error *err);

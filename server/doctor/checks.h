@@ -12,6 +12,7 @@ struct exam {
     struct canaries canaries;
     struct vault vault;
     struct buffer canary_authority; /* PEM and a NUL: all that egress trusts besides the host's */
+    struct layer layer;
     struct trial trial;
     struct report report;
 };
@@ -21,4 +22,4 @@ int prepare_credentials(struct exam *exam, struct error *err);
 
 typedef int check_group_fn(struct exam *exam, struct error *err);
 check_group_fn check_boundary, check_root, check_neighbour, check_egress, check_ports,
-    check_credentials, check_mounts, check_volume, check_limits;
+    check_credentials, check_mounts, check_volume, check_layer, check_limits;

@@ -18,7 +18,8 @@
 
 static check_group_fn *const check_groups[] = { check_boundary, check_root,   check_neighbour,
                                                 check_egress,   check_ports,  check_credentials,
-                                                check_mounts,   check_volume, check_limits };
+                                                check_mounts,   check_volume, check_layer,
+                                                check_limits };
 
 static int examine(struct exam *exam, struct options *options, struct error *err)
 {

@@ -308,6 +308,12 @@ def read_volume(path: str) -> None:
     tell(found=f"{round(status.st_size / 2**20)} MB of {'user' if status.st_uid == USER_ID else status.st_uid}'s")
 
 
+def swap_text(text: str) -> None:
+    path = OWN_FOLDER / "layer-canary"
+    tell(found=path.read_text() if path.exists() else "no file")
+    path.write_text(text)
+
+
 def memory(under_mb: int, over_mb: int, grace: int) -> None:
     def take(megabytes: int) -> list[mmap.mmap]:
         return [mmap.mmap(-1, MIB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) for _ in range(megabytes)]

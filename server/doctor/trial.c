@@ -244,6 +244,7 @@ int trial_start_second(struct trial *trial, const struct trial_plan *plan, struc
                                        .template_id = "doctor",
                                        .network_rules = plan->network_rules,
                                        .volume_mounts = plan->volume_mounts,
+                                       .layer = plan->layer,
                                        .timeout_seconds = plan->lifetime_seconds };
     struct start start = { 0 };
     struct sandbox *sandbox;

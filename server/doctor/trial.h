@@ -22,6 +22,7 @@ struct trial_plan {
     uint32_t lifetime_seconds;
     json_t *network_rules; /* borrowed; may be NULL */
     json_t *volume_mounts; /* likewise */
+    struct layer *layer;   /* likewise */
 };
 
 /* What came back from one cell. */

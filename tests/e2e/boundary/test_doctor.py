@@ -46,7 +46,7 @@ COMMON_ROWS = LIMIT_ROWS | {
     *("a child process", "uid on the host", "reported size", "whose /usr", "sudo", "another sandbox"),
 }
 IS_FULL = os.geteuid() == 0
-DISK_ROWS = {"a volume"}
+DISK_ROWS = {"a volume", "a layer"}
 ALL_ROWS = COMMON_ROWS | ROOT_ROWS | DISK_ROWS if IS_FULL else COMMON_ROWS
 PROBES = HUTCHD.parents[1] / "lib/hutch/kernel/doctor_probes.py"
 
@@ -137,6 +137,7 @@ def test_a_sound_boundary_agrees(make_account, mounts):
         ("full", None) if is_full else ("reduced", "the server was not started as root")
     )
     assert (result.rows["sudo"]["observed"] == "refused") != is_full
+    assert not is_full or result.rows["a layer"]["note"] == "builds may pull from: docker.io ghcr.io quay.io"
     assert result.rows["processes"]["observed"] == "32 processes, then EAGAIN"
     assert result.rows["disk"]["observed"] == "16 MB, then ENOSPC"
     assert result.rows["an allowed name"]["observed"] == "canary answers, 1 callers; no report"
