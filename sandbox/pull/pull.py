@@ -8,6 +8,7 @@ that sandbox. Its links are resolved within its own root so that the right files
 import base64
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,8 @@ AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 USER_ID = 1000
 LINKS_MAX = 40
+# These describe the image's own user, who is not the one that commands run as.
+ACCOUNT_VARIABLES = ("HOME", "USER", "LOGNAME")
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -31,12 +34,30 @@ class PullError(Exception):
     pass
 
 
+def explain(message: str) -> str:
+    """Words a complaint of skopeo or umoci for a build's log."""
+    if quoted := re.search(r' msg="(.*)"', message):
+        message = quoted[1].replace('\\"', '"')
+    if host := re.search(r"lookup ([\w.-]+)[^\"]*: no such host", message):
+        return (
+            f"{host[1]} does not exist, or the server's network rules refuse it. "
+            f"Its operator can allow it with --allow-domain {host[1]}"
+        )
+    if file := re.search(rf"lchown {ROOT}(.*): invalid argument", message):
+        return (
+            f"the owner or group of {file[1] or '/'} is above 65535, the highest that a sandbox has. "
+            "Change it in the step of the image's own build that makes the file"
+        )
+    # A download's query is long enough to crowd out the cause, and is a credential.
+    return re.sub(r'(https?://[^\s"?]*)\?[^\s"]*', r"\1", message.strip())
+
+
 def run(action: str, arguments: list[str], descriptors: tuple[int, ...] = ()) -> None:
     done = subprocess.run(arguments, stdout=sys.stderr, stderr=subprocess.PIPE, pass_fds=descriptors, check=False)
     *earlier, last = done.stderr.decode(errors="replace").strip().splitlines() or [f"status {done.returncode}"]
     if done.returncode != 0:
-        sys.stderr.writelines(f"{line}\n" for line in earlier)
-        raise PullError(f"cannot {action}: {last.partition(' msg=')[2] or last.strip()}")
+        sys.stderr.writelines(f"{explain(line)}\n" for line in earlier)
+        raise PullError(f"cannot {action}: {explain(last)}")
 
 
 def download(image: str, is_plain: bool, username: str, password: str) -> None:
@@ -68,7 +89,7 @@ def describe() -> dict[str, object]:
         raise PullError(f"the image is for {found}, and this server runs {needed}")
     config = image.get("config") or {}
     envs = dict(entry.split("=", 1) for entry in config.get("Env") or [] if "=" in entry)
-    return {"envs": {"PATH": USUAL_PATH, **envs}}
+    return {"envs": {"PATH": USUAL_PATH} | {name: envs[name] for name in envs if name not in ACCOUNT_VARIABLES}}
 
 
 def resolve(path: str) -> Path:
@@ -131,7 +152,10 @@ def add_accounts(path: str, root: str, user: str) -> None:
 
 
 def add_users() -> None:
-    add_accounts("/etc/passwd", "root:x:0:0:root:/root:/bin/sh", f"user:x:{USER_ID}:{USER_ID}::/home/user:/bin/bash")
+    # PAM refuses an account whose "x" leads to no line in /etc/shadow.
+    password = "x" if read("/etc/shadow") else "*"
+    user = f"user:{password}:{USER_ID}:{USER_ID}::/home/user:/bin/bash"
+    add_accounts("/etc/passwd", f"root:{password}:0:0:root:/root:/bin/sh", user)
     add_accounts("/etc/group", "root:x:0:", f"user:x:{USER_ID}:")
     for path, line in (("/etc/shadow", "user:!:::::::"), ("/etc/gshadow", "user:!::")):
         if (text := read(path)) and "\nuser:" not in f"\n{text}":
@@ -172,6 +196,12 @@ def keep_path_at_login() -> None:
         write("/etc/profile.d/00-hutch-path.sh", "PATH=${hutch_path:-$PATH}\nunset hutch_path\n")
 
 
+def restore_preload_at_login() -> None:
+    """Our bash is started without it. See stand_in.c."""
+    restore = '[ -z "${HUTCH_PRELOAD-}" ] || export LD_PRELOAD="$HUTCH_PRELOAD"\nunset HUTCH_PRELOAD\n'
+    write("/etc/profile", restore + read("/etc/profile"))
+
+
 def add_venv() -> None:
     """For cells, whose Python is ours. Images often make an /opt/venv for their own."""
     python = f"python{sys.version_info.major}.{sys.version_info.minor}"
@@ -201,7 +231,15 @@ def pull() -> dict[str, object]:
     print("Unpacking the image", file=sys.stderr, flush=True)
     run(f"unpack {image}", ["umoci", "raw", "unpack", f"--image={DOWNLOAD}:image", str(ROOT)])
     shutil.rmtree(DOWNLOAD)
-    for step in (add_users, add_folders, add_network, add_programs, keep_path_at_login, add_venv):
+    for step in (
+        add_users,
+        add_folders,
+        add_network,
+        add_programs,
+        keep_path_at_login,
+        restore_preload_at_login,
+        add_venv,
+    ):
         step()
     return description
 

@@ -19,6 +19,10 @@ int main(int argc, char **argv)
     /* An image's setting for its own Python would keep ours from starting. */
     if (skip_prefix(argv[1], "/usr/bin/python"))
         unsetenv("PYTHONHOME");
+    /* Its libraries are made for its own C library. /etc/profile gives them back to commands. */
+    const char *preload = getenv("LD_PRELOAD");
+    if (preload && setenv("HUTCH_PRELOAD", preload, true) == 0)
+        unsetenv("LD_PRELOAD");
     own_program_exec(argv[1], argv + 2, environ);
     fprintf(stderr, "[hutch] run %s: %s\n", argv[1], strerror(errno));
     return STATUS_CANNOT_RUN;

@@ -94,28 +94,29 @@ static int supervise(step_fn *execute, char **args, struct error *err)
 }
 
 /* The SDKs run pip and npm as root, and the user must be able to upgrade what they installed. */
-static int give_packages_to_user(struct error *err)
+static int give_packages_to_user(const char *venv, struct error *err)
 {
     struct stat status;
-    if (geteuid() != 0 || lstat(SANDBOX_VENV_DIR, &status) < 0 || status.st_uid != SANDBOX_UID ||
-        access(SANDBOX_VENV_DIR "/pyvenv.cfg", F_OK) < 0)
+    if (geteuid() != 0 || lstat(venv, &status) < 0 || status.st_uid != SANDBOX_UID)
         return 0;
     AUTO(path_close_tree)
     FTS *tree =
-        fts_open((char *[]){ SANDBOX_VENV_DIR, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
+        fts_open((char *[]){ (char *)venv, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
     for (const FTSENT *entry; (entry = next_in_tree(tree));)
         if (entry->fts_info != FTS_DP && entry->fts_info != FTS_NS &&
             entry->fts_statp->st_uid == 0 &&
             lchown(entry->fts_path, SANDBOX_UID, SANDBOX_UID) < 0 && errno != EROFS &&
             errno != ENOENT)
             break;
-    return errno ? error_errno(err, "give " SANDBOX_VENV_DIR " to the user") : 0;
+    return errno ? error_errno(err, "give %s to the user", venv) : 0;
 }
 
 int step_run(char **args, struct error *err)
 {
     int status = supervise(step_shell, args, err);
-    return status ?: give_packages_to_user(err);
+    if (status == 0 && access(SANDBOX_VENV_DIR "/pyvenv.cfg", F_OK) == 0)
+        status = give_packages_to_user(SANDBOX_VENV_DIR, err);
+    return status ?: give_packages_to_user(SANDBOX_FOREIGN_VENV_DIR, err);
 }
 
 int step_run_program(char **args, struct error *err)

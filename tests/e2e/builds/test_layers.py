@@ -10,7 +10,7 @@ from e2b import SandboxException
 from harness.accounts import needs_root
 from harness.builds import Builder, base
 from harness.cells import run, value_of
-from harness.restarts import archives_of, connect, database_of, disks_of, kill_everything, with_images
+from harness.restarts import archives_of, connect, database_of, disks_of, kill_everything, layers_of, with_images
 from harness.server import running_server
 from harness.waiting import wait_until
 
@@ -41,20 +41,14 @@ def tall(served):
     recipe = base()
     for step in STEPS:
         recipe = recipe.run_cmd(step, user="root")
-    return Builder(served).build(recipe)
+    before = layers_of(served)
+    built = Builder(served).build(recipe)
+    served.tall_layers = layers_of(served) - before
+    return built
 
 
 def as_root(sandbox, command):
     return sandbox.commands.run(command, user="root").stdout
-
-
-def layers_of(server):
-    return {disk for disk in disks_of(server) if is_sealed(disk)}
-
-
-def is_sealed(disk):
-    with contextlib.suppress(FileNotFoundError):
-        return disk.stat().st_mode & 0o777 == 0o400
 
 
 def loop_devices_of(disk):
@@ -69,14 +63,14 @@ def loop_devices_of(disk):
 
 @pytest.mark.sanitized
 def test_sandboxes_share_the_layers_and_cannot_change_them(served, tall):
-    stamps = {layer: layer.stat().st_mtime_ns for layer in layers_of(served)}
+    stamps = {layer: layer.stat().st_mtime_ns for layer in served.tall_layers}
     with Builder(served).create(tall) as first, Builder(served).create(tall) as second:
         seen = as_root(first, SURVEY).splitlines()
         assert {"/t/big f 644 33 44", "/t/emptied/new f 644 0 0", "/t/licenses/GPL-2 f 644 0 0"} <= set(seen)
         hidden = ("/t/gone", "/t/emptied/old", "/t/moved", "/t/licenses/GPL-3", "/etc/issue ", "/usr/share/common-")
         assert [line for line in seen if line.startswith(hidden)] == []
         assert seen[-FILLERS:] == [str(number) for number in range(FILLERS)]
-        assert [loop_devices_of(layer) for layer in stamps].count([True]) == len(STEPS)
+        assert [loop_devices_of(layer) for layer in stamps] == [[True]] * len(STEPS)
         assert not value_of(first, IS_COLD)
 
         as_root(first, "echo mine >/t/a/file; rm -r /t/licenses; sync")

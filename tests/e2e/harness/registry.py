@@ -1,8 +1,10 @@
 """A real registry of OCI images on loopback, and small images to put in it."""
 
+import base64
 import contextlib
 import gzip
 import hashlib
+import http.server
 import io
 import json
 import os
@@ -12,11 +14,13 @@ import tarfile
 
 import httpx
 
+from harness.network import tcp_server
 from harness.paths import BUSYBOX, DOCKER_REGISTRY
 from harness.waiting import wait_until
 
 USERNAME, PASSWORD = "reader", "open:sesame-7f3a9c"
 PASSWORD_HASH = "$2b$04$5uJob5jKwF.oYTBtFxf83.e/paEr3v1zaEoZLYMquhnTLTyyZyBVm"
+LOGIN = base64.b64encode(f"{USERNAME}:{PASSWORD}".encode())
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
 OCI = {
     "manifest": "application/vnd.oci.image.manifest.v1+json",
@@ -99,8 +103,8 @@ class Registry:
 
 
 @contextlib.contextmanager
-def running_registry(directory, name, is_private=False, redirects_to=None):
-    """It keeps its images in directory/images, and may send clients to a URL that serves that folder."""
+def running_registry(directory, name, is_private=False):
+    """It keeps its images in directory/images."""
     config = {
         "version": 0.1,
         "http": {"addr": "127.0.0.1:0"},
@@ -109,8 +113,6 @@ def running_registry(directory, name, is_private=False, redirects_to=None):
     if is_private:
         (directory / "logins").write_text(f"{USERNAME}:{PASSWORD_HASH}\n")
         config["auth"] = {"htpasswd": {"realm": "tests", "path": str(directory / "logins")}}
-    if redirects_to:
-        config["middleware"] = {"storage": [{"name": "redirect", "options": {"baseurl": redirects_to}}]}
     settings, log = directory / f"{name}.json", directory / f"{name}.log"
     settings.write_text(json.dumps(config))
     listening = re.compile(r"listening on (127\.0\.0\.1:\d+)")
@@ -126,3 +128,44 @@ def running_registry(directory, name, is_private=False, redirects_to=None):
                 yield registry
         finally:
             process.kill()
+
+
+def hub(registry, tls, token_host, download_host):
+    """Stands before a registry as the public ones do, and answers to all three names. `logins` gets those it is sent.
+
+    Every request needs a token, which anyone may have. Blobs come from another host, which refuses credentials.
+    """
+    logins = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def log_message(self, *_):
+            pass
+
+        def answer(self, status, body=b"", **headers):
+            self.send_response(status)
+            for name, value in {"Content_Length": len(body), **headers}.items():
+                self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def pass_on(self):
+            reply = registry.client.get(self.path, headers={"Accept": ", ".join(self.headers.get_all("Accept", []))})
+            self.answer(reply.status_code, reply.content, Content_Type=reply.headers["Content-Type"])
+
+        def do_GET(self):
+            host, credentials = self.headers["Host"], self.headers["Authorization"]
+            if host == token_host:
+                logins.append(credentials)
+                self.answer(200, b'{"token": "granted"}')
+            elif host == download_host:
+                self.answer(400) if credentials else self.pass_on()
+            elif credentials != "Bearer granted":
+                self.answer(401, WWW_Authenticate=f'Bearer realm="https://{token_host}/token",service="{host}"')
+            elif "/blobs/" in self.path:
+                self.answer(307, Location=f"https://{download_host}{self.path}?signature={'0' * 1000}")
+            else:
+                self.pass_on()
+
+    return tcp_server(lambda socket: Handler(socket, socket.getpeername(), None), tls, logins=logins)

@@ -39,6 +39,15 @@ def disks_of(server):
     return {disk for state_dir in server.state_dirs for disk in state_dir.glob("data/disks/disk-*")}
 
 
+def layers_of(server):
+    return set(filter(_is_sealed, disks_of(server)))
+
+
+def _is_sealed(disk):
+    with contextlib.suppress(FileNotFoundError):
+        return disk.stat().st_mode & 0o777 == 0o400
+
+
 def database_of(site):
     """The store, for a with statement. Statements commit as they run."""
     return contextlib.closing(sqlite3.connect(site.state_dir / "data/store.db", timeout=30, isolation_level=None))

@@ -54,6 +54,7 @@ class _Cell:
         self._shell.display_pub.send_updates()
         imports.note_installs()
         system_libraries.note_replaced()
+        foreign_system.note_other_versions()
         error = self._choose_error(outcome.error_in_exec, outcome.error_before_exec)
         if os.getpid() != self._pid:
             _exit_forked_child(error)
