@@ -4,6 +4,9 @@
 #include "server/base/log.h"
 #include "server/base/tally.h"
 
+#include <malloc.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -12,6 +15,8 @@
 #define KEY_BODIES_MAX_BYTES (64 * MIB)
 #define SMALL_BODY_BYTES (64 * KIB) /* never refused for that limit */
 #define WARNING_INTERVAL_SECONDS 60.0
+#define KEEPALIVE_IDLE_SECONDS 60
+#define PORT_REQUESTS_PER_TRIM 32
 
 /* What one key has. It lasts as long as the key has a seat. */
 struct holder {
@@ -211,6 +216,13 @@ static int check_room_for_port(struct admission *admission, const struct holder 
                      (unsigned)ports.total);
 }
 
+/* A port's server may rightly be quiet for ever, so only TCP can find that its client is gone. */
+static void watch_for_vanishing(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ KEEPALIVE_IDLE_SECONDS }, sizeof(int));
+}
+
 int seat_begin_request(struct seat *seat, const struct claim *claim, struct error *err)
 {
     struct admission *admission = seat->admission;
@@ -229,6 +241,9 @@ int seat_begin_request(struct seat *seat, const struct claim *claim, struct erro
     seat->is_for_port = claim->is_for_port;
     holder->port_count += claim->is_for_port;
     admission->port_count += claim->is_for_port;
+    admission->port_peak_count = MAX(admission->port_peak_count, admission->port_count);
+    if (claim->is_for_port)
+        watch_for_vanishing(seat->fd);
     if (count_known(admission->counts) > admission->max_known_count)
         evict_oldest(admission, idle_of_largest_holder(admission));
     return 0;
@@ -253,6 +268,15 @@ int seat_hold_bytes(struct seat *seat, size_t bytes, struct error *err)
     return 0;
 }
 
+/* A slow visitor has up to a MiB of buffers, which malloc would keep once a crowd has left. */
+static void give_memory_back(struct admission *admission)
+{
+    if (admission->port_peak_count - admission->port_count < PORT_REQUESTS_PER_TRIM)
+        return;
+    admission->port_peak_count = admission->port_count;
+    malloc_trim(0);
+}
+
 void seat_end_request(struct seat *seat)
 {
     seat_set_deadline(seat, 0);
@@ -260,4 +284,5 @@ void seat_end_request(struct seat *seat)
         set_state(seat, SEAT_IDLE, seat->holder);
     else if (seat_is_admitted(seat))
         set_state(seat, SEAT_STRANGER, NULL);
+    give_memory_back(seat->admission);
 }

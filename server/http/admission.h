@@ -38,6 +38,7 @@ struct admission {
     unsigned max_count, max_known_count, max_guest_count;
     unsigned counts[SEAT_CLOSED];
     unsigned port_count;        /* of those that are busy */
+    unsigned port_peak_count;   /* since memory was last given back */
     struct seat_list strangers; /* oldest first */
     LIST_HEAD(, holder) holders;
     ev_tstamp warned_at;

@@ -7,7 +7,6 @@
 #define PIECE_BYTES (16 * KIB) /* a whole TLS record */
 #define PIECES_PER_TURN 8
 #define ENDING_SECONDS 30.0
-#define KEEPALIVE_IDLE_SECONDS 60
 
 struct tunnel {
     struct ev_loop *loop;
@@ -113,13 +112,9 @@ static void on_time_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED in
     tunnel->ops->on_over(tunnel->owner);
 }
 
-/* It may rightly be quiet for ever, so only TCP can find that its client has vanished. */
-static void tune_socket(int fd)
+static void send_without_delay(int fd)
 {
-    const int on = 1, idle_seconds = KEEPALIVE_IDLE_SECONDS;
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_CORK, &(int){ 0 }, sizeof(int));
 }
 
@@ -134,7 +129,7 @@ struct tunnel *tunnel_new(struct ev_loop *loop, int fd, gnutls_session_t tls, st
     ev_io_init(&tunnel->writer, on_writable, fd, EV_WRITE);
     ev_timer_init(&tunnel->ending, on_time_over, 0, ENDING_SECONDS);
     tunnel->reader.data = tunnel->writer.data = tunnel->ending.data = tunnel;
-    tune_socket(fd);
+    send_without_delay(fd);
     tunnel_wake(tunnel);
     return tunnel;
 }

@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import socket
+from pathlib import Path
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -171,6 +172,17 @@ def test_both_directions_stream(either):
             assert events.read() == b"\ndata: second\n\n"
             upload.sendall(b"b")
             assert read_reply(upload).status == 200
+
+
+@pytest.mark.one_server
+def test_tcp_watches_for_a_client_that_vanishes_while_the_server_is_quiet(reciter):
+    def has_keepalive_timer():
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        return any([row[1][-4:], row[2][-4:], row[5][:2]] == [*ports, "02"] for row in rows)
+
+    with reciter.begin("GET", "/hold") as connection:
+        ports = [f"{end[1]:04X}" for end in (connection.getpeername(), connection.getsockname())]
+        wait_until(has_keepalive_timer, "the server's end has a keepalive timer")
 
 
 def test_a_slow_client_holds_the_server_back_and_its_leaving_is_noticed(either):
