@@ -60,6 +60,14 @@ class TestNewSandbox:
         assert succeed(sandbox, code, envs={"TZ": "CET-1"}).text == "1"
         assert succeed(sandbox, code).text == "9"
 
+    def test_imports_follow_pythonpath(self, create_sandbox):
+        sandbox = create_sandbox(envs={"PYTHONPATH": "/tmp/first:/tmp/second:"})
+        for path in ("first/mine.py", "second/mine.py", "second/openpyxl.py"):
+            sandbox.files.write(f"/tmp/{path}", "")
+        code = "import mine, openpyxl; mine.__file__ + ' ' + openpyxl.__file__"
+        assert succeed(sandbox, code).text == "/tmp/first/mine.py /tmp/second/openpyxl.py"
+        assert succeed(sandbox.fork()[0], "import sys; sys.path.count('/tmp/first')").text == "1"
+
 
 class TestOutput:
     def test_python_descriptors_and_children_stay_in_order(self, sandbox):

@@ -18,6 +18,7 @@ bash: Bash | None = None
 
 def configure(envs: Mapping[str, str]) -> None:
     environment.configure(envs)
+    imports.follow_python_path(envs.get("PYTHONPATH", ""))
     if bash is not None:
         bash.give(envs)
     if "SSL_CERT_FILE" in envs:

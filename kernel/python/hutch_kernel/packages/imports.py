@@ -18,6 +18,8 @@ ARROW_ENVS = {
     # Its other pools reserve large arenas and are slow to give memory back.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
 }
+# What PYTHONPATH added to sys.path.
+given_folders: set[str] = set()
 
 
 def record() -> None:
@@ -32,6 +34,14 @@ def seal(path: list[str]) -> None:
     importlib_bootstrap.observe(_check_import)
     installs.begin()
     _note_changes(installs.take_changes() & preloaded.KERNEL_PACKAGES)
+
+
+def follow_python_path(value: str) -> None:
+    """This interpreter is older than its sandbox's PYTHONPATH. The standard library stays first, as we run on it."""
+    for folder in filter(None, value.split(":")):
+        if folder not in sys.path:
+            sys.path.insert(sys.path.index("") if "" in sys.path else len(sys.path), folder)
+            given_folders.add(folder)
 
 
 def forget_working_directory() -> None:

@@ -200,7 +200,7 @@ def _attempt(label: str, deadline: float, failures: dict[str, str]) -> Iterator[
 
 def _read_path() -> dict[str, list[str]]:
     """Only the additions, since the rest depends on the release."""
-    entries = [entry for entry in sys.path if isinstance(entry, str)]
+    entries = [entry for entry in sys.path if isinstance(entry, str) and entry not in imports.given_folders]
     first = next((index for index, entry in enumerate(entries) if entry and entry in _template_path), 0)
     return {"before": entries[:first], "after": [entry for entry in entries[first:] if entry not in _template_path]}
 
