@@ -59,6 +59,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS step/*.c)
 add_executable(hutch-step ${sources} archive/charset.c init/core/accounts.c)
 set_target_properties(hutch-step PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/hutch/kernel)
+target_compile_definitions(hutch-step PRIVATE CHARSET_NAME="ASCII")
 add_dependencies(hutch-step hutch_sandbox hutch_common)
 target_link_libraries(hutch-step PRIVATE $<TARGET_FILE:hutch_sandbox> $<TARGET_FILE:hutch_common>
   ${STATIC_archive_LIBRARY} ${STATIC_jansson_LIBRARY} ${STATIC_z_LIBRARY} ${NETTLE_LIBRARY} ${UNISTRING_LIBRARY} m)

@@ -20,6 +20,7 @@ struct copy {
     char source[PATH_MAX], before_wildcard[PATH_MAX];
     char destination[PATH_MAX];
     bool is_into_folder;
+    bool matches_in_one_folder; /* only the source's last part has a wildcard */
     struct owner owner;
     long mode; /* negative to keep each entry's own */
 };
@@ -147,6 +148,7 @@ static int read_arguments(struct copy *copy, char **args, struct error *err)
     memcpy(copy->before_wildcard, copy->source, sizeof copy->source);
     char *wildcard = strpbrk(copy->before_wildcard, WILDCARDS);
     if (wildcard) {
+        copy->matches_in_one_folder = !strchr(wildcard, '/');
         *wildcard = '\0';
         char *slash = strrchr(copy->before_wildcard, '/');
         slash[slash == copy->before_wildcard] = '\0';
@@ -160,24 +162,58 @@ static int read_arguments(struct copy *copy, char **args, struct error *err)
     return 0;
 }
 
+static int open_archive(struct copy *copy, int fd, struct error *err)
+{
+    archive_read_free(copy->archive);
+    if (!(copy->archive = archive_read_new()) || lseek(fd, 0, SEEK_SET) < 0)
+        return error_errno(err, "read the uploaded files");
+    if (archive_read_support_format_tar(copy->archive) != ARCHIVE_OK ||
+        archive_read_support_filter_gzip(copy->archive) != ARCHIVE_OK ||
+        archive_read_open_fd(copy->archive, fd, BLOCK_BYTES) != ARCHIVE_OK)
+        return describe_damage(copy, err);
+    return 0;
+}
+
+/* 1, or 0 at the end. */
+static int read_entry(const struct copy *copy, struct archive_entry **out, struct error *err)
+{
+    int result = archive_read_next_header(copy->archive, out);
+    if (result == ARCHIVE_EOF)
+        return 0;
+    if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) || !archive_entry_pathname(*out))
+        return describe_damage(copy, err);
+    return 1;
+}
+
+/* As in "COPY app-*.jar app.jar", a wildcard that matches one file stands for its name. */
+static int name_only_match(struct copy *copy, int fd, struct error *err)
+{
+    char name[PATH_MAX];
+    struct archive_entry *entry;
+    if (copy->is_into_folder || !copy->matches_in_one_folder)
+        return 0;
+    int result = open_archive(copy, fd, err) ?: read_entry(copy, &entry, err);
+    if (result <= 0 || archive_entry_filetype(entry) == S_IFDIR)
+        return result;
+    result = make_rooted(archive_entry_pathname(entry), name, err) ?: read_entry(copy, &entry, err);
+    if (result == 0)
+        memcpy(copy->source, name, sizeof name);
+    return result;
+}
+
 int step_copy(char **args, struct error *err)
 {
-    AUTO(copy_done) struct copy copy = { .archive = archive_read_new() };
+    AUTO(copy_done) struct copy copy = { 0 };
     AUTO_CLOSE int fd = open(args[2], O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || unlink(args[2]) < 0 || !copy.archive)
+    if (fd < 0 || unlink(args[2]) < 0)
         return error_errno(err, "open the uploaded files");
-    if (places_begin(args[0], args[1], err) < 0 || read_arguments(&copy, args + 3, err) < 0)
+    if (places_begin(args[0], args[1], err) < 0 || read_arguments(&copy, args + 3, err) < 0 ||
+        name_only_match(&copy, fd, err) < 0 || open_archive(&copy, fd, err) < 0)
         return error_result(err);
-    if (archive_read_support_format_tar(copy.archive) != ARCHIVE_OK ||
-        archive_read_support_filter_gzip(copy.archive) != ARCHIVE_OK ||
-        archive_read_open_fd(copy.archive, fd, BLOCK_BYTES) != ARCHIVE_OK)
-        return describe_damage(&copy, err);
     struct archive_entry *entry;
-    for (int result; (result = archive_read_next_header(copy.archive, &entry)) != ARCHIVE_EOF;) {
-        if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) || !archive_entry_pathname(entry))
-            return describe_damage(&copy, err);
+    int result;
+    while ((result = read_entry(&copy, &entry, err)) > 0)
         if (copy_entry(&copy, entry, err) < 0)
             return error_result(err);
-    }
-    return 0;
+    return result;
 }

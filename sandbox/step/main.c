@@ -9,7 +9,7 @@ static const struct {
     step_fn *run;
 } steps[] = {
     { "shell", 1, step_shell },         /* COMMAND */
-    { "run", 1, step_run },             /* COMMAND */
+    { "run", 2, step_run },             /* COMMAND CWD */
     { "program", 1, step_run_program }, /* PATH ARGUMENT... */
     { "copy", 7, step_copy },           /* USER CWD TAR SOURCE DESTINATION OWNER MODE */
     { "env", 2, step_env },             /* NAME VALUE... */

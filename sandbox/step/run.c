@@ -2,7 +2,7 @@
 #include "common/io.h"
 #include "sandbox/files/layout.h"
 #include "sandbox/files/paths.h"
-#include "sandbox/step/step.h"
+#include "sandbox/step/places.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -111,8 +111,18 @@ static int give_packages_to_user(const char *venv, struct error *err)
     return errno ? error_errno(err, "give %s to the user", venv) : 0;
 }
 
+/* A step must not run elsewhere instead. As in Docker, one that was removed is made again. */
+static int enter_folder(const char *path, struct error *err)
+{
+    if (places_make_folders(path, (struct owner){ geteuid(), getegid() }, err) < 0)
+        return error_result(err);
+    return chdir(path) < 0 ? error_errno(err, "enter the working directory %.500s", path) : 0;
+}
+
 int step_run(char **args, struct error *err)
 {
+    if (*args[1] && enter_folder(args[1], err) < 0)
+        return error_result(err);
     int status = supervise(step_shell, args, err);
     if (status == 0 && access(SANDBOX_VENV_DIR "/pyvenv.cfg", F_OK) == 0)
         status = give_packages_to_user(SANDBOX_VENV_DIR, err);

@@ -1,7 +1,9 @@
 #include "server/builds/library.h"
 
+#include "common/clock.h"
 #include "common/json.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #define TEMPLATES_PER_KEY_MAX 200
@@ -56,19 +58,27 @@ int library_find_usable(const struct key_template *tpl, const char *tag, struct 
     return 0;
 }
 
+double library_step_time(const json_t *note)
+{
+    return json_number_value(json_get(note, "at"));
+}
+
 const json_t *library_find_step(const struct library *library, const char *owner,
                                 const char *digest, struct layer **layer)
 {
     const struct key_template *tpl;
     const struct build *build, *newest = NULL;
+    const json_t *step = NULL;
     TAILQ_FOREACH (tpl, &library->templates, link)
-        if (streq(tpl->owner, owner))
-            TAILQ_FOREACH (build, &tpl->builds, link)
-                if (json_get(build->steps, digest) && (!newest || build->serial > newest->serial))
-                    newest = build;
+        TAILQ_FOREACH (build, &tpl->builds, link) {
+            const json_t *note = streq(tpl->owner, owner) ? json_get(build->steps, digest) : NULL;
+            if (note && (!step || library_step_time(note) > library_step_time(step))) {
+                newest = build;
+                step = note;
+            }
+        }
     if (!newest)
         return NULL;
-    const json_t *step = json_get(newest->steps, digest);
     json_int_t depth = json_integer_value(json_get(step, "depth"));
     for (*layer = newest->layer; *layer && (*layer)->depth > depth;)
         *layer = (*layer)->below;
@@ -144,7 +154,7 @@ static void free_template(struct key_template *tpl)
         next = TAILQ_NEXT(build, link);
         free_build(build);
     }
-    uploads_drop_scope(&tpl->library->uploads, tpl);
+    uploads_drop_scope(&tpl->library->uploads, tpl, INFINITY);
     TAILQ_REMOVE(&tpl->library->templates, tpl, link);
     json_decref(tpl->tags);
     free(tpl);
@@ -221,6 +231,7 @@ int library_add_build(struct library *library, const char *owner, const char *na
         return error_result(err);
     build->log = take_pointer(&log);
     tpl->updated_at = build->created_at = build->updated_at = ev_time();
+    build->asked_at = monotonic_seconds();
     tpl->build_count++;
     *out = enter_build(tpl, take_pointer(&build));
     return 0;
@@ -306,6 +317,17 @@ static void drop_oldest_log(const struct library *library, const char *owner)
     }
 }
 
+/* Or each edit of a large folder would leave another copy of it in the key's share. */
+static void drop_old_uploads(const struct key_template *tpl)
+{
+    const struct build *build;
+    TAILQ_FOREACH (build, &tpl->builds, link)
+        if (!build_has_ended(build) || !TAILQ_NEXT(build, link))
+            break;
+    if (build)
+        uploads_drop_scope(&tpl->library->uploads, tpl, build->asked_at);
+}
+
 /* The newest build without a tag keeps its layers: to go back to, or to go on from if it failed. */
 void library_prune(struct key_template *tpl)
 {
@@ -323,6 +345,7 @@ void library_prune(struct key_template *tpl)
         }
     }
     drop_oldest_log(tpl->library, tpl->owner);
+    drop_old_uploads(tpl);
 }
 
 int library_set_tags(struct key_template *tpl, const json_t *tags, const struct build *build,

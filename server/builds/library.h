@@ -29,6 +29,7 @@ struct build {
     enum build_status status;
     double created_at, updated_at; /* Unix times */
     uint64_t serial;               /* from created_at */
+    double asked_at;               /* monotonic; 0 if it is older than the server */
     json_t *wanted_tags;           /* an array, until it ends */
     uint32_t cpu_count, memory_mb; /* as asked for, or 0; once it starts, as granted */
     json_t *log;                   /* see build_log.h; empty once it is old */
@@ -37,8 +38,8 @@ struct build {
     char base[TEMPLATE_NAME_BYTES]; /* the operator's template that its sandboxes are cloned from */
     struct layer *layer;            /* or NULL */
     json_t *profile;                /* see profile.h. NULL once its layers are dropped */
-    json_t
-        *steps; /* by a digest of each one's inputs: the "depth" that it left, and its "result" */
+    /* By a digest of each one's inputs: the "depth" that it left, its "result", and "at". */
+    json_t *steps;
 
     struct runner *runner; /* while it is building */
     struct charge charge;
@@ -88,8 +89,9 @@ bool library_is_tagged(const struct build *build);
 /* By tag or by id, where an empty one is the default tag. It is ready, and has its layers. */
 int library_find_usable(const struct key_template *tpl, const char *tag, struct build **out,
                         struct error *err);
-/* The note of a step of any of the key's builds, and the layer that the step left, which is
- * borrowed. */
+/* When the step was done. A build that takes it from the cache keeps that time. */
+double library_step_time(const json_t *note);
+/* The note of the key's last doing of a step, and the layer that it left, which is borrowed. */
 const json_t *library_find_step(const struct library *library, const char *owner,
                                 const char *digest, struct layer **layer);
 
@@ -109,7 +111,7 @@ void library_give_tags_back(const struct build *build, const json_t *earlier);
 int library_delete(struct key_template *tpl, struct waiter *waiter, struct error *err);
 /* Gives the build that status and writes it. step may be NULL. */
 void library_fail_build(struct build *build, const char *step, const char *message);
-/* Drops the builds, layers and logs that are no longer worth their room. */
+/* Drops the builds, layers, logs and uploads that are no longer worth their room. */
 void library_prune(struct key_template *tpl);
 
 void library_init(struct library *library, struct registry *registry);

@@ -9,6 +9,8 @@
 
 #define DESCRIPTION_BYTES 300
 #define NOTES_MAX_BYTES (128 * KIB)
+#define ROOM_RETRY_SECONDS 0.5
+#define UNBIDDEN_MEMORY_MB 1024
 
 struct runner {
     struct build *build;
@@ -17,7 +19,7 @@ struct runner {
     struct recipe recipe; /* whose layer and profile follow the steps */
     json_t *notes;        /* of the steps so far, as in struct build */
     struct build_log log;
-    ev_timer time_limit, next_step;
+    ev_timer time_limit, next_step, room_retry;
     struct waiter recording;
     json_t *earlier_tags; /* the template's, before this build took its own */
 
@@ -46,6 +48,7 @@ static const struct step *current_step(const struct runner *runner)
 
 static void clear_step(struct runner *runner)
 {
+    ev_timer_stop(loop_of(runner), &runner->room_retry);
     errand_leave(&runner->errand);
     startup_cancel(&runner->startup);
     sealing_cancel(take_pointer(&runner->sealing));
@@ -163,9 +166,9 @@ static void on_started_up(void *owner, const struct error *failure)
         fail(runner, failure ?: &err);
 }
 
-/* Takes the step's result, and the layer that it leaves. */
+/* Takes the step's result, the layer that it leaves, and when it was really done. */
 static int finish_step(struct runner *runner, const json_t *result, struct layer *layer,
-                       struct error *err)
+                       double done_at, struct error *err)
 {
     AUTO_LAYER struct layer *held = layer_hold(layer);
     json_int_t depth = layer ? layer->depth : 0;
@@ -175,7 +178,7 @@ static int finish_step(struct runner *runner, const json_t *result, struct layer
     runner->recipe.layer = take_pointer(&held);
     /* A step without a note is merely not cached. */
     json_object_set_new(runner->notes, runner->digest,
-                        json_pack("{sI sO}", "depth", depth, "result", result));
+                        json_pack("{sI sO sf}", "depth", depth, "result", result, "at", done_at));
     if (json_dumpb(runner->notes, NULL, 0, JSON_COMPACT) > NOTES_MAX_BYTES)
         json_object_del(runner->notes, runner->digest);
     clear_step(runner);
@@ -192,7 +195,7 @@ static void on_sealed(void *owner, struct layer *sealed, const struct error *fai
     struct error err;
     runner->sealing = NULL;
     /* The row is written for its log, which then outlasts a crash. */
-    if (failure || finish_step(runner, runner->result, layer, &err) < 0 ||
+    if (failure || finish_step(runner, runner->result, layer, ev_time(), &err) < 0 ||
         library_write_build(runner->build, NULL, &err) < 0)
         fail(runner, failure ?: &err);
 }
@@ -209,7 +212,7 @@ static int take_result(struct runner *runner, struct error *err)
                          "sandboxes of the template '%s' have only '" SANDBOX_USER "' (--root off)",
                          runner->recipe.base->name);
     if (!needs_layer)
-        return finish_step(runner, runner->result, runner->recipe.layer, err);
+        return finish_step(runner, runner->result, runner->recipe.layer, ev_time(), err);
     const struct seal_request request = { .is_pulled_image = step->type == STEP_PULL,
                                           .on_sealed = on_sealed,
                                           .owner = runner };
@@ -284,7 +287,24 @@ static int start_sandbox(struct runner *runner, struct error *err)
                                              .profile = runner->recipe.profile,
                                              .timeout_seconds = 1,
                                              .is_hidden = true };
-    return sandbox_create(runner->registry, &request, on_sandbox, runner, &runner->sandbox, err);
+    int result =
+        sandbox_create(runner->registry, &request, on_sandbox, runner, &runner->sandbox, err);
+    if (result != -EAGAIN) {
+        ev_timer_stop(loop_of(runner), &runner->room_retry);
+        return result;
+    }
+    /* Any create may take the place that the last step left, which must not end the build. */
+    if (!ev_is_active(&runner->room_retry))
+        build_log_say(&runner->log, "warn", "Waiting for a sandbox: %s", err->message);
+    ev_timer_again(loop_of(runner), &runner->room_retry);
+    return 0;
+}
+
+static void on_room_retry(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct error err;
+    if (start_sandbox(timer->data, &err) < 0)
+        fail(timer->data, &err);
 }
 
 /* Commands are inherited only if neither is given. */
@@ -331,7 +351,7 @@ static int begin_step(struct runner *runner, const struct step *step, struct err
 
     const struct template_view *view =
         &registry->supply.host->views[recipe->base - registry->templates->items];
-    if (step_digest(recipe, step, view->view.image, runner->digest, err) < 0)
+    if (step_digest(recipe, step, view, runner->digest, err) < 0)
         return error_result(err);
     struct layer *layer = NULL;
     const json_t *note = step->is_forced
@@ -341,7 +361,7 @@ static int begin_step(struct runner *runner, const struct step *step, struct err
     build_log_say(&runner->log, "info", "%s[%zu/%zu] %s", note ? "CACHED " : "",
                   runner->index + 1 - first, recipe->step_count - first, description);
     if (note)
-        return finish_step(runner, json_get(note, "result"), layer, err);
+        return finish_step(runner, json_get(note, "result"), layer, library_step_time(note), err);
     if (step->type == STEP_COPY && find_upload(runner, step, err) < 0)
         return error_result(err);
     return start_sandbox(runner, err);
@@ -362,13 +382,13 @@ static void on_next_step(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED in
         fail(runner, &err);
 }
 
-/* Too few processors only make it slower, and older SDKs ask for two unbidden. */
+/* The CLI and older SDKs ask for two processors and 1024 MB unbidden, so those are only cut. */
 static int grant_size(struct runner *runner, const struct template_settings *base,
                       struct error *err)
 {
     struct build *build = runner->build;
     uint32_t cpu_count = (base->limits.millicpus + 999) / 1000;
-    if (build->memory_mb > base->limits.memory_mb)
+    if (build->memory_mb > base->limits.memory_mb && build->memory_mb != UNBIDDEN_MEMORY_MB)
         return error_set(
             err, EINVAL,
             "memoryMB is over the %u that the server's template '%s' allows (--memory-mb)",
@@ -376,8 +396,12 @@ static int grant_size(struct runner *runner, const struct template_settings *bas
     if (build->cpu_count > cpu_count)
         build_log_say(&runner->log, "warn",
                       "cpuCount is cut to the %u that the server allows (--cpus)", cpu_count);
+    if (build->memory_mb > base->limits.memory_mb)
+        build_log_say(&runner->log, "warn",
+                      "memoryMB is cut to the %u that the server allows (--memory-mb)",
+                      base->limits.memory_mb);
     build->cpu_count = MIN(build->cpu_count ?: cpu_count, cpu_count);
-    build->memory_mb = build->memory_mb ?: base->limits.memory_mb;
+    build->memory_mb = MIN(build->memory_mb ?: UINT32_MAX, base->limits.memory_mb);
     return 0;
 }
 
@@ -406,7 +430,8 @@ int runner_start(struct build *build, const struct key *key, struct recipe *reci
     *recipe = (struct recipe){ 0 };
     ev_timer_init(&runner->time_limit, on_time_limit, registry->options->key_build_seconds, 0);
     ev_timer_init(&runner->next_step, on_next_step, 0, 0);
-    runner->time_limit.data = runner->next_step.data = runner;
+    ev_timer_init(&runner->room_retry, on_room_retry, 0, ROOM_RETRY_SECONDS);
+    runner->time_limit.data = runner->next_step.data = runner->room_retry.data = runner;
     ev_timer_start(loop_of(runner), &runner->time_limit);
     ev_timer_start(loop_of(runner), &runner->next_step);
     build->status = BUILD_BUILDING;

@@ -7,19 +7,22 @@
 #include <limits.h>
 #include <stdio.h>
 
-int step_digest(const struct recipe *recipe, const struct step *step, struct image_digest image,
-                char out[SECRET_HASH_BYTES], struct error *err)
+int step_digest(const struct recipe *recipe, const struct step *step,
+                const struct template_view *base, char out[SECRET_HASH_BYTES], struct error *err)
 {
     char image_text[IMAGE_NAME_BYTES], layer[DISK_NAME_BYTES];
     const json_t *profile = recipe->profile;
-    /* A layer's id stands for all the steps that made it, and a forced step makes a new one. */
+    /*
+     * A layer's id stands for all the steps that made it, and a forced step makes a new one. The
+     * origin stands for what a step sees beside the layers: the runtime, packages and settings.
+     */
     AUTO_JSON json_t *inputs =
         step->type == STEP_PULL
             ? json_pack("[s]", recipe->origin)
-            : json_pack("[s s O? O? O? O? s O s?]", recipe->base->name,
+            : json_pack("[s s s O? O? O? s O s?]", recipe->base->name, base->origin,
                         recipe->layer ? disk_name(recipe->layer->id, layer)
-                                      : image_name(image, image_text),
-                        recipe->base->envs, json_get(profile, "user"), json_get(profile, "cwd"),
+                                      : image_name(base->view.image, image_text),
+                        json_get(profile, "user"), json_get(profile, "cwd"),
                         json_get(profile, "envs"), step_type_names[step->type], step->args,
                         step->files_hash);
     AUTO_FREE char *text = json_dumps(inputs, JSON_COMPACT | JSON_SORT_KEYS);
@@ -56,14 +59,17 @@ struct errand_command step_make_command(const struct recipe *recipe, const struc
     const char *user = profile_text(recipe->profile, "user") ?: SANDBOX_USER;
     const char *cwd = profile_text(recipe->profile, "cwd") ?: "";
     const char *first = step_argument(step, 0);
-    struct errand_command command = { .user = step_highest_user(recipe), .program = STEP_PROGRAM };
+    /* The program is told the working directory, which may be missing or closed to its user. */
+    struct errand_command command = { .user = step_highest_user(recipe),
+                                      .program = STEP_PROGRAM,
+                                      .cwd = *cwd ? "/" : NULL };
     switch (step->type) {
     case STEP_PULL:
         return (struct errand_command){ "root", PULL_PROGRAM, json_array(),
                                         .envs = recipe->pull_envs };
     case STEP_RUN:
         command.user = step_argument(step, 1) ?: user;
-        command.args = json_pack("[ss]", "run", first);
+        command.args = json_pack("[sss]", "run", first, cwd);
         break;
     case STEP_COPY:
         command.args = json_pack("[ssssssss]", "copy", user, cwd, STEP_UPLOAD_PATH, first,

@@ -3,6 +3,7 @@
 
 #include "server/builds/recipe.h"
 #include "server/sandboxes/errand.h"
+#include "server/templates/view.h"
 
 #define STEP_UPLOAD_PATH "/tmp/.hutch-upload.tar"
 #define STEP_RESULT_MAX_BYTES (64 * KIB)
@@ -10,8 +11,8 @@
 /* In these, the recipe's layer and profile are as the earlier steps left them. */
 
 /* Of all that the step's outcome depends on, short of the network and the clock. */
-int step_digest(const struct recipe *recipe, const struct step *step, struct image_digest image,
-                char out[SECRET_HASH_BYTES], struct error *err);
+int step_digest(const struct recipe *recipe, const struct step *step,
+                const struct template_view *base, char out[SECRET_HASH_BYTES], struct error *err);
 void step_describe(const struct recipe *recipe, const struct step *step, char *out,
                    size_t capacity);
 /* The account that takes a COPY's upload, and does the steps that are not the client's commands. */

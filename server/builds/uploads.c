@@ -122,11 +122,11 @@ int uploads_offer(struct uploads *uploads, const char *owner, const void *scope,
     return 0;
 }
 
-void uploads_drop_scope(struct uploads *uploads, const void *scope)
+void uploads_drop_scope(struct uploads *uploads, const void *scope, double unused_since)
 {
     for (struct upload *next = TAILQ_FIRST(&uploads->list), *upload; (upload = next);) {
         next = TAILQ_NEXT(upload, link);
-        if (upload->scope == scope)
+        if (upload->scope == scope && upload->used_at < unused_since)
             drop(uploads, upload);
     }
 }

@@ -37,7 +37,8 @@ struct upload *uploads_find_offer(const struct uploads *uploads, const char *tok
 /* Finds or adds one, whose token then works for an hour. */
 int uploads_offer(struct uploads *uploads, const char *owner, const void *scope, const char *hash,
                   struct upload **out, struct error *err);
-void uploads_drop_scope(struct uploads *uploads, const void *scope);
+/* Those last used before that monotonic time. */
+void uploads_drop_scope(struct uploads *uploads, const void *scope, double unused_since);
 /* Drops those that have gone unused for an hour. */
 void uploads_expire(struct uploads *uploads);
 

@@ -1,6 +1,7 @@
 """What each step of a template's build does, and what its sandboxes get."""
 
 import io
+import json
 import tarfile
 
 import pytest
@@ -22,8 +23,8 @@ LISTEN = "python -S -c 'import socket, time; s = socket.create_server((\"\", 812
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     with apt_mirror(tmp_path_factory.mktemp("mirror"), [deb("greeter")]) as mirror:
-        options = [*mirror.options, "--pool-size", 1, "--cpus", 2, "--memory-mb", 1024]
-        with server_with_index(tmp_path_factory, WHEELS, *options) as server:
+        options = [*mirror.options, "--pool-size", 0, "--cpus", 2, "--memory-mb", 1024, "--no-usual-preload"]
+        with server_with_index(tmp_path_factory, WHEELS, *options, settings="preload = openpyxl\n") as server:
             yield server
 
 
@@ -65,7 +66,7 @@ def test_packages_are_there_and_the_user_can_change_them(builder, tmp_path):
 
 @pytest.mark.sanitized
 def test_copying_follows_docker(builder, tmp_path):
-    for name in ("app/main.py", "app/lib/é.txt", "app/skipped.log", "one.txt", "two.txt"):
+    for name in ("app/main.py", "app/lib/é-e\u0301.txt", "app/skipped.log", "one.txt", "two.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
         (tmp_path / name).chmod(0o640)
@@ -80,6 +81,7 @@ def test_copying_follows_docker(builder, tmp_path):
         .copy("one.txt", "renamed", user="root", mode=0o600)
         .copy("one.txt", "/w/made/deep/", user="12:34")
         .copy("*.txt", "globbed")
+        .copy("t*.txt", "only")
         .copy("big", "/big", gzip=False)
     )
     sandbox = builder.create(builder.build(recipe))
@@ -93,9 +95,10 @@ def test_copying_follows_docker(builder, tmp_path):
         "made/deep/one.txt 12:34 640",
         "merged 1000:1000 755",
         "merged/lib 1000:1000 750",
-        "merged/lib/é.txt 1000:1000 640",
+        "merged/lib/é-e\u0301.txt 1000:1000 640",
         "merged/link 1000:1000 777 main.py\nmerged/main.py 1000:1000 640",
         "merged/one.txt 1000:1000 640",
+        "only 1000:1000 640",
         "renamed 0:0 600",
         "",
     ]
@@ -109,24 +112,25 @@ def test_a_dockerfile_sets_the_defaults_of_sandboxes_and_their_copies(builder):
         FROM e2bdev/code-interpreter:latest
         ARG PLACE=/srv
         ENV APP=$PLACE/app PATH=/srv/bin:$PATH REGION=north
-        ENV CHOICE=${ABSENT:-$REGION}${REGION:+!} KEPT=$(id)
+        ENV CHOICE=${ABSENT:-$REGION}${REGION:+!} KEPT=$(id) PYTHONPATH=$APP/data:$PYTHONPATH
         RUN id -un >/srv/builder && (sleep 600 &)
         USER worker
         WORKDIR $APP
         WORKDIR data
-        RUN touch own
+        RUN rmdir $PWD
+        RUN touch own.py
     """
     info = builder.build(Template().from_dockerfile(dockerfile), "Defaults")
     sandbox = builder.create("defaults", envs={"REGION": "south"})
     look = 'echo $(cat /srv/builder; id -un; pwd; ls) $HOME ${PATH%%:/opt*} $REGION $CHOICE "$KEPT"'
-    expected = "root worker /srv/app/data own /home/worker /srv/bin south north! $(id)\n"
+    expected = "root worker /srv/app/data own.py /home/worker /srv/bin south north! $(id)\n"
 
     assert sandbox.commands.run(look).stdout == expected
     assert (sandbox.get_info().template_id, sandbox.get_info().name) == (info.template_id, "defaults")
     assert sandbox.commands.run("id -un; pwd", user="root", cwd="/tmp").stdout == "root\n/tmp\n"
-    assert sandbox.run_code("import os; os.environ['APP']").text == "/srv/app"
+    assert sandbox.run_code("import os, own; os.environ['APP']").text == "/srv/app"
     assert sandbox.files.get_info(sandbox.files.write("note", "").path).owner == "worker"
-    assert [entry.path for entry in sandbox.files.list("")] == ["/srv/app/data/own"]
+    assert [entry.path for entry in sandbox.files.list("")] == ["/srv/app/data/own.py"]
     terminal, screen = sandbox.pty.create(PtySize(24, 80)), bytearray()
     sandbox.pty.send_stdin(terminal.pid, b"echo $(id -un)@$PWD; exit\n")
     terminal.wait(on_pty=screen.extend)
@@ -136,6 +140,21 @@ def test_a_dockerfile_sets_the_defaults_of_sandboxes_and_their_copies(builder):
     assert Template.delete("defaults", **builder.options)
     [fork] = sandbox.fork()
     assert [each.commands.run(look).stdout for each in (fork, builder.create(snapshot.snapshot_id))] == [expected] * 2
+
+
+@pytest.mark.sanitized
+def test_variables_are_expanded_as_in_docker(builder):
+    expected = {
+        "${V%.*} ${V%%.*} ${V#*.} ${V##*.} ${V#x}": "1.2 1 2.3 3 1.2.3",
+        "${V/./_} ${V//./$V} ${V/2*} ${P//\\//-}": "1_2.3 11.2.321.2.33 1. -a-b",
+        "${NO-a} ${EMPTY-b} ${EMPTY:-c} ${NO+d} ${EMPTY+e} ${EMPTY:+f} ${V:?}": "a  c  e  1.2.3",
+        "\\$V ${e2b.secrets.name} 5$ ${V": "$V ${e2b.secrets.name} 5$ ${V",
+    }
+    first = base().set_envs({"V": "1.2.3", "P": "/a/b", "EMPTY": ""})
+    info = builder.build(first.set_envs({f"A{index}": text for index, text in enumerate(expected)}))
+
+    assert builder.output(info, "printenv A0 A1 A2 A3").splitlines() == list(expected.values())
+    assert "has no value" in builder.failure(base().set_envs({"A": "${NO:?}"}))["message"]
 
 
 def test_steps_are_cached_by_all_that_came_before(builder, tmp_path):
@@ -158,6 +177,19 @@ def test_steps_are_cached_by_all_that_came_before(builder, tmp_path):
     assert (cached, other_stamp == stamp) == ([False] * 4, False)
 
 
+def test_a_step_done_again_replaces_what_a_newer_build_took_from_the_cache(builder):
+    def recipe():
+        return base().run_cmd("cat /proc/sys/kernel/random/uuid >stamp")
+
+    builder.build(recipe())
+    asked = builder.control.post("/v3/templates", json={"name": "forced"}).json()
+    stale = builder.output(builder.build(recipe()), "cat stamp")
+    forced = builder.send_steps(asked, json.loads(Template.to_json(recipe())) | {"force": True})
+    assert builder.wait(forced)["status"] == "ready"
+
+    assert builder.output(builder.build(recipe()), "cat stamp") == builder.output(forced, "cat stamp") != stale
+
+
 @pytest.mark.sanitized
 def test_a_failure_names_its_step_and_keeps_the_earlier_ones(builder):
     good = base().run_cmd("printf '\\033[31mred\\033[0m\\n\\377\\n'; touch good")
@@ -175,6 +207,8 @@ def test_a_failure_names_its_step_and_keeps_the_earlier_ones(builder):
     reason = builder.failure(again, "failing")
     assert (reason["step"], builder.cached()) == ("2", [True, False])
     assert "there is no user 'nobody-here'" in reason["message"]
+    closed = builder.failure(base().set_workdir("/root").run_cmd("touch astray"))
+    assert "enter the working directory /root: Permission denied" in closed["message"]
 
 
 @pytest.mark.sanitized
@@ -192,9 +226,12 @@ def test_a_bad_upload_fails_only_its_build(builder, served, content, complaint):
     assert builder.control.get(f"{own}/files/ab").json()["present"]
 
     steps = [{"type": "COPY", "args": ["app", "/app"], "filesHash": "ab"}]
-    builder.control.post(f"/v2{own}/builds/{asked['buildID']}", json={"fromTemplate": "base", "steps": steps})
-    info = type("Info", (), {"template_id": asked["templateID"], "build_id": asked["buildID"]})
+    info = builder.send_steps(asked, {"fromTemplate": "base", "steps": steps})
     assert complaint in builder.wait(info)["reason"]["message"]
+
+    assert builder.control.get(f"{own}/files/ab").json()["present"]
+    builder.build(base(), "uploading")
+    assert not builder.control.get(f"{own}/files/ab").json()["present"]
 
 
 @pytest.mark.sanitized

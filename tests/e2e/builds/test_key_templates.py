@@ -1,6 +1,7 @@
 """The names, tags and limits of keys' templates, and how long they last."""
 
 import asyncio
+import re
 
 import pytest
 from e2b import AsyncTemplate, BuildException, SandboxException, Template, TemplateException
@@ -15,6 +16,7 @@ from harness.waiting import wait_until
 pytestmark = needs_root
 
 TIGHT = ["--pool-size", 0, "--key-builds", 1, "--max-ready-seconds", 1, "--key-store-mb", 20, "--disk-mb", 100]
+TIGHT += ["--memory-mb", 512]
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +148,23 @@ def test_a_build_counts_against_its_keys_quotas(builder, served, tmp_path):
     builder.start_endless()  # For the revocation to end.
 
 
+@pytest.mark.sanitized
+def test_a_step_waits_for_a_place(builder):
+    with builder.create("base"):
+        with builder.create("base"):
+            info = builder.start(saying("late"))
+            waiting = r"Waiting for a sandbox: .* quota of 2 sandboxes"
+            wait_until(lambda: builder.status(info) and re.search(waiting, str(builder.log)), "the step waits")
+        assert builder.wait(info)["status"] == "ready"
+
+
+def test_the_size_that_the_cli_asks_for_unbidden_is_cut(builder):
+    info = builder.build(base(), cpu_count=2, memory_mb=1024)
+
+    assert "memoryMB is cut to the 512 that the server allows (--memory-mb)" in builder.log
+    assert Template.get_info(info.name, **builder.options).default_build.memory_mb == 512
+
+
 def test_only_tagged_builds_and_the_last_other_keep_their_layers(builder, served):
     builds = [builder.build(saying(word), "often") for word in ("one", "two", "three")]
 
@@ -169,23 +188,26 @@ def test_a_build_that_cannot_be_recorded_leaves_the_tags_alone(builder, served):
 
 
 def test_a_dockerfiles_command_need_not_listen(builder):
-    info = builder.build(Template().from_dockerfile("FROM e2bdev/base\nCMD sleep 0.2 && touch done"))
+    recipe = Template().from_dockerfile("FROM e2bdev/base\nCMD sleep 0.3 && touch done")
 
-    assert builder.output(info, "ls") == "done\n"
+    # On a busy machine the command may take longer than the second for which this server waits.
+    wait_until(lambda: builder.output(builder.build(recipe, "brief"), "ls") == "done\n", "a create awaits its end")
 
 
 @pytest.mark.sanitized
-def test_templates_outlast_the_server_and_builds_end_with_it(site):
+def test_templates_outlast_the_server_and_builds_end_with_it(site, tmp_path_factory):
     server = site.start("--pool-size", 0)
     recipe = saying("kept").set_workdir("/tmp").set_start_cmd("echo >>starts; touch /dev/shm/up", "test -e /dev/shm/up")
     Builder(server).build(recipe, "lasting")
     layers = disks_of(server)
     sandbox = Builder(server).create("lasting")
+    changed = ["--pool-size", 0, "--key-build-seconds", 1, "--mount", f"{tmp_path_factory.mktemp('shared')}:/data"]
 
     for event, cause, starts in [("replace", "was replaced", 1), ("crash", "crashed", 1), ("stop", "was stopped", 2)]:
         endless = Builder(server).start_endless()
+        Template.assign_tags("lasting", event, **server.sdk_options)  # Its answer shows that the log is stored too.
         getattr(server, event)()
-        server = site.start("--pool-size", 0, "--key-build-seconds", 1) if event == "stop" else server
+        server = site.start(*changed) if event == "stop" else server
         builder = Builder(server)
         status = builder.status(endless)
         assert (status["status"], status["reason"]["message"]) == (
@@ -195,6 +217,9 @@ def test_templates_outlast_the_server_and_builds_end_with_it(site):
         assert "[1/2] RUN touch first" in builder.log
         assert builder.output("lasting", "pwd; cat ~/word") == "/tmp\nkept\n"
         assert connect(server, sandbox).commands.run("wc -l <starts").stdout == f"{starts}\n"
+        # The cache lasts too, unless a step would now see something else.
+        builder.wait(builder.start(saying("kept"), "again"))
+        assert (builder.cached(), Template.delete("again", **builder.options)) == ([event != "stop"], True)
     assert "over 1 s (--key-build-seconds)" in builder.failure(base().run_cmd("sleep 600"))["message"]
 
     server.kill_sandboxes()

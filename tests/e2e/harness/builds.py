@@ -1,6 +1,7 @@
 """Building templates over the API, as one key."""
 
 import uuid
+from types import SimpleNamespace
 
 from e2b import Template
 
@@ -33,6 +34,12 @@ class Builder:
     def start(self, recipe, name=None, **options):
         return Template.build_in_background(recipe, name or f"t-{uuid.uuid4().hex[:8]}", **options, **self.options)
 
+    def send_steps(self, asked, body):
+        """Starts the build that a POST to /v3/templates answered with."""
+        path = f"/v2/templates/{asked['templateID']}/builds/{asked['buildID']}"
+        assert self.control.post(path, json=body).status == 202
+        return SimpleNamespace(template_id=asked["templateID"], build_id=asked["buildID"])
+
     def status(self, info):
         path, self.log = f"/templates/{info.template_id}/builds/{info.build_id}/status", []
         while (status := self.control.get(f"{path}?logsOffset={len(self.log)}").json())["logEntries"]:
@@ -40,7 +47,8 @@ class Builder:
         return status
 
     def wait(self, info):
-        wait_until(lambda: self.status(info)["status"] in ("ready", "error"), "the build has ended")
+        path = f"/templates/{info.template_id}/builds/{info.build_id}/status?limit=0"
+        wait_until(lambda: self.control.get(path).json()["status"] in ("ready", "error"), "the build has ended")
         return self.status(info)
 
     def start_endless(self, name=None):

@@ -23,12 +23,12 @@ def repackaged(project):
 
 
 @contextlib.contextmanager
-def server_with_index(tmp_path_factory, wheels, *options):
-    """Its `index` is the web_server()."""
+def server_with_index(tmp_path_factory, wheels, *options, settings=""):
+    """Its `index` is the web_server(). `settings` are more lines for the default template."""
     directory = tmp_path_factory.mktemp("server")
     with package_index(tmp_path_factory.mktemp("index"), wheels, tls=None) as index:
         config = directory / "hutchd.conf"
-        config.write_text(CONFIG.format(address=index.address))
+        config.write_text(CONFIG.format(address=index.address) + settings)
         with running_server(directory, ["--config", config, *options]) as server:
             server.index = index
             yield server
