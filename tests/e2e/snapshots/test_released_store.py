@@ -6,13 +6,17 @@ import subprocess
 from datetime import UTC, datetime
 
 import pytest
+from e2b import Secret, Volume
 from e2b_code_interpreter import Sandbox
 
 from harness.accounts import needs_root
 from harness.cells import run, value_of
+from harness.network import Authority
+from harness.origins import recording_origin
 from harness.paths import ROOT
 from harness.restarts import database_of
 from harness.server import INTERPRETER_PORT, refused_start
+from harness.volumes import point_content_at
 
 FIXTURE = ROOT / "tests/fixtures/store-1"
 ACCESS = json.loads((FIXTURE / "access.json").read_text())
@@ -20,6 +24,8 @@ FIXTURE_2 = ROOT / "tests/fixtures/store-2"
 ACCESS_2 = json.loads((FIXTURE_2 / "access.json").read_text())
 FIXTURE_3 = ROOT / "tests/fixtures/store-3"
 ACCESS_3 = json.loads((FIXTURE_3 / "access.json").read_text())
+FIXTURE_4 = ROOT / "tests/fixtures/store-4"
+ACCESS_4 = json.loads((FIXTURE_4 / "access.json").read_text())
 
 
 def check_files(sandbox, role):
@@ -152,4 +158,33 @@ def test_a_state_directory_of_format_3_is_served(site):
         assert value_of(sandbox, "data, alias is data") == ({"numbers": [1, 2.5, None]}, True)
         assert value_of(sandbox, "long == bytes(range(251)) * 10_000") is True
         assert sandbox.files.read("in/naïve 名.txt") == "kept"
+        sandbox.kill()
+
+
+@needs_root
+def test_a_state_directory_of_format_4_is_served(site, tmp_path, monkeypatch):
+    site.state_dir.mkdir(mode=0o700)
+    subprocess.run(["tar", "-C", site.state_dir, "-xf", FIXTURE_4 / "data.tar.xz"], check=True)
+    with recording_origin(tmp_path, Authority(tmp_path).server_context("api.test")) as origin:
+        service = ["--service", f"api.test:443={origin.address}", "--upstream-ca", tmp_path / "root.crt"]
+        server = site.start("--pool-size", 0, *service)
+        point_content_at(server, monkeypatch)
+        options = server.sdk_options | {"api_key": ACCESS_4["apiKey"]}
+        paused = Sandbox.connect(ACCESS_4["sandboxID"], **options)
+        run(paused, "import urllib.request; urllib.request.urlopen('https://api.test/').close()")
+    [request] = origin.seen
+    assert (request.headers["X-Stored"], request.headers["X-Literal"]) == ("stored-value", "literal-value")
+    assert Secret.get_info("token", **options).metadata == {"source": "fixture"}
+    network = paused.get_info().network
+    assert (network["allow_public_traffic"], network["mask_request_host"]) == (True, "masked:${PORT}")
+    assert paused.files.read("/data/naïve 名.txt") == "in the volume"
+    assert Volume.connect(ACCESS_4["volumeID"], **options).read_file("/naïve 名.txt") == "in the volume"
+
+    copy, fresh = Sandbox.create("fixture:v4", **options), Sandbox.create("built:v4", **options)
+    for sandbox in paused, copy:
+        assert value_of(sandbox, "data, alias is data") == ({"numbers": [1, 2.5, None]}, True)
+        assert sandbox.files.read("/srv/own") == "kept\n"
+    for sandbox in paused, copy, fresh:
+        facts = "echo $(</of-the-image) $(<of-the-step) $(</tmp/started) $FROM_IMAGE $FROM_BUILD"
+        assert sandbox.commands.run(facts).stdout == "pulled built started yes too\n"
         sandbox.kill()
