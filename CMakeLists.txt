@@ -63,12 +63,16 @@ find_library(EV_LIBRARY NAMES libev.a ev REQUIRED)
 find_library(NETTLE_LIBRARY NAMES libnettle.a nettle REQUIRED)
 find_library(UNISTRING_LIBRARY NAMES libunistring.a unistring REQUIRED)
 
-# Debian 12 has llhttp only as its generated sources.
-find_path(LLHTTP_SOURCE_DIR llhttp.c PATHS /usr/share/llhttp REQUIRED)
-find_path(LLHTTP_INCLUDE_DIR llhttp.h PATHS /usr/share/include/llhttp REQUIRED)
-add_library(llhttp STATIC ${LLHTTP_SOURCE_DIR}/api.c ${LLHTTP_SOURCE_DIR}/http.c ${LLHTTP_SOURCE_DIR}/llhttp.c)
-target_include_directories(llhttp SYSTEM PUBLIC ${LLHTTP_INCLUDE_DIR})
-target_compile_options(llhttp PRIVATE -w)
+pkg_check_modules(libllhttp IMPORTED_TARGET GLOBAL libllhttp)
+if(libllhttp_FOUND)
+  add_library(llhttp ALIAS PkgConfig::libllhttp)
+else() # Debian 12 has only its generated sources, in node-llhttp.
+  find_path(LLHTTP_SOURCE_DIR llhttp.c PATHS /usr/share/llhttp REQUIRED)
+  find_path(LLHTTP_INCLUDE_DIR llhttp.h PATHS /usr/share/include/llhttp REQUIRED)
+  add_library(llhttp STATIC ${LLHTTP_SOURCE_DIR}/api.c ${LLHTTP_SOURCE_DIR}/http.c ${LLHTTP_SOURCE_DIR}/llhttp.c)
+  target_include_directories(llhttp SYSTEM PUBLIC ${LLHTTP_INCLUDE_DIR})
+  target_compile_options(llhttp PRIVATE -w)
+endif()
 
 # Sandboxes must be able to enter the folders that an install creates, and CMake leaves their modes to the umask.
 install(CODE [[
