@@ -48,6 +48,7 @@ struct sandbox_spec {
     enum cgroup_version cgroup_version;
     bool has_root; /* init stays root inside, and can act as any of them */
     bool has_writable_share;
+    bool has_used_disk;
     bool has_layers, has_foreign_system; /* the latter is one that our programs may not run on */
     uint32_t share_count;
     char share_paths[SHARES_MAX][SHARE_PATH_BYTES];

@@ -309,6 +309,7 @@ static int request_spawn(struct instance *instance, struct template_process *tpl
     struct sandbox_spec spec = { .limits = instance->limits,
                                  .slot = instance->slot,
                                  .cgroup_version = cgroups->version,
+                                 .has_used_disk = disk && disk->disk.id,
                                  .has_layers = disk && disk->stack.count > 0,
                                  .has_foreign_system = disk && disk->has_foreign_system,
                                  .has_root = template_settings_has_root(settings) };

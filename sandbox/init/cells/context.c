@@ -251,6 +251,14 @@ void context_configure(struct context *context)
     send_trust(context, &(struct error){ 0 }); /* or else before its next cell */
 }
 
+/* Stored files may hold packages of another Python, which opening a context takes over. */
+static bool is_as_forked(const struct context *context)
+{
+    return context->kind == context->kernel.kernels->kinds->items &&
+           streq(context->cwd, SANDBOX_HOME) && context->last_cell == 0 &&
+           !context->init->spec->has_used_disk && !context->init->was_restored;
+}
+
 int context_start(struct context *context, struct error *err)
 {
     AUTO_JSON json_t *json = json_pack("{ss ss sI}", "language", context->kind->name, "cwd",
@@ -263,8 +271,7 @@ int context_start(struct context *context, struct error *err)
     context->kernel_state = KERNEL_STARTING;
     context->kill_reason = STOP_NONE;
     context_configure(context);
-    if (context->kind != context->kernel.kernels->kinds->items ||
-        !streq(context->cwd, SANDBOX_HOME) || context->last_cell > 0)
+    if (!is_as_forked(context))
         kernel_process_send(&context->kernel, MESSAGE_OPEN_CONTEXT, buffer_data(&settings),
                             buffer_size(&settings));
     return 0;

@@ -28,6 +28,7 @@ struct init {
     struct ballast ballast, volume_ballasts[VOLUME_MOUNTS_MAX];
     bool fills_volumes;
     struct margin margin;
+    bool was_restored;
     bool ready;
 };
 

@@ -163,6 +163,7 @@ static int apply_manifest(struct restore *restore, const struct frame *frame, st
             return error_result(err);
         margin_take(&restore->init->margin, limits->disk_mb);
     }
+    restore->init->was_restored = true;
     restore->saved_contexts = json_incref(json_object_get(manifest, "contexts"));
     while (!TAILQ_EMPTY(&contexts->all))
         contexts_remove(contexts, TAILQ_FIRST(&contexts->all));

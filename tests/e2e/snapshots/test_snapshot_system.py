@@ -12,7 +12,7 @@ from harness.archives import store_instead, take_snapshot, with_checksum
 from harness.cells import run, value_of
 from harness.packages import wheel
 from harness.paths import ROOT
-from harness.restarts import REDUCED, connect
+from harness.restarts import REDUCED, connect, kill_everything
 from harness.variables import fork
 
 pytestmark = needs_root
@@ -147,6 +147,18 @@ def test_packages_of_another_python_go_on_working_unless_they_were_compiled_for_
     copy.files.write(native.filename, wheel("native", "2.0").content)
     shell(copy, f"python -m pip install --no-index {native.filename}")
     assert "compiled for" not in note_of(fork(copy))
+
+
+def test_packages_of_another_python_are_found_where_no_cell_has_run(site):
+    server = site.start("--pool-size", 0)
+    sandbox = server.create_sandbox()
+    sandbox.files.write("/opt/venv/lib/python3.9/site-packages/plain.py", "WORD = 'found'")
+    copy = fork(sandbox)
+    assert value_of(copy, "plain.WORD", "import plain") == "found"
+
+    kill_everything(server)
+
+    assert value_of(connect(site.start("--pool-size", 0), sandbox), "plain.WORD", "import plain") == "found"
 
 
 def format_2_on(image):
