@@ -175,12 +175,12 @@ static const struct {
     const struct sock_filter *first_steps;
     size_t first_bytes;
 } rule_sets[FILTER_PROGRAM_COUNT] = {
-    [FILTER_ALLOWED] = { conditional_allowances, ARRAY_SIZE(conditional_allowances) },
+    [FILTER_ALLOWED] = { .rules = conditional_allowances, ARRAY_SIZE(conditional_allowances) },
     [FILTER_REFUSED] = { refusals, ARRAY_SIZE(refusals), file_system_ioctl_refusal,
                          sizeof file_system_ioctl_refusal },
-    [FILTER_SETID_MODES] = { setid_refusals, ARRAY_SIZE(setid_refusals) },
-    [FILTER_SETID_CHANGES] = { setid_change_refusals, ARRAY_SIZE(setid_change_refusals) },
-    [FILTER_UNCOUNTED_MEMORY] = { uncounted_memory_refusals,
+    [FILTER_SETID_MODES] = { .rules = setid_refusals, ARRAY_SIZE(setid_refusals) },
+    [FILTER_SETID_CHANGES] = { .rules = setid_change_refusals, ARRAY_SIZE(setid_change_refusals) },
+    [FILTER_UNCOUNTED_MEMORY] = { .rules = uncounted_memory_refusals,
                                   ARRAY_SIZE(uncounted_memory_refusals) },
 };
 
