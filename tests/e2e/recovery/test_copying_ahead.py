@@ -279,18 +279,19 @@ def test_pages_of_the_template_that_a_cell_left_unchanged_are_shared_again(serve
     sandbox = server.create_sandbox()
     # Counting references copies the page of every object, and a few really change.
     touch = """
-        import json, sys
+        import json, os, sys
         modules = [module for module in sys.modules.values() if type(module) is type(sys)]
         for module in modules:
             for value in list(vars(module).values()): pass
         json.decoder.NaN = 'changed'
-        def copied_mb():
-            return int(next(line for line in open('/proc/self/status') if 'RssAnon' in line).split()[1]) / 1024
-        copied_mb()
+        print(os.getpid(), next(line for line in open('/proc/self/status') if 'RssAnon' in line).split()[1])
     """
-    before = float(run(sandbox, touch).text)
-    wait_until(lambda: "hutch-standby" in sandbox.commands.run("cat /proc/*/comm; :").stdout, "it has a standby")
+    pid, before_kb = map(int, "".join(run(sandbox, touch).logs.stdout).split())
 
-    assert float(run(sandbox, "copied_mb()").text) < before * 0.6
+    def copied_kb():
+        return int(sandbox.commands.run(f"grep RssAnon /proc/{pid}/status").stdout.split()[1])
+
+    # If init has measured the sandbox during the cell, it counts as large, and then this takes a long rest.
+    wait_until(lambda: copied_kb() < before_kb * 0.6, "the kernel has dropped its copies")
     assert value_of(sandbox, "json.decoder.NaN, json.loads('[1.5]')") == ("changed", [1.5])
     sandbox.kill()
