@@ -253,7 +253,8 @@ def test_new_settings_and_keys_hold_for_new_sandboxes_and_the_doctor_lists_the_o
     assert [info_of(server, sandbox)["memoryMB"] for sandbox in (old, new)] == [300, 400]
     assert [policy_of(server, sandbox)["outdated"] for sandbox in (old, new)] == [True, False]
     assert tenant.control.get("/v2/sandboxes").json() == []
-    doctor = [HUTCHD, "doctor", "--json", "--no-usual-preload", "--state-dir", server.state_dir]
+    small = ["--no-usual-preload", "--memory-mb", "256", "--disk-mb", "16", "--max-inodes", "500", "--max-pids", "32"]
+    doctor = [HUTCHD, "doctor", "--json", *small, "--state-dir", server.state_dir]
     report = subprocess.run(doctor, capture_output=True, timeout=3 * PATIENCE_SECONDS)
     assert json.loads(report.stdout)["outdated"] == [old.sandbox_id]
     old.kill()
