@@ -14,7 +14,7 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 NAMES = ["n1", "n2", "n3"]
 SERVER_ADDRESS = f"{NETWORK}.2"
 # The machines share a kernel, but cannot see each other's claims to a range.
-FIRST_UID, UIDS = 1_500_000_000, 8192
+FIRST_UID, UIDS = 1_500_000_000, 1200 << 16  # A sandbox with root takes 65,536.
 
 
 class Nomad:

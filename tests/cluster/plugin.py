@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("harness", "cluster.machines", "cluster.nomad")
 from cluster.nomad import Nomad  # noqa: E402
 
 # A test with one of these starts servers of its own, or works on one server's files.
-FIXTURES_OF_ONE_SERVER = {"_cluster", "bounded", "site", "start_server", "tenant"}
+FIXTURES_OF_ONE_SERVER = {"_cluster", "bounded", "site", "start_server", "tenant", "watched"}
 
 
 @pytest.fixture(scope="session")

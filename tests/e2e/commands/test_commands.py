@@ -325,6 +325,7 @@ def test_errors_have_the_types_that_callers_catch(sandbox):
     assert output_of(sandbox, "whoami", user="user") == "user\n"
 
 
+@pytest.mark.one_server
 def test_a_slow_reader_stalls_only_its_own_command(server, sandbox):
     before = status_field(server.pid, "VmRSS")
     command = sandbox.commands.run(f"head -c {64 * MIB} /dev/zero", background=True, retain_output=False)

@@ -325,6 +325,7 @@ def test_a_websocket_may_be_refused_by_either(web):
         assert refusal.value.response.status_code == status
 
 
+@pytest.mark.one_server
 def test_what_follows_the_switch_at_once_is_not_lost(reciter):
     lines = [f"{name}: {value}" for name, value in UPGRADE.items()]
     with reciter.begin("GET", reciting(SWITCH + "last words"), *lines) as connection, connection.makefile("rb") as rest:
@@ -332,6 +333,7 @@ def test_what_follows_the_switch_at_once_is_not_lost(reciter):
     reciter.get(reciting(SWITCH.replace("websocket", "h2c")), headers=UPGRADE).assert_error(502, "other than WebSocket")
 
 
+@pytest.mark.one_server
 def test_init_lets_go_of_a_client_that_left_a_stalled_upload(app, reciter):
     with reciter.begin("POST", "/hold", f"Content-Length: {1 << 30}") as connection:
         connection.settimeout(0.3)

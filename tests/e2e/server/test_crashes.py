@@ -81,6 +81,7 @@ def test_after_sigkill_of_everything_each_sandbox_comes_back_with_its_files(site
     wait_until(lambda: not disks_of(second) and not loop_devices_of(second), "no disk or loop device is left")
 
 
+@pytest.mark.one_server
 def test_a_sandbox_whose_init_dies_wakes_and_its_archive_leaves_the_newer_files_alone(server, sandbox):
     run(sandbox, "log = open('log', 'w'); log.write('buffered'); open('doomed', 'w').close(); mark = 'saved'")
     sandbox.pause()
