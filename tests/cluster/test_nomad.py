@@ -147,6 +147,7 @@ def test_nothing_has_dialled_out(nomad):
 
 def test_a_lost_machine_costs_only_its_own_sandboxes(nomad, proxy, sandboxes):
     lost = sandboxes.pop("n3")
+    lost.files.write("uploaded", "before the cut")
     with ThreadPoolExecutor() as pool:
         cell = pool.submit(lost.run_code, "open('begun', 'w').close(); import time; time.sleep(900)", timeout=0)
         wait_until(lambda: lost.files.exists("begun"), "the cell runs")
@@ -170,4 +171,5 @@ def test_a_lost_machine_costs_only_its_own_sandboxes(nomad, proxy, sandboxes):
 
     nomad.boot("n3")
     proxy.wait_until_serving(NAMES)
-    assert listed(proxy) == {sandbox.sandbox_id for sandbox in sandboxes.values()}
+    assert listed(proxy) == {sandbox.sandbox_id for sandbox in (lost, *sandboxes.values())}
+    assert lost.files.read("uploaded") == "before the cut"
