@@ -60,6 +60,7 @@ foreach(package gnutls jansson libarchive libcares libseccomp libmicrohttpd libc
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 find_library(EV_LIBRARY NAMES libev.a ev REQUIRED)
+find_library(WSLAY_LIBRARY wslay REQUIRED)
 find_library(NETTLE_LIBRARY NAMES libnettle.a nettle REQUIRED)
 find_library(UNISTRING_LIBRARY NAMES libunistring.a unistring REQUIRED)
 

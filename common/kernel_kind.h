@@ -26,6 +26,7 @@
  *
  * The other requests come only to a kind that says that it can meet them:
  *   has_tools        CELL_TOOLS, before a cell's code.
+ *   takes_inquiries  INQUIRY, between cells. A SIGINT must end one as it does a cell.
  *   has_checkpoints  CHECKPOINT and HOLD, and to a copy CHECKPOINT and RESUME. This gives recovery
  *                    and forks of a context.
  *   saves_variables  CHECKPOINT and HOLD, then to the copy SAVE_VARIABLES; LOAD_VARIABLES to a new
@@ -46,7 +47,7 @@ struct kernel_kind {
     /* Called in init before each start, so it must be quick. If true, the program is run. */
     bool (*template_is_stale)(void);
 
-    bool has_checkpoints, saves_variables, has_tools;
+    bool has_checkpoints, saves_variables, has_tools, takes_inquiries;
     bool has_shell; /* cells run in a lasting child of the kernel, which interrupts must reach */
 
     /* A result's text that starts with this only names the value's type. May be NULL. */

@@ -140,6 +140,13 @@ enum message_type {
        DATA... END of JSON */
     MESSAGE_VOLUME_CALL,
     MESSAGE_VOLUME_UPLOAD, /* the same, but with no action, and DATA... END of the file follow */
+
+    /* To a kernel between cells. JSON: a "type", which is "complete", "inspect", "is_complete" or
+       "kernel_info", and the "content" of Jupyter's request -> INQUIRY with that of the reply */
+    MESSAGE_INQUIRY,
+    /* A stream's first frame, a context's language -> ACCEPTED. Then each DATA... END is one of
+       Jupyter's messages as JSON, both ways at once. Init adds PROGRESS, "busy" or "idle" */
+    MESSAGE_JUPYTER,
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \

@@ -13,8 +13,8 @@ readonly runtime=build/lib/hutch/runtime
 build_packages=(
     build-essential ca-certificates cmake e2fsprogs git libarchive-dev libc-ares-dev libcurl4-openssl-dev
     libedit-dev libev-dev libexpat1-dev libgnutls28-dev libjansson-dev libmicrohttpd-dev libseccomp-dev libsqlite3-dev
-    libssl-dev libunistring-dev libxxhash-dev mmdebstrap nettle-dev ninja-build pkg-config python3-dev python3-venv uidmap
-    zlib1g-dev
+    libssl-dev libunistring-dev libwslay-dev libxxhash-dev mmdebstrap nettle-dev ninja-build pkg-config python3-dev
+    python3-venv uidmap zlib1g-dev
 )
 if grep -q -s -x VERSION_CODENAME=bookworm /etc/os-release; then
     build_packages+=(node-llhttp)
