@@ -49,6 +49,9 @@ struct kernel_kind {
 
     bool has_checkpoints, saves_variables, has_tools, takes_inquiries;
     bool has_shell; /* cells run in a lasting child of the kernel, which interrupts must reach */
+    /* Its child is a Jupyter kernel, whose death it shares. An interrupt goes to the adapter alone.
+     * OPEN_CONTEXT has "isAdapter", and as "spec" the kernel's folder, if it is still installed. */
+    bool is_adapter;
 
     /* A result's text that starts with this only names the value's type. May be NULL. */
     const char *placeholder_text;
@@ -59,9 +62,17 @@ static inline bool kernel_kind_forks(const struct kernel_kind *kind)
     return kind->run_in_fork && !(kind->program && kind->template_is_stale());
 }
 
+/* How to get a language that is not installed. */
+struct language_advice {
+    const char *language; /* NULL in the last, which is for any other */
+    const char *text;
+};
+
 /* The first is the default, and a sandbox is ready once a kernel of that kind is. */
 struct kernel_kinds {
     const struct kernel_kind *items;
     size_t count;
+    const struct kernel_kind *adapter; /* copied and named for each installed Jupyter kernel */
+    const struct language_advice *advice;
     size_t template_file_bytes; /* of shared memory that the template and its forks map */
 };

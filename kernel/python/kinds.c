@@ -56,6 +56,26 @@ static const struct kernel_kind kinds[] = {
     },
 };
 
+static const struct kernel_kind adapter = {
+    .run_in_fork = kernel_main,
+    .program = cold_python,
+    .template_is_stale = system_is_foreign,
+    .is_adapter = true,
+};
+
+#define SEE_MANUAL " See \"Languages\" in the manual."
+
+static const struct language_advice advice[] = {
+    { "r", "Create the sandbox from the template 'r', which the operator builds with `hutchd "
+           "template build r`, or run `sudo apt-get update && sudo apt-get install -y "
+           "r-cran-irkernel` in this one." },
+    { "java", "Install a JDK (the Debian package default-jdk-headless) and a Jupyter kernel for "
+              "Java, such as IJava, in a template or in this sandbox." SEE_MANUAL },
+    { NULL, "To add a language, install its Jupyter kernel in a template or in this sandbox, with "
+            "its kernel.json in a folder of ~/.local/share/jupyter/kernels or "
+            "/usr/local/share/jupyter/kernels." SEE_MANUAL },
+};
+
 int kinds_prepare(struct kernel_kinds *out, bool has_script, struct error *err)
 {
     /* A cold kernel would have nothing that a script made. */
@@ -67,6 +87,8 @@ int kinds_prepare(struct kernel_kinds *out, bool has_script, struct error *err)
     site_packages = strsep(&lines, "\n");
     fixed_packages = strsep(&lines, "\n");
     cold_python[2] = lines;
-    *out = (struct kernel_kinds){ .items = kinds, .count = ARRAY_SIZE(kinds) };
+    *out = (struct kernel_kinds){
+        .items = kinds, .count = ARRAY_SIZE(kinds), .adapter = &adapter, .advice = advice
+    };
     return 0;
 }

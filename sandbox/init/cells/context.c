@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "sandbox/init/cells/host_calls.h"
+#include "sandbox/init/cells/languages.h"
 #include "sandbox/init/cells/notices.h"
 #include "sandbox/init/core/memory_watch.h"
 
@@ -92,7 +93,10 @@ void context_end_cell(struct context *context, const struct ending *ending)
 static void send_interrupt(const struct context *context)
 {
     pid_t pid = context->kernel.pid;
-    if (pid > 0 && !cell_processes_interrupt(pid, context->kind->has_shell, context->running_since))
+    if (pid > 0 && context->kind->is_adapter)
+        kill(pid, SIGINT);
+    else if (pid > 0 &&
+             !cell_processes_interrupt(pid, context->kind->has_shell, context->running_since))
         kernel_process_signal(&context->kernel, SIGINT);
 }
 
@@ -261,8 +265,10 @@ static bool is_as_forked(const struct context *context)
 
 int context_start(struct context *context, struct error *err)
 {
-    AUTO_JSON json_t *json = json_pack("{ss ss sI}", "language", context->kind->name, "cwd",
-                                       context->cwd, "lastCell", (json_int_t)context->last_cell);
+    AUTO_JSON json_t *json = json_pack("{ss ss sI sb so*}", "language", context->kind->name, "cwd",
+                                       context->cwd, "lastCell", (json_int_t)context->last_cell,
+                                       "isAdapter", context->kind->is_adapter, "spec",
+                                       languages_find_spec(context->kernel.kernels, context->kind));
     AUTO_BUFFER struct buffer settings = { 0 };
     if (json_append(&settings, json) < 0)
         return error_set(err, ENOMEM, "no memory to start the interpreter");

@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "sandbox/files/paths.h"
+#include "sandbox/init/cells/languages.h"
 #include "sandbox/init/core/rpc.h"
 #include "sandbox/init/history/history_listing.h"
 
@@ -56,6 +57,13 @@ static int list(struct contexts *contexts, struct job_stream *stream, struct err
         if (json_array_append_new(all, describe(context)) < 0)
             return error_set(err, ENOMEM, "no memory for the reply");
     return rpc_reply_json(stream, take_pointer(&all), err);
+}
+
+static int list_languages(struct contexts *contexts, struct job_stream *stream, struct error *err)
+{
+    json_t *all = NULL;
+    return languages_list(&contexts->kernels, &all, err) < 0 ? error_result(err)
+                                                             : rpc_reply_json(stream, all, err);
 }
 
 static void fork_job_free(void *owner)
@@ -182,6 +190,8 @@ int context_api_start(struct contexts *contexts, struct job_stream *stream,
         return create(contexts, stream, request, err);
     if (streq(action, "list"))
         return list(contexts, stream, err);
+    if (streq(action, "languages"))
+        return list_languages(contexts, stream, err);
     if (streq(action, "notebook"))
         return send_notebook(contexts, stream, id, err);
     struct context *context;

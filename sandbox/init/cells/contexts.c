@@ -1,12 +1,11 @@
 #include "sandbox/init/cells/contexts.h"
 
 #include "common/json.h"
+#include "sandbox/init/cells/languages.h"
 #include "sandbox/init/cells/notices.h"
 #include "sandbox/init/core/memory_watch.h"
 
 #include <stdio.h>
-
-#define SPACE " \t\r\n"
 
 void contexts_tell_running(const struct contexts *contexts, const char *line)
 {
@@ -96,33 +95,21 @@ int contexts_find_default(struct contexts *contexts, const struct kernel_kind *k
                : contexts_add(contexts, id, kind, SANDBOX_HOME, out, err);
 }
 
-static bool is_spelling_of(const char *given, const char *name)
-{
-    size_t length = strlen(name);
-    given += strspn(given, SPACE);
-    return strncasecmp(given, name, length) == 0 && !given[length + strspn(given + length, SPACE)];
-}
-
-int contexts_read_kind(const struct contexts *contexts, const json_t *request,
+int contexts_read_kind(struct contexts *contexts, const json_t *request,
                        const struct kernel_kind **out, struct error *err)
 {
-    const struct kernel_kinds *kinds = contexts->kernels.kinds;
-    const char *given = kinds->items->name;
+    const char *given = contexts->kernels.kinds->items->name;
     if (json_get_text(request, "language", &given, err) < 0)
         return error_result(err);
-    char offered[256] = "";
-    for (size_t i = 0; i < kinds->count; i++) {
-        if (is_spelling_of(given, kinds->items[i].name)) {
-            *out = &kinds->items[i];
+    /* A language that is in use needs no search of the disk. */
+    const struct context *context;
+    TAILQ_FOREACH (context, &contexts->all, link) {
+        if (streq(context->kind->name, given)) {
+            *out = context->kind;
             return 0;
         }
-        const char *joint = i + 1 < kinds->count ? ", " : " and ";
-        size_t used = strlen(offered);
-        snprintf(offered + used, sizeof offered - used, "%s%s", i ? joint : "",
-                 kinds->items[i].name);
     }
-    return error_set(err, EINVAL, "the language '%.100s' is not offered; Hutch has %s", given,
-                     offered);
+    return languages_find(&contexts->kernels, given, out, err);
 }
 
 void contexts_rest(const struct contexts *contexts)

@@ -37,7 +37,7 @@ int contexts_find(const struct contexts *contexts, const char *id, struct contex
 int contexts_find_default(struct contexts *contexts, const struct kernel_kind *kind,
                           struct context **out, struct error *err);
 /* Reads the optional field "language". */
-int contexts_read_kind(const struct contexts *contexts, const json_t *request,
+int contexts_read_kind(struct contexts *contexts, const json_t *request,
                        const struct kernel_kind **out, struct error *err);
 
 /* To the stderr of every running cell, as there is no telling whose doing it was. */

@@ -16,6 +16,7 @@
 struct kernels {
     struct init *init;
     const struct kernel_kinds *kinds;
+    struct adapted_kind *adapted_kinds; /* see languages.c */
     bool has_recovery;
     LIST_HEAD(, standby) standbys;
 };

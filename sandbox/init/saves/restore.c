@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/envs.h"
 #include "common/json.h"
+#include "sandbox/init/cells/languages.h"
 #include "sandbox/init/core/disk_sync.h"
 #include "sandbox/init/core/rights.h"
 #include "sandbox/init/history/stored_history.h"
@@ -134,11 +135,12 @@ static int merge_envs(const struct restore *restore, json_t *saved, struct error
 static int add_context(struct contexts *contexts, const json_t *saved, struct error *err)
 {
     const char *id = field(saved, "id"), *cwd = field(saved, "cwd");
+    const char *language = field(saved, "language") ?: contexts->kernels.kinds->items->name;
     const struct kernel_kind *kind = NULL;
     uint32_t last_cell = 0;
     struct context *context;
     if (!id || strlen(id) >= CONTEXT_ID_BYTES || !cwd || strlen(cwd) >= PATH_MAX ||
-        contexts_read_kind(contexts, saved, &kind, err) < 0 ||
+        languages_find_stored(&contexts->kernels, language, &kind, err) < 0 ||
         json_get_unsigned(saved, "lastCell", &last_cell, err) < 0 ||
         contexts_find(contexts, id, &context, err) == 0)
         return error_set(err, EBADMSG, "the archive is damaged: a context is malformed");
