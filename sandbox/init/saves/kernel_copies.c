@@ -146,6 +146,10 @@ static bool advance(struct kernel_copy *copy, struct context *context)
 
     if (is_patient && is_unsettled(context))
         return false;
+    /* A kernel that refused by dying has a successor, whose first act is to give a checkpoint. */
+    bool expects_checkpoint = context->checkpoints.pending || is_unsettled(context);
+    if (!is_late && *copy->refusal && !has_checkpoint && expects_checkpoint)
+        return false;
     bool is_of_checkpoint = context->running || *copy->refusal;
     if (is_late || copy->failures >= FAILURES_MAX || (is_of_checkpoint && !has_checkpoint))
         return true;

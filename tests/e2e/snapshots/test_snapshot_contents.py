@@ -218,6 +218,28 @@ class TestContexts:
         assert copy.run_code("import os; os.abort()").error.name == "KernelCrash"
         assert value_of(copy, "x") == 7
 
+    def test_a_kernel_that_dies_as_it_is_copied_still_has_its_variables_saved(self, sandbox, fork):
+        source = """
+        #include <pthread.h>
+        #include <signal.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        static pid_t kernel;
+        static void before_fork(void) {
+            if (rename("die", "died") == 0) kill(kernel, SIGKILL), usleep(50000), _exit(0);
+            if (access("died", F_OK) == 0) usleep(300000); /* Its successor is slow to give a checkpoint. */
+        }
+        void arm(void) { kernel = getpid(); pthread_atfork(before_fork, NULL, NULL); }
+        """
+        sandbox.files.write("dies.c", source)
+        sandbox.commands.run("cc -shared -o dies.so dies.c")
+        run(sandbox, "import ctypes; ctypes.CDLL('./dies.so').arm(); x = 7")
+        fork(sandbox)  # No checkpoint is due after this.
+        sandbox.files.write("die", "")
+        copy = fork(sandbox)
+        assert copy.files.exists("died")
+        assert value_of(copy, "x") == 7
+
     def test_running_work_goes_on_and_is_named(self, server, sandbox, fork):
         command = sandbox.commands.run("cat", background=True, stdin=True)
         run(sandbox, "x = 'before'")
