@@ -495,6 +495,7 @@ def test_requests_wait_for_a_drained_node_to_return(cluster, proxy):
     sandbox.run_code("kept = 7")
     node = cluster.nodes["abc"].process
     node.send_signal(signal.SIGUSR1)
+    wait_until(lambda: cluster.nodes["abc"].anonymous.get("/hutch/v1/ready").status == 503, "the node drains")
     assert "abc" not in {node_of(proxy.create_sandbox()) for _ in range(6)}
     proxy.wait_until_serving(["n1", "n10"])
     sandbox.pause()
