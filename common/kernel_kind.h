@@ -27,6 +27,12 @@
  * The other requests come only to a kind that says that it can meet them:
  *   has_tools        CELL_TOOLS, before a cell's code.
  *   takes_inquiries  INQUIRY, between cells. A SIGINT must end one as it does a cell.
+ *   has_notebook_cells
+ *                    CELL_NOTEBOOK, before the code of a cell from a Jupyter client. That cell's
+ *                    results then leave out E2B's own formats, and the NOTEBOOK_DETAILS in their
+ *                    "extra" may have "metadata" and "transient". Their "type" may also be
+ *                    "update_display_data", "clear_output" (with the detail "wait") or
+ *                    "execute_reply" (with "payload" and "user_expressions").
  *   has_checkpoints  CHECKPOINT and HOLD, and to a copy CHECKPOINT and RESUME. This gives recovery
  *                    and forks of a context.
  *   saves_variables  CHECKPOINT and HOLD, then to the copy SAVE_VARIABLES; LOAD_VARIABLES to a new
@@ -37,6 +43,7 @@
 #include "common/base.h"
 
 #define KERNEL_CHANNEL_FD 3
+#define NOTEBOOK_DETAILS "hutch/notebook"
 
 struct kernel_kind {
     const char *name; /* the API's "language", and the id of its default context */
@@ -47,7 +54,7 @@ struct kernel_kind {
     /* Called in init before each start, so it must be quick. If true, the program is run. */
     bool (*template_is_stale)(void);
 
-    bool has_checkpoints, saves_variables, has_tools, takes_inquiries;
+    bool has_checkpoints, saves_variables, has_tools, takes_inquiries, has_notebook_cells;
     bool has_shell; /* cells run in a lasting child of the kernel, which interrupts must reach */
     /* Its child is a Jupyter kernel, whose death it shares. An interrupt goes to the adapter alone.
      * OPEN_CONTEXT has "isAdapter", and as "spec" the kernel's folder, if it is still installed. */

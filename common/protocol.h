@@ -147,6 +147,8 @@ enum message_type {
     /* A stream's first frame, a context's language -> ACCEPTED. Then each DATA... END is one of
        Jupyter's messages as JSON, both ways at once. Init adds PROGRESS, "busy" or "idle" */
     MESSAGE_JUPYTER,
+    /* To a kernel, for the next cell: JSON "silent", "store_history" and any "user_expressions" */
+    MESSAGE_CELL_NOTEBOOK,
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \
@@ -247,6 +249,8 @@ struct sandbox_usage {
 #define CELL_REQUEST_MAX_BYTES (16 * MIB)
 #define RPC_REQUEST_MAX_BYTES (8 * MIB)
 #define EVENT_MAX_BYTES (32 * MIB)
+#define INQUIRY_CODE_MAX_BYTES MIB
+#define INQUIRY_ANSWER_MAX_BYTES MIB
 #define STREAMS_PER_SANDBOX_MAX 256
 #define ARCHIVER_DATA_FD 0 /* the socket on which hutch-archive writes or reads a snapshot */
 /* hutch-archive has these when it saves a disk's files: see enum disk_fd. */

@@ -13,6 +13,7 @@ target_link_libraries(hutch_sudo PUBLIC hutch_common)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS init/*.c)
 add_library(hutch_init STATIC ${sources})
 target_link_libraries(hutch_init PUBLIC hutch_sandbox hutch_sudo)
+set_source_files_properties(init/jupyter/replies.c PROPERTIES COMPILE_DEFINITIONS HUTCH_VERSION="${PROJECT_VERSION}")
 
 file(GLOB sources CONFIGURE_DEPENDS egress/*.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/egress/main.c)

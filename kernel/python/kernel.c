@@ -27,7 +27,7 @@
 struct kernel {
     pid_t pid;
     struct buffer storage;
-    PyObject *cell_envs, *cell_tools; /* for the next cell; may be NULL */
+    PyObject *cell_envs, *cell_tools, *cell_notebook; /* for the next cell; may be NULL */
     struct hot_pages cold_pages;
     struct threads_progress at_checkpoint;
     size_t run_length;
@@ -54,11 +54,10 @@ static int decode_envs(const struct frame *frame, PyObject **out, struct error *
     return 0;
 }
 
-static int keep_tools(struct kernel *kernel, const struct frame *frame, struct error *err)
+static int keep_text(const struct frame *frame, PyObject **out, struct error *err)
 {
-    Py_XSETREF(kernel->cell_tools,
-               PyUnicode_FromStringAndSize(frame->payload, (Py_ssize_t)frame->size));
-    return kernel->cell_tools ? 0 : interpreter_take_error(err, "decode tools");
+    Py_XSETREF(*out, PyUnicode_FromStringAndSize(frame->payload, (Py_ssize_t)frame->size));
+    return *out ? 0 : interpreter_take_error(err, "decode a cell's settings");
 }
 
 static int configure(const struct frame *frame, struct error *err)
@@ -145,10 +144,11 @@ static int run_cell(struct kernel *kernel, const struct frame *code, struct erro
     AUTO_PYTHON PyObject *envs =
         kernel->cell_envs ? take_pointer(&kernel->cell_envs) : PyDict_New();
     AUTO_PYTHON PyObject *tools = take_pointer(&kernel->cell_tools);
+    AUTO_PYTHON PyObject *notebook = take_pointer(&kernel->cell_notebook);
     written_pages_stop_copying();
     host_module_begin_cell();
-    int result = interpreter_call("run_cell", err, "(s#OO)", code->payload, (Py_ssize_t)code->size,
-                                  envs, tools ? tools : Py_None);
+    int result = interpreter_call("run_cell", err, "(s#OOO)", code->payload, (Py_ssize_t)code->size,
+                                  envs, tools ?: Py_None, notebook ?: Py_None);
     fflush(stdout);
     fflush(stderr);
     exit_if_forked(kernel);
@@ -156,6 +156,18 @@ static int run_cell(struct kernel *kernel, const struct frame *code, struct erro
         return result;
     errno = -host_module_end_cell();
     return errno ? error_errno(err, "report the end of the cell") : 0;
+}
+
+static int answer_inquiry(const struct kernel *kernel, const struct frame *frame, struct error *err)
+{
+    AUTO_FREE char *answer = NULL;
+    host_module_forget_idle_loop();
+    if (interpreter_ask("inquire", &answer, err, "(s#)", frame->payload, (Py_ssize_t)frame->size) <
+        0)
+        return error_result(err);
+    exit_if_forked(kernel);
+    errno = -frame_write(KERNEL_CHANNEL_FD, MESSAGE_INQUIRY, answer, strlen(answer));
+    return errno ? error_errno(err, "answer an inquiry") : 0;
 }
 
 /* Starting the loop writes to a hundred pages, and after a checkpoint each of them is copied. */
@@ -197,7 +209,8 @@ static int serve_request(struct kernel *kernel, struct error *err)
 {
     hot_pages_fault_in(&kernel->cold_pages, KERNEL_CHANNEL_FD);
     /* A waiting request comes before background tasks, one of which may be about to crash. */
-    bool awaits_more = kernel->cell_envs || kernel->cell_tools || kernel->awaits_hold;
+    bool awaits_more =
+        kernel->cell_envs || kernel->cell_tools || kernel->cell_notebook || kernel->awaits_hold;
     if (!awaits_more && wait_readable(KERNEL_CHANNEL_FD, 0) < 0 &&
         wait_for_request(kernel, err) < 0)
         return error_result(err);
@@ -218,7 +231,11 @@ static int serve_request(struct kernel *kernel, struct error *err)
     case MESSAGE_CELL_ENVS:
         return decode_envs(&frame, &kernel->cell_envs, err);
     case MESSAGE_CELL_TOOLS:
-        return keep_tools(kernel, &frame, err);
+        return keep_text(&frame, &kernel->cell_tools, err);
+    case MESSAGE_CELL_NOTEBOOK:
+        return keep_text(&frame, &kernel->cell_notebook, err);
+    case MESSAGE_INQUIRY:
+        return answer_inquiry(kernel, &frame, err);
     case MESSAGE_CELL_CODE:
         return run_cell(kernel, &frame, err);
     case MESSAGE_OPEN_CONTEXT:

@@ -43,6 +43,8 @@ static const struct kernel_kind kinds[] = {
         .has_checkpoints = true,
         .saves_variables = true,
         .has_tools = true,
+        .takes_inquiries = true,
+        .has_notebook_cells = true,
         .placeholder_text = "<IPython.",
     },
     /* Its state is in the shell, which no copy of the kernel would have. */
@@ -52,6 +54,8 @@ static const struct kernel_kind kinds[] = {
         .program = cold_python,
         .template_is_stale = system_is_foreign,
         .saves_variables = true,
+        .takes_inquiries = true,
+        .has_notebook_cells = true,
         .has_shell = true,
     },
 };

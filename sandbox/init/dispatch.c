@@ -12,6 +12,7 @@
 #include "sandbox/init/files/volume_service.h"
 #include "sandbox/init/files/watch_service.h"
 #include "sandbox/init/history/history_api.h"
+#include "sandbox/init/jupyter/connection.h"
 #include "sandbox/init/ports/port_stream.h"
 #include "sandbox/init/saves/notes.h"
 #include "sandbox/init/saves/restore.h"
@@ -128,6 +129,8 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
         return folder_download_start(stream, frame, err);
     case MESSAGE_RPC:
         return start_rpc(services, stream, frame, err);
+    case MESSAGE_JUPYTER:
+        return jupyter_connection_start(&services->jupyter_kernels, contexts, stream, frame, err);
     case MESSAGE_PORT:
         return port_stream_start(stream, frame, err);
     case MESSAGE_SAVE:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/init/commands/sudo_service.h"
+#include "sandbox/init/jupyter/kernel.h"
 #include "sandbox/init/saves/save.h"
 
 struct services {
@@ -11,6 +12,7 @@ struct services {
     struct sudo_service sudo;
     struct file_receivers receivers;
     struct saves saves;
+    struct jupyter_kernels jupyter_kernels;
     size_t arriving_rpc_bytes;
     bool disk_was_full; /* at the last report of usage */
 };

@@ -1,7 +1,7 @@
 """The Python half of a kernel: IPython's shell, speaking E2B's events.
 
 The C host calls prepare() and describe_packages() once in the template, or prepare_cold() in a kernel that is no fork
-of it. In each kernel it calls start() and configure(), then wait_for_request() and run_cell() in turn. It calls
+of it. In each kernel it calls start() and configure(), then wait_for_request() and run_cell() or inquire(). It calls
 note_checkpoint() before it forks a standby, and resume() in a standby that takes over, or that is to save_variables().
 Nothing here is a security boundary: cells can change all of it.
 
@@ -15,6 +15,7 @@ import sys
 from .base.eventloop import wait_for_request
 from .cells.cell import run_cell
 from .cells.contexts import configure, load_variables, note_checkpoint, open_context, save_variables
+from .cells.inquiries import inquire
 from .recovery import resume
 from .template import describe_packages, prepare, prepare_cold, start
 from .template.warmup import rehearse

@@ -10,6 +10,7 @@ void cell_free(struct cell *cell)
     json_decref(cell->code);
     json_decref(cell->envs);
     json_decref(cell->tools);
+    json_decref(cell->notebook);
     json_decref(cell->error);
     free(cell);
 }

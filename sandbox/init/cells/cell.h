@@ -12,7 +12,7 @@ struct cell {
     struct context *context;     /* owns the cell once it is submitted */
     struct request_body request; /* has no data, but counts against the limit on waiting cells */
     json_t *code;
-    json_t *envs, *tools; /* may be NULL */
+    json_t *envs, *tools, *notebook; /* may be NULL */
     double time_limit_seconds;
     struct execution *execution; /* its record, which outlasts it */
     struct events events;

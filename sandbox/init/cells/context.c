@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "sandbox/init/cells/host_calls.h"
+#include "sandbox/init/cells/inquiry.h"
 #include "sandbox/init/cells/languages.h"
 #include "sandbox/init/cells/notices.h"
 #include "sandbox/init/core/memory_watch.h"
@@ -198,6 +199,11 @@ static bool on_kernel_frame(void *owner, const struct frame *frame)
     struct cell *cell = context->running;
     if (context->kernel_state != KERNEL_READY)
         return succession_on_first_frame(context, frame);
+    if (context->inquiry && frame->type == MESSAGE_INQUIRY) {
+        inquiry_take_answer(context->inquiry, frame);
+        context_run_next(context);
+        return true;
+    }
     if (cell && frame->type == MESSAGE_CELL_STARTED)
         return on_cell_started(context, cell, frame);
     if (!cell || !cell->has_started)
@@ -331,6 +337,9 @@ static int send_cell(struct context *context, struct cell *cell, struct error *e
     AUTO_BUFFER struct buffer envs = { 0 };
     if (cell->envs && json_append(&envs, cell->envs) < 0)
         return error_set(err, ENOMEM, "no memory for the cell's variables");
+    AUTO_BUFFER struct buffer notebook = { 0 };
+    if (cell->notebook && json_append(&notebook, cell->notebook) < 0)
+        return error_set(err, ENOMEM, "no memory for the cell's options");
     AUTO_BUFFER struct buffer tools = { 0 };
     if (cell->tools && prepare_tools(context, cell, &tools, err) < 0)
         return error_result(err);
@@ -346,6 +355,9 @@ static int send_cell(struct context *context, struct cell *cell, struct error *e
     if (cell->tools)
         kernel_process_send(&context->kernel, MESSAGE_CELL_TOOLS, buffer_data(&tools),
                             buffer_size(&tools));
+    if (cell->notebook)
+        kernel_process_send(&context->kernel, MESSAGE_CELL_NOTEBOOK, buffer_data(&notebook),
+                            buffer_size(&notebook));
     kernel_process_send(&context->kernel, MESSAGE_CELL_CODE, json_string_value(cell->code),
                         json_string_length(cell->code));
     return 0;
@@ -389,9 +401,9 @@ void context_run_next(struct context *context)
     if (kernel_process_is_dying(kernel) || (kernel->pid && context->kill_reason != STOP_NONE) ||
         context->kernel_state == KERNEL_RESUMING)
         return;
-    while (!context->running && !TAILQ_EMPTY(&context->visitors))
+    while (!context->running && !context->inquiry && !TAILQ_EMPTY(&context->visitors))
         give_turn(TAILQ_FIRST(&context->visitors), context);
-    while (!context->running && !TAILQ_EMPTY(&context->queue))
+    while (!context->running && !context->inquiry && !TAILQ_EMPTY(&context->queue))
         run_cell(context, dequeue(context, TAILQ_FIRST(&context->queue)));
 }
 
@@ -428,6 +440,8 @@ void context_free(struct context *context, const char *error_name, const char *e
     checkpoints_clear(&context->checkpoints);
     kernel_process_done(&context->kernel);
     ev_timer_stop(context->init->loop, &context->timer);
+    if (context->inquiry)
+        inquiry_fail(context->inquiry, error_value);
     if (context->running)
         cell_abort(take_pointer(&context->running), error_name, error_value);
     while (!TAILQ_EMPTY(&context->queue))

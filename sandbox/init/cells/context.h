@@ -53,6 +53,7 @@ struct context {
     TAILQ_HEAD(, cell) queue;
     TAILQ_HEAD(, context_visitor) visitors;
     struct cell *running;
+    struct inquiry *inquiry; /* that the kernel is answering, while no cell runs */
     struct process_epoch running_since;
     struct stray_output stray_output;
     struct host_calls *host_calls; /* NULL until a cell has tools */

@@ -74,6 +74,10 @@ void ending_of_exit(struct ending *ending, const struct ending_cause *cause, int
         ending_append(ending, "The interpreter never began the cell, as when a background task "
                               "blocks it, and was killed");
         break;
+    case STOP_NO_ANSWER:
+        ending_append(ending, "The interpreter did not answer a request for completion or help, "
+                              "and was killed");
+        break;
     case STOP_NONE:
         ending_append(ending, "The interpreter ended with %s",
                       describe_wait_status(wait_status, how));

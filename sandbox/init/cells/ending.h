@@ -17,6 +17,7 @@ enum stop_reason {
     STOP_MEMORY,
     STOP_PROTOCOL,
     STOP_UNRESPONSIVE,
+    STOP_NO_ANSWER, /* to an inquiry */
 };
 
 struct ending {

@@ -115,17 +115,29 @@ void events_add_note(struct events *events, const char *format, ...)
     send_text(events, TEXT_STDERR, line, strlen(line));
 }
 
+struct result_type {
+    bool is_for_notebook, is_given;
+};
+
+static bool note_type(struct result_type *type, struct event_member value)
+{
+    type->is_given = true;
+    return event_member_is(value, "result") ||
+           (type->is_for_notebook &&
+            (event_member_is(value, "update_display_data") ||
+             event_member_is(value, "clear_output") || event_member_is(value, "execute_reply")));
+}
+
 /* The SDKs hand a result's members to a constructor, so only the known ones may pass. */
-static bool check_result_member(void *has_type, const char *name, size_t name_size,
-                                const char *value, size_t value_size)
+static bool check_result_member(void *type, const char *name, size_t name_size, const char *value,
+                                size_t value_size)
 {
     static const char *const fields[] = {
         "is_main_result", "text", "html", "markdown", "latex", "svg",   "javascript", "png",
         "jpeg",           "pdf",  "json", "data",     "chart", "extra",
     };
     if (event_member_is((struct event_member){ name, name_size }, "type"))
-        return *(bool *)has_type =
-                   event_member_is((struct event_member){ value, value_size }, "result");
+        return note_type(type, (struct event_member){ value, value_size });
     for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
         if (event_member_is((struct event_member){ name, name_size }, fields[i]))
             return true;
@@ -140,8 +152,8 @@ void events_add_result(struct events *events, const char *json, size_t size)
     }
     events->result_budget_bytes -= size;
 
-    bool has_type = false;
-    if (!json_scan_object(json, size, check_result_member, &has_type) || !has_type) {
+    struct result_type type = { .is_for_notebook = events->is_for_notebook };
+    if (!json_scan_object(json, size, check_result_member, &type) || !type.is_given) {
         events->malformed_results++;
         return;
     }

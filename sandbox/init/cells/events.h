@@ -22,6 +22,7 @@ struct events {
     uint32_t max_output_mb;
     size_t text_budget_bytes, result_budget_bytes;
     uint64_t dropped_results, malformed_results;
+    bool is_for_notebook; /* see has_notebook_cells */
     ev_timer flush_timer;
 };
 

@@ -4,6 +4,7 @@
  */
 #include "sandbox/init/cells/context_internal.h"
 
+#include "sandbox/init/cells/inquiry.h"
 #include "sandbox/init/core/memory_watch.h"
 
 #define RESUME_TIMEOUT_SECONDS 10.0
@@ -116,6 +117,8 @@ void succession_on_exit(void *owner, int wait_status)
     bool was_resuming = context->kernel_state == KERNEL_RESUMING;
     if (!context->death.name) /* else the first cause stands */
         describe_death(context, wait_status);
+    if (context->inquiry)
+        inquiry_fail(context->inquiry, context->death.text);
     if (!context->init->ready)
         init_report_failure(error_format(&(struct error){ 0 }, EIO, "%.500s", context->death.text));
 

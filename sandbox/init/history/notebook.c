@@ -2,7 +2,6 @@
 
 #include "common/json.h"
 #include "common/json_scan.h"
-#include "sandbox/init/history/event_lines.h"
 
 #include <stdio.h>
 
@@ -73,7 +72,7 @@ static bool put_extra_form(void *writer, const char *name, size_t name_size, con
     return true;
 }
 
-static void put_result(struct writer *writer, const struct event_members *event, int64_t count)
+static void put_bundle(struct writer *writer, const struct event_members *event)
 {
     const struct {
         const char *type;
@@ -90,21 +89,35 @@ static void put_result(struct writer *writer, const struct event_members *event,
         { "\"application/pdf\"", event->pdf },
         { "\"application/json\"", event->json },
     };
-    char head[96] = "{\"output_type\":\"display_data\"";
-    if (event->is_main_result.data && *event->is_main_result.data == 't' && count >= 0)
-        snprintf(head, sizeof head, "{\"output_type\":\"execute_result\",\"execution_count\":%jd",
-                 (intmax_t)count);
-    begin_item(writer);
-    put(writer, head);
-    put(writer, ",\"metadata\":{},\"data\":{");
+    put(writer, "{");
     writer->needs_comma = false;
     for (size_t i = 0; i < ARRAY_SIZE(forms); i++)
         put_form(writer, (struct event_member){ forms[i].type, strlen(forms[i].type) },
                  forms[i].value);
     if (event->extra.data)
         json_scan_object(event->extra.data, event->extra.size, put_extra_form, writer);
-    put(writer, "}}");
+    put(writer, "}");
     writer->needs_comma = true;
+}
+
+int notebook_add_bundle(struct buffer *out, const struct event_members *result)
+{
+    struct writer writer = { .out = out };
+    put_bundle(&writer, result);
+    return writer.has_failed ? -ENOMEM : 0;
+}
+
+static void put_result(struct writer *writer, const struct event_members *event, int64_t count)
+{
+    char head[96] = "{\"output_type\":\"display_data\"";
+    if (event->is_main_result.data && *event->is_main_result.data == 't' && count >= 0)
+        snprintf(head, sizeof head, "{\"output_type\":\"execute_result\",\"execution_count\":%jd",
+                 (intmax_t)count);
+    begin_item(writer);
+    put(writer, head);
+    put(writer, ",\"metadata\":{},\"data\":");
+    put_bundle(writer, event);
+    put(writer, "}");
 }
 
 static void put_event(struct writer *writer, const struct event_members *event, int64_t count)

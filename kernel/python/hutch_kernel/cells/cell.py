@@ -1,11 +1,12 @@
 """One cell, from its first event to its last."""
 
+import json
 import os
 import sys
 import traceback
 from asyncio import CancelledError
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import _hutch
 
@@ -17,9 +18,10 @@ from ..shell import background, interrupts
 from . import contexts
 
 
-def run_cell(code: str, envs: dict[str, str], declared_tools: str | None = None) -> None:
+def run_cell(code: str, envs: dict[str, str], declared_tools: str | None = None, notebook: str | None = None) -> None:
     """Run code with envs set for its duration. Whatever goes wrong becomes the cell's error; this never raises."""
-    cell = _Cell(code, envs, declared_tools)
+    events.is_for_notebook = notebook is not None
+    cell = _Cell(code, envs, declared_tools, notebook)
     try:
         # Only what can run the user's code is interruptible, so that SIGINT cannot tear the clean-up.
         with environment.overridden(envs), tool_calls.keeping_connection():
@@ -30,12 +32,15 @@ def run_cell(code: str, envs: dict[str, str], declared_tools: str | None = None)
 
 
 class _Cell:
-    def __init__(self, code: str, envs: dict[str, str], declared_tools: str | None) -> None:
+    def __init__(self, code: str, envs: dict[str, str], declared_tools: str | None, notebook: str | None) -> None:
         self._code = code.removeprefix("\ufeff")  # A file's byte-order mark, which open().read() keeps.
         self._declared_tools = declared_tools
         self._envs = envs
         self._shell = shell.current()
-        self._number: int = self._shell.execution_count
+        self._options = json.loads(notebook) if notebook else {}
+        # Init takes a context whose count is 0 to have no variables, so the first cell always counts.
+        self._is_counted: bool = self._options.get("store_history", True) or self._shell.execution_count == 1
+        self._number: int = self._shell.execution_count - (not self._is_counted)
         self._pid = os.getpid()
         self._started = False
         self._error_event: bytes | None = None
@@ -43,13 +48,13 @@ class _Cell:
     def run(self) -> None:
         self._announce()
         if contexts.bash is not None:
-            self._shell.execution_count += 1
+            self._shell.execution_count = self._number + 1
             contexts.bash.run(self._code, self._envs)
             return
         self._reset_leftovers()
         if self._declared_tools is not None:
             self._define_tools(self._declared_tools)
-        outcome = self._shell.run_cell(self._code, store_history=True)
+        outcome = self._shell.run_cell(self._code, store_history=self._is_counted)
         self._shell.compile.end_cell(self._shell.user_ns)
         self._shell.display_pub.send_updates()
         imports.note_installs()
@@ -61,6 +66,8 @@ class _Cell:
         if error is not None:
             foreign_system.explain(error)
             self._record(error)
+        elif events.is_for_notebook:
+            self._add_to_reply()
         streams.flush()
 
     def fail(self, error: BaseException) -> None:
@@ -81,6 +88,13 @@ class _Cell:
         if self._error_event is not None:
             _hutch.send_error(self._error_event)
 
+    def _add_to_reply(self) -> None:
+        ipython: Any = self._shell
+        values = ipython.user_expressions(self._options.get("user_expressions", {}))
+        payload = ipython.payload_manager.read_payload()  # Such as the next cell's text, from %load.
+        if values or payload:
+            events.send_to_notebook("execute_reply", user_expressions=values, payload=payload)
+
     def _define_tools(self, declarations: str) -> None:
         try:
             tools.define(declarations, self._shell.user_ns)
@@ -100,7 +114,9 @@ class _Cell:
             _hutch.send_started(self._number)
 
     def _reset_leftovers(self) -> None:
-        self._shell.compile.begin_cell(self._number)
+        self._shell.compile.begin_cell(self._number, is_repeated=not self._is_counted)
+        if events.is_for_notebook and (payloads := self._shell.payload_manager):
+            payloads.clear_payload()
         self._shell.shown_errors.clear()
         self._shell.display_pub.updates.clear()
         # Python shows a warning once for each line number of a module, and all cells are one module.

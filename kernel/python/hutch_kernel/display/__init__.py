@@ -21,7 +21,7 @@ class MainResultHook(DisplayHook):
     """Receives the value of a cell's last expression."""
 
     def write_format_data(self, format_dict: Mapping[str, object], md_dict: object = None) -> None:
-        events.send_result(format_dict, is_main=True)
+        events.send_result(format_dict, is_main=True, metadata=md_dict)
 
     def write_output_prompt(self) -> None:
         """There is no `Out[n]:` prompt."""
@@ -34,7 +34,7 @@ class MainResultHook(DisplayHook):
 
 
 class ResultPublisher(DisplayPublisher):
-    """Receives what display() is given. A result cannot be changed once sent, so updates wait for the cell's end."""
+    """Receives what display() is given. Only a notebook can change a result, so others' updates wait for the end."""
 
     has_callers = False  # Not in the template.
 
@@ -55,6 +55,9 @@ class ResultPublisher(DisplayPublisher):
         if self.has_callers and not _hutch.is_in_cell():
             # Between cells, or in a forked child, only what is printed reaches anyone.
             print(data.get("text/plain", f"<{', '.join(data)}>"), flush=True)
+        elif events.is_for_notebook:
+            kind = "update_display_data" if update else "result"
+            events.send_result(data, is_main=False, kind=kind, metadata=metadata, transient=transient)
         elif update:
             self.updates[(transient or {}).get("display_id")] = data
         else:
@@ -66,7 +69,8 @@ class ResultPublisher(DisplayPublisher):
             events.send_result(data, is_main=False)
 
     def clear_output(self, wait: bool = False) -> None:
-        """Output that was sent cannot be taken back."""
+        if events.is_for_notebook:
+            events.send_to_notebook("clear_output", wait=bool(wait))
 
 
 class ContainerJSONFormatter(JSONFormatter):
@@ -74,7 +78,7 @@ class ContainerJSONFormatter(JSONFormatter):
 
     def __call__(self, obj: object) -> object:
         data = super().__call__(obj)
-        if data is None and isinstance(obj, (list, dict)):
+        if data is None and isinstance(obj, (list, dict)) and not events.is_for_notebook:
             try:
                 return strict_json.convert(obj)
             except Exception:  # Nobody asked for JSON, so its absence needs no note.
@@ -94,6 +98,8 @@ class _DescribingFormatter(BaseFormatter):
     describe: Callable[[Any], object]
 
     def __call__(self, obj: object) -> object:
+        if events.is_for_notebook:
+            return None
         data = super().__call__(obj)
         classes = tuple(getattr(sys.modules.get(module), name, ()) for module, name in self.described)
         if data is not None or not self.enabled or not isinstance(obj, classes):

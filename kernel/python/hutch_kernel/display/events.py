@@ -9,13 +9,19 @@ from ..base import streams, strict_json, tracebacks
 from ..base.strict_json import Json
 
 _NAME_MAX_CHARS = 256
+_NOTEBOOK_DETAILS = "hutch/notebook"  # See has_notebook_cells in common/kernel_kind.h.
+
+is_for_notebook = False  # The running cell came from a Jupyter client.
 
 
-def send_result(bundle: Mapping[str, object], *, is_main: bool) -> None:
-    """Send a MIME bundle, less any format that is malformed or does not fit."""
+def send_result(bundle: Mapping[str, object], *, is_main: bool, kind: str = "result", **details: object) -> None:
+    """Send a MIME bundle, less any format that is malformed or does not fit. Only a notebook gets the details."""
     formats = _convert_formats(bundle)
+    details = {name: value for name, value in details.items() if value and is_for_notebook}
+    if details:
+        formats |= _convert_formats({_NOTEBOOK_DETAILS: details})
     while formats:
-        event = _encode_result(formats, is_main)
+        event = _encode_result(formats, is_main, kind)
         if len(event) <= _hutch.EVENT_MAX_BYTES:
             streams.flush()
             _hutch.send_result(event)
@@ -23,6 +29,11 @@ def send_result(bundle: Mapping[str, object], *, is_main: bool) -> None:
         largest = max(formats, key=lambda mime_type: len(strict_json.encode(formats[mime_type])))
         del formats[largest]
         note_dropped(largest, f"a result may take {_hutch.EVENT_MAX_BYTES} bytes at most")
+
+
+def send_to_notebook(kind: str, **details: object) -> None:
+    """Send an event that has details but no formats."""
+    send_result({_NOTEBOOK_DETAILS: details}, is_main=False, kind=kind)
 
 
 def note_dropped(mime_type: str, reason: str) -> None:
@@ -57,7 +68,8 @@ def _text(data: object) -> str:
 
 def _unquoted_text(data: object) -> str:
     text = _text(data)
-    return text[1:-1] if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"" else text
+    is_quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if is_quoted and not is_for_notebook else text
 
 
 def _base64(data: object) -> str:
@@ -103,8 +115,8 @@ def _convert_formats(bundle: Mapping[str, object]) -> dict[str, Json]:
     return formats
 
 
-def _encode_result(formats: dict[str, Json], is_main: bool) -> bytes:
-    event: dict[str, Json] = {"type": "result", "is_main_result": is_main}
+def _encode_result(formats: dict[str, Json], is_main: bool, kind: str) -> bytes:
+    event: dict[str, Json] = {"type": kind, "is_main_result": is_main}
     extra = {}
     for mime_type, data in formats.items():
         if mime_type in _FIELDS:

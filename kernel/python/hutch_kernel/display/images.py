@@ -8,6 +8,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 from ..base import tracebacks
+from . import events
 
 # A batch job would otherwise encode every image twice more and fill the cell's output.
 MAX_SAVES_SHOWN = 10
@@ -39,6 +40,6 @@ def _show_saved(image: object) -> None:
     cell, shown = _saves_shown
     if cell != shell.execution_count:
         shown = 0
-    if shown < MAX_SAVES_SHOWN:
+    if shown < MAX_SAVES_SHOWN and not events.is_for_notebook:
         _saves_shown = (shell.execution_count, shown + 1)
         shell.display_pub.publish(*shell.display_formatter.format(image))

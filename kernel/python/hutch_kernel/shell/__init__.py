@@ -50,8 +50,9 @@ class CellCompiler(CachingCompiler):
         super().__init__()  # type: ignore[no-untyped-call]
         self._with_classes: dict[str, str] = {}
 
-    def begin_cell(self, number: int) -> None:
-        self._cell, self._nested, self._path = number, 0, None
+    def begin_cell(self, number: int, is_repeated: bool = False) -> None:
+        """A cell that takes no number of its own counts as nested in the last, whose source it must not replace."""
+        self._cell, self._nested, self._path = number, max(self._nested, 1) if is_repeated else 0, None
 
     def begin_script(self, path: str | None) -> None:
         """The next code is named after its file, or else takes the cell's own name."""
