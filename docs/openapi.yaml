@@ -23,8 +23,8 @@ info:
     Every reply has an `X-Request-Id`: the request's own, if that is 1 to 64 letters, digits and `._:-`.
 
     Replies may gain fields, and streams new kinds of message: ignore those that you do not know. Routes under
-    `/hutch/v1/` and `/mcp` are Hutch's own, and the rest are those that the E2B SDKs call. Behaviour, limits and the
-    meaning of each error are in [the manual](api.md).
+    `/hutch/v1/` and `/mcp` are Hutch's own, those under `/api` are Jupyter's, and the rest are those that the E2B SDKs
+    call. Behaviour, limits and the meaning of each error are in [the manual](api.md).
 servers:
   - url: "{url}"
     variables:
@@ -45,6 +45,7 @@ tags:
   - name: History
   - name: Tools
   - name: MCP
+  - name: Jupyter
 
 paths:
   /health:
@@ -1872,10 +1873,154 @@ paths:
             application/json:
               schema: {oneOf: [$ref: "#/components/schemas/McpError", $ref: "#/components/schemas/Error"]}
 
+  /api:
+    get:
+      operationId: getJupyterVersion
+      tags: [Jupyter]
+      summary: Get the version of Jupyter's API
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "200":
+          description: The version.
+          content:
+            application/json:
+              schema: {type: object, required: [version], properties: {version: {type: string}}}
+        default: {$ref: "#/components/responses/JupyterError"}
+
+  /api/kernelspecs:
+    get:
+      operationId: listKernelSpecs
+      tags: [Jupyter]
+      summary: List the kernel specs
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "200":
+          description: Each spec, under its name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [default, kernelspecs]
+                properties:
+                  default: {type: string}
+                  kernelspecs: {type: object, additionalProperties: {$ref: "#/components/schemas/KernelSpec"}}
+        default: {$ref: "#/components/responses/JupyterError"}
+
+  /api/kernelspecs/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}}]
+    get:
+      operationId: getKernelSpec
+      tags: [Jupyter]
+      summary: Get a kernel spec
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "200":
+          description: The spec.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/KernelSpec"}
+        default: {$ref: "#/components/responses/JupyterError"}
+
+  /api/kernels:
+    get:
+      operationId: listKernels
+      tags: [Jupyter]
+      summary: List the key's kernels
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "200":
+          description: The kernels.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Kernel"}}
+        default: {$ref: "#/components/responses/JupyterError"}
+    post:
+      operationId: startKernel
+      tags: [Jupyter]
+      summary: Start a kernel in a new sandbox
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                name: {type: string, default: python3, description: "See [the manual](jupyter.md#choosing-a-kernel)."}
+                env: {type: object, additionalProperties: {type: string}}
+      responses:
+        "201":
+          description: The kernel.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Kernel"}
+        default: {$ref: "#/components/responses/JupyterError"}
+
+  /api/kernels/{kernelID}:
+    parameters: [$ref: "#/components/parameters/KernelID"]
+    get:
+      operationId: getKernel
+      tags: [Jupyter]
+      summary: Get a kernel
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "200":
+          description: The kernel.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Kernel"}
+        default: {$ref: "#/components/responses/JupyterError"}
+    delete:
+      operationId: deleteKernel
+      tags: [Jupyter]
+      summary: End a kernel and its sandbox
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "204": {description: It has ended.}
+        default: {$ref: "#/components/responses/JupyterError"}
+
+  /api/kernels/{kernelID}/interrupt:
+    parameters: [$ref: "#/components/parameters/KernelID"]
+    post:
+      operationId: interruptKernel
+      tags: [Jupyter]
+      summary: Interrupt the running cell
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "204": {description: Any running cell was interrupted.}
+        default: {$ref: "#/components/responses/JupyterError"}
+
+  /api/kernels/{kernelID}/restart:
+    parameters: [$ref: "#/components/parameters/KernelID"]
+    post:
+      operationId: restartKernel
+      tags: [Jupyter]
+      summary: Restart a kernel's interpreter
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "200":
+          description: The kernel.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Kernel"}
+        default: {$ref: "#/components/responses/JupyterError"}
+
+  /api/kernels/{kernelID}/channels:
+    parameters: [$ref: "#/components/parameters/KernelID"]
+    get:
+      operationId: openKernelChannels
+      tags: [Jupyter]
+      summary: Open a kernel's WebSocket
+      security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
+      responses:
+        "101": {description: It carries Jupyter's messages as JSON text.}
+        default: {$ref: "#/components/responses/JupyterError"}
+
 components:
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
     bearer: {type: http, scheme: bearer, description: An API key.}
+    jupyterHeader: {type: http, scheme: token, description: An API key.}
+    jupyterQuery: {type: apiKey, in: query, name: token, description: An API key.}
     accessToken: {type: apiKey, in: header, name: X-Access-Token, description: The sandbox's `envdAccessToken`.}
     trafficToken:
       {type: apiKey, in: header, name: E2B-Traffic-Access-Token, description: The sandbox's `trafficAccessToken`.}
@@ -1890,6 +2035,7 @@ components:
         sandbox's `envdAccessToken`. An absent path or username is empty.
 
   parameters:
+    KernelID: {name: kernelID, in: path, required: true, schema: {type: string}}
     SandboxID: {name: sandboxID, in: path, required: true, schema: {type: string}}
     Sandbox: {name: E2b-Sandbox-Id, in: header, required: true, schema: {type: string}}
     OptionalSandbox: {name: E2b-Sandbox-Id, in: header, schema: {type: string}}
@@ -1964,6 +2110,11 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
+    JupyterError:
+      description: An error, in Jupyter's form.
+      content:
+        application/json:
+          schema: {allOf: [$ref: "#/components/schemas/Error", {properties: {reason: {type: "null"}}}]}
     ConnectError:
       description: Connect's error or, if the sandbox is not running, the usual 502.
       content:
@@ -2023,6 +2174,30 @@ components:
       properties:
         code: {type: integer, description: The HTTP status.}
         message: {type: string}
+    Kernel:
+      type: object
+      required: [id, name, last_activity, execution_state, connections]
+      properties:
+        id: {type: string, description: Its sandbox's id with four dashes in it.}
+        name: {type: string}
+        last_activity: {type: string, format: date-time}
+        execution_state: {enum: [idle, busy]}
+        connections: {type: integer}
+    KernelSpec:
+      type: object
+      required: [name, spec, resources]
+      properties:
+        name: {type: string}
+        resources: {type: object}
+        spec:
+          type: object
+          properties:
+            argv: {type: array, maxItems: 0}
+            env: {type: object}
+            display_name: {type: string}
+            language: {type: string}
+            interrupt_mode: {const: signal}
+            metadata: {type: object}
     ConnectError:
       type: object
       required: [code, message]

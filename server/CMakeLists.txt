@@ -3,7 +3,7 @@ list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c ${CMAKE_CURRENT_SOUR
 add_library(hutch_server STATIC ${sources})
 target_link_libraries(hutch_server
   PUBLIC hutch_egress hutch_keeper PkgConfig::libmicrohttpd PkgConfig::gnutls PkgConfig::libcrypto PkgConfig::sqlite3
-  PkgConfig::libxxhash PkgConfig::zlib llhttp)
+  PkgConfig::libxxhash PkgConfig::zlib llhttp ${WSLAY_LIBRARY})
 
 set_source_files_properties(main.c serve.c api/mcp/catalog.c api/native/metrics.c
   PROPERTIES COMPILE_DEFINITIONS HUTCH_VERSION="${PROJECT_VERSION}")

@@ -102,6 +102,7 @@ _Noreturn void giving_way_linger(const struct giving_way *way, double seconds)
     http_server_retire(way->http, pass_connection, way->supervision);
     if (!run_until(way, has_lingered_enough, seconds, 1))
         log_info("the replaced server cuts its last streams (--drain-seconds)");
+    http_server_say_farewell(way->http);
     supervision_done(way->supervision);
     _exit(EXIT_SUCCESS);
 }

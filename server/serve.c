@@ -8,6 +8,8 @@
 #include "server/api/e2b/routes.h"
 #include "server/api/e2b/sandbox_routes.h"
 #include "server/api/e2b/volume_routes.h"
+#include "server/api/jupyter/channels.h"
+#include "server/api/jupyter/routes.h"
 #include "server/api/mcp/routes.h"
 #include "server/api/native/routes.h"
 #include "server/api/ports/routes.h"
@@ -34,10 +36,10 @@
 #define NOTICE_INTERVAL_SECONDS 5.0
 #define STOP_EXTENSION_US (120 * 1000 * 1000)
 
-static const struct route *const route_tables[] = { e2b_routes,         e2b_sandbox_routes,
-                                                    native_routes,      mcp_routes,
-                                                    port_routes,        e2b_volume_routes,
-                                                    e2b_content_routes, NULL };
+static const struct route *const route_tables[] = {
+    e2b_routes,        e2b_sandbox_routes, native_routes,  mcp_routes, port_routes,
+    e2b_volume_routes, e2b_content_routes, jupyter_routes, NULL
+};
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 
 struct server {
@@ -273,6 +275,7 @@ static int load_fleet(struct server *server, struct fleet_stock *stock, struct e
                                       : "the server crashed");
     builds_follow_keys(&server->library, &server->keys);
     fleet_follow_keys(&server->registry, &server->keys);
+    channels_watch_all(&server->registry);
     return 0;
 }
 

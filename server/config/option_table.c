@@ -141,6 +141,7 @@ DEFINE_PARSER(parse_requirement, template_settings_add_requirement)
 DEFINE_PARSER(parse_apt_packages, template_settings_add_apt_packages)
 DEFINE_PARSER(parse_build_step, template_settings_add_build_step)
 DEFINE_PARSER(parse_preload, template_settings_add_preload)
+DEFINE_PARSER(parse_languages, template_settings_add_languages)
 DEFINE_PARSER(parse_env, template_settings_add_env)
 
 #define YEAR_SECONDS (366 * 24 * 3600)
@@ -199,6 +200,8 @@ const struct option_spec option_specs[] = {
       "sandboxes running at once", .min = 1, .max = 7500 },
     { "max-lifetime-seconds", "N", parse_number, FIELD(registry.max_lifetime_seconds), "86400",
       "longest life of a sandbox, however often it is extended", .min = 1, .max = YEAR_SECONDS },
+    { "kernel-idle-seconds", "N", parse_number, FIELD(registry.kernel_idle_seconds), "3600",
+      "how long a Jupyter kernel lasts with no client and no running cell", .min = 1, .max = YEAR_SECONDS },
     { "min-free-mb", "N", parse_number, FIELD(registry.min_free_mb), "256",
       "refuse new sandboxes when the host has less memory available", .min = 0, .max = 1 << 30 },
 
@@ -287,6 +290,7 @@ static const struct option_spec template_specs[] = {
       .starts_with_path = true },
     { "max-startup-seconds", "N", parse_number, TEMPLATE_FIELD(max_startup_seconds),
       .min = 1, .max = YEAR_SECONDS },
+    { "jupyter-language", "LANGUAGE,...", parse_languages, TEMPLATE_FIELD(jupyter_languages), .repeats = true },
     { "env", "NAME=VALUE", parse_env, TEMPLATE_FIELD(envs), .repeats = true },
 };
 /* clang-format on */

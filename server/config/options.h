@@ -46,6 +46,7 @@ struct registry_options {
     enum public_ports public_ports;
     uint32_t max_sandboxes;
     uint32_t max_lifetime_seconds;
+    uint32_t kernel_idle_seconds;
     uint32_t min_free_mb;
     uint32_t store_mb, key_store_mb;
     uint32_t volume_mb;

@@ -54,11 +54,11 @@ static bool is_known(const struct allowed_hosts *hosts, const char *authority)
 }
 
 /* A page on another port of the same machine is foreign too. */
-static bool is_own_origin(const struct allowed_hosts *hosts, const char *host, const char *origin)
+bool origin_is_host(const char *origin, const char *host)
 {
     const char *secure = skip_prefix(origin, "https://");
     const char *authority = secure ? secure : skip_prefix(origin, "http://");
-    return host && authority && strcasecmp(authority, host) == 0 && is_known(hosts, host);
+    return host && authority && strcasecmp(authority, host) == 0;
 }
 
 int origin_check(const struct allowed_hosts *hosts, bool listens_on_loopback, const char *host,
@@ -68,7 +68,7 @@ int origin_check(const struct allowed_hosts *hosts, bool listens_on_loopback, co
         return error_set(err, EACCES,
                          "the Host '%.100s' is not a name of this server; --allow-host adds one",
                          host);
-    if (origin && !is_own_origin(hosts, host, origin))
+    if (origin && !(origin_is_host(origin, host) && is_known(hosts, host)))
         return error_set(err, EACCES, "the Origin '%.100s' is foreign: web pages may not use Hutch",
                          origin);
     return 0;

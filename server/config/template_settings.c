@@ -30,6 +30,7 @@ void template_settings_done(struct template_settings *settings)
     json_decref(settings->preload);
     json_decref(settings->apt_packages);
     json_decref(settings->build_steps);
+    json_decref(settings->jupyter_languages);
     json_decref(settings->envs);
     free(settings->requirements_file);
     free(settings->startup_script);
@@ -110,6 +111,12 @@ int template_settings_add_build_step(json_t **list, const char *text, struct err
 int template_settings_add_preload(json_t **list, const char *text, struct error *err)
 {
     return append_names(list, text, LETTERS_AND_DIGITS "._", "modules as import names them", err);
+}
+
+int template_settings_add_languages(json_t **list, const char *text, struct error *err)
+{
+    return append_names(list, text, "abcdefghijklmnopqrstuvwxyz0123456789._-",
+                        "languages in lower case, such as r", err);
 }
 
 /* No message quotes the value, which may be a secret. */

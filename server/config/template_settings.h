@@ -23,6 +23,7 @@ struct template_settings {
     enum template_role role;
     json_t *requirements, *preload;     /* arrays of strings */
     json_t *apt_packages, *build_steps; /* likewise */
+    json_t *jupyter_languages;          /* likewise */
     bool no_usual_preload;
     char *requirements_file;
     char *startup_script;
@@ -53,4 +54,5 @@ int template_settings_add_requirement(json_t **list, const char *text, struct er
 int template_settings_add_apt_packages(json_t **list, const char *text, struct error *err);
 int template_settings_add_build_step(json_t **list, const char *text, struct error *err);
 int template_settings_add_preload(json_t **list, const char *text, struct error *err);
+int template_settings_add_languages(json_t **list, const char *text, struct error *err);
 int template_settings_add_env(json_t **envs, const char *text, struct error *err);

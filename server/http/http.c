@@ -598,12 +598,24 @@ void http_server_add_connection(struct http_server *server, int fd)
         MHD_add_connection(server->daemon, fd, (struct sockaddr *)&peer, size);
 }
 
+void http_server_say_farewell(struct http_server *server)
+{
+    struct request *request;
+    LIST_FOREACH (request, &server->requests, link) {
+        if (request->tunnel && request->ops && request->say_farewell) {
+            request->say_farewell(request->owner);
+            tunnel_flush(request->tunnel);
+        }
+    }
+}
+
 void http_server_free(struct http_server *server)
 {
     if (!server)
         return;
     acceptor_done(&server->acceptor);
     MHD_run(server->daemon); /* sends the replies that are ready */
+    http_server_say_farewell(server);
     struct request *request;
     LIST_FOREACH (request, &server->requests, link)
         drop(request); /* libmicrohttpd aborts if any is still suspended */

@@ -33,5 +33,7 @@ bool http_server_has_requests(const struct http_server *server);
 /* Takes over a connection that was passed. */
 void http_server_add_connection(struct http_server *server, int fd);
 
+/* For a server that is about to exit. See request_set_farewell. */
+void http_server_say_farewell(struct http_server *server);
 /* Closes every connection. Owners of unfinished requests get on_close. */
 void http_server_free(struct http_server *server);

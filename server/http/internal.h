@@ -38,7 +38,8 @@ struct request {
     bool is_chunked;
     struct buffer out; /* of a streamed reply */
     enum body_state out_state;
-    struct tunnel *tunnel; /* after a 101, until it is dropped */
+    struct tunnel *tunnel;             /* after a 101, until it is dropped */
+    void (*say_farewell)(void *owner); /* may be NULL */
     bool tunnel_ended_well;
 
     bool suspended;

@@ -103,6 +103,11 @@ void request_set_failure_form(struct request *request, request_failure_fn *fail)
     request->fail = fail;
 }
 
+void request_set_farewell(struct request *request, void (*say)(void *owner))
+{
+    request->say_farewell = say;
+}
+
 bool request_has_reply(const struct request *request)
 {
     return request->status != 0;

@@ -73,6 +73,8 @@ void request_resume_body(struct request *request);
 void request_replay_body(struct request *request);
 /* Gives fail, unless it is NULL, the first say in request_fail. */
 void request_set_failure_form(struct request *request, request_failure_fn *fail);
+/* After a 101: the owner is called just before the server goes, and may write some last bytes. */
+void request_set_farewell(struct request *request, void (*say)(void *owner));
 bool request_has_reply(const struct request *request);
 /* Lets a web page of any origin read whatever the reply turns out to be. */
 void request_share_with_pages(struct request *request);

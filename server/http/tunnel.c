@@ -155,6 +155,12 @@ void tunnel_wake(struct tunnel *tunnel)
     ev_feed_event(tunnel->loop, &tunnel->reader, EV_READ); /* for what is held */
 }
 
+void tunnel_flush(struct tunnel *tunnel)
+{
+    for (ssize_t count; buffer_size(tunnel->out) > 0 && (count = transmit(tunnel)) > 0;)
+        buffer_consume(tunnel->out, (size_t)count);
+}
+
 void tunnel_end_output(struct tunnel *tunnel)
 {
     tunnel->output_has_ended = true;

@@ -28,6 +28,8 @@ void tunnel_free(struct tunnel *tunnel);
 
 /* There is more in out, or room for input. */
 void tunnel_wake(struct tunnel *tunnel);
+/* Sends what the socket has room for now, without the loop. */
+void tunnel_flush(struct tunnel *tunnel);
 /* Nothing more will be put in out. */
 void tunnel_end_output(struct tunnel *tunnel);
 /* The client has stopped sending. What is under way now gets a bounded time. */

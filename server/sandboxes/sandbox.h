@@ -65,6 +65,7 @@ struct sandbox {
     bool is_hidden;               /* see struct sandbox_request */
     bool is_utility;              /* likewise */
     double used_at;               /* of such a one; monotonic */
+    double kernel_used_at;        /* as a Jupyter kernel; Unix time, or 0 */
     double pause_retry_at;        /* Unix time; 0 unless it is overdue */
     struct sandbox_limits limits; /* for its next instance */
     ev_timer deadline;

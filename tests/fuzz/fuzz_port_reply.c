@@ -1,6 +1,6 @@
 /* What a sandbox's server sends in reply. The first byte says what the request was. */
-#include "server/api/ports/fields.h"
 #include "server/api/ports/reply_reader.h"
+#include "server/http/fields.h"
 #include "tests/fuzz/fuzz.h"
 
 struct seen {

@@ -1,5 +1,5 @@
 /* POST /sandboxes. An option that we lack is refused, never ignored. */
-#include "server/api/e2b/routes.h"
+#include "server/api/e2b/create.h"
 
 #include "common/envs.h"
 #include "common/json.h"
@@ -8,8 +8,8 @@
 #include "server/api/e2b/fields.h"
 #include "server/api/e2b/later.h"
 #include "server/api/e2b/public_traffic.h"
+#include "server/api/e2b/routes.h"
 #include "server/builds/library.h"
-#include "server/sandboxes/creation.h"
 #include "server/sandboxes/profile.h"
 #include "server/sandboxes/volume_mounts.h"
 
@@ -26,6 +26,7 @@ static const struct {
 struct creation {
     struct request *request;
     struct sandbox *sandbox;
+    create_reply_fn *reply;
 };
 
 static int check_features(const json_t *body, struct error *err)
@@ -49,13 +50,12 @@ static int start_from_build(const struct template_list *templates, const struct 
     return 0;
 }
 
-static int read_template(const struct call *call, struct sandbox_request *out, struct error *err)
+int create_choose_template(const struct call *call, const char *id, struct sandbox_request *out,
+                           struct error *err)
 {
     const struct template_list *templates = call->registry->templates;
-    const char *wanted = TEMPLATE_DEFAULT_NAME;
     struct template_choice choice;
-    if (json_get_text(call->body, "templateID", &wanted, err) < 0 ||
-        fields_find_template(call, wanted, &choice, err) < 0)
+    if (fields_find_template(call, id, &choice, err) < 0)
         return error_result(err);
     out->template_id = choice.id;
     out->settings = choice.settings;
@@ -112,8 +112,11 @@ static int read_request(const struct call *call, struct sandbox_request *out, st
     *out = (struct sandbox_request){ .key = call->key,
                                      .metadata = json_get(call->body, "metadata"),
                                      .envs = json_get(call->body, "envVars") };
+    const char *template_id = TEMPLATE_DEFAULT_NAME;
     /* First, as the SDKs ask for a template that we lack along with `mcp`. */
-    if (check_features(call->body, err) < 0 || read_template(call, out, err) < 0 ||
+    if (check_features(call->body, err) < 0 ||
+        json_get_text(call->body, "templateID", &template_id, err) < 0 ||
+        create_choose_template(call, template_id, out, err) < 0 ||
         fields_read_timeout(call, &out->timeout_seconds, err) < 0 ||
         (out->metadata && check_metadata(out->metadata, err) < 0) ||
         (out->envs && envs_check(out->envs, "envVars", err) < 0))
@@ -139,7 +142,7 @@ static void on_started(void *owner, struct sandbox *sandbox, const struct error 
 {
     AUTO_FREE struct creation *creation = owner;
     if (sandbox)
-        request_reply_json(creation->request, 201, describe_access(sandbox));
+        creation->reply(creation->request, sandbox);
     else
         request_fail(creation->request, err);
 }
@@ -150,18 +153,23 @@ static void on_client_left(void *owner)
     sandbox_kill(creation->sandbox, "its creator left");
 }
 
-static int create_for_caller(const struct call *call, const struct sandbox_request *request,
-                             struct error *err)
+int create_for_caller(const struct call *call, const struct sandbox_request *request,
+                      create_reply_fn *reply, struct error *err)
 {
     static const struct request_ops ops = { .on_close = on_client_left };
     AUTO_FREE struct creation *creation = malloc(sizeof *creation);
     if (!creation)
         return error_errno(err, "create a sandbox");
-    creation->request = call->request;
+    *creation = (struct creation){ .request = call->request, .reply = reply };
     if (sandbox_create(call->registry, request, on_started, creation, &creation->sandbox, err) < 0)
         return error_result(err);
     request_attach(call->request, &ops, take_pointer(&creation));
     return 0;
+}
+
+static void reply_created(struct request *request, struct sandbox *sandbox)
+{
+    request_reply_json(request, 201, describe_access(sandbox));
 }
 
 static void reply_started(const struct later *later)
@@ -174,7 +182,7 @@ static void reply_started(const struct later *later)
 static int reply_once_started(const struct call *call, struct sandbox *sandbox, struct error *err)
 {
     if (sandbox_is_visible(sandbox)) {
-        request_reply_json(call->request, 201, describe_access(sandbox));
+        reply_created(call->request, sandbox);
         return 0;
     }
     struct later *later = later_new(call, reply_started, err);
@@ -251,7 +259,7 @@ int e2b_create(const struct call *call, struct error *err)
     request.ports = ports;
     request.volume_mounts = volume_mounts;
     if (!*origin.key)
-        return create_for_caller(call, &request, err);
+        return create_for_caller(call, &request, reply_created, err);
 
     if (sandbox_create(call->registry, &request, leave_to_waiters, NULL, &sandbox, err) < 0)
         return error_result(err);

@@ -48,7 +48,8 @@ static struct volume *find_volume(const struct call *call)
 static int authorize(struct call *call, struct error *err)
 {
     const struct volume *volume = find_volume(call);
-    if (!volume || !secret_matches(router_find_bearer(call->request), volume->token) ||
+    if (!volume ||
+        !secret_matches(router_find_credential(call->request, "Bearer"), volume->token) ||
         !(call->key = keys_find_hash(call->keys, volume->owner)))
         return error_set(err, EKEYREJECTED,
                          "the volume's token in Authorization: Bearer is missing or wrong, or the "

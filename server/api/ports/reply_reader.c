@@ -1,6 +1,6 @@
 #include "server/api/ports/reply_reader.h"
 
-#include "server/api/ports/fields.h"
+#include "server/http/fields.h"
 
 #define SWITCHING_PROTOCOLS 101
 #define SKIP_BODY 1

@@ -1,7 +1,7 @@
 #include "server/api/ports/request_head.h"
 
-#include "server/api/ports/fields.h"
 #include "server/config/port_settings.h"
+#include "server/http/fields.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -95,11 +95,10 @@ static int authorize_by_token(struct call *call, enum service service, struct er
     return 0;
 }
 
-const char *router_find_bearer(const struct request *request)
+const char *router_find_credential(const struct request *request, const char *scheme)
 {
-    static const char scheme[] = "Bearer ";
     const char *value = request_header(request, "Authorization");
-    if (!value || strncasecmp(value, scheme, strlen(scheme)) != 0)
+    if (!value || strncasecmp(value, scheme, strlen(scheme)) != 0 || value[strlen(scheme)] != ' ')
         return NULL;
     value += strlen(scheme);
     return value + strspn(value, " ");
@@ -117,16 +116,26 @@ static int check_key_role(const struct call *call, const struct route *route, st
                                     : "only the key that --metrics-key names may read the metrics");
 }
 
-static int authorize_by_key(const struct router *router, struct call *call,
-                            const struct match *match, struct error *err)
+static int check_key(struct call *call, const struct route *route, const char *secret,
+                     const char *place, struct error *err)
+{
+    call->key = keys_find(call->keys, secret);
+    if (!call->key)
+        return error_set(err, EKEYREJECTED, "the API key in %s is missing or wrong", place);
+    return check_key_role(call, route, err);
+}
+
+int router_check_key(struct call *call, const char *secret, const char *place, struct error *err)
+{
+    return check_key(call, NULL, secret, place, err);
+}
+
+static int authorize_by_key(struct call *call, const struct match *match, struct error *err)
 {
     bool takes_bearer = match->route && match->route->takes_bearer;
-    const char *bearer = takes_bearer ? router_find_bearer(call->request) : NULL;
-    call->key = keys_find(router->keys, bearer ?: request_header(call->request, "X-API-Key"));
-    if (!call->key)
-        return error_set(err, EKEYREJECTED, "the API key in %s is missing or wrong",
-                         takes_bearer ? "Authorization: Bearer" : "X-API-Key");
-    if (check_key_role(call, match->route, err) < 0)
+    const char *bearer = takes_bearer ? router_find_credential(call->request, "Bearer") : NULL;
+    if (check_key(call, match->route, bearer ?: request_header(call->request, "X-API-Key"),
+                  takes_bearer ? "Authorization: Bearer" : "X-API-Key", err) < 0)
         return error_result(err);
     if (!match->id)
         return 0;
@@ -142,21 +151,21 @@ static int authorize_by_key(const struct router *router, struct call *call,
     return registry_explain_absence(call->registry, id, err);
 }
 
-static int authorize(const struct router *router, struct call *call, enum service service,
-                     const struct match *match, struct error *err)
+static int authorize(struct call *call, enum service service, const struct match *match,
+                     struct error *err)
 {
     if (service != SERVICE_CONTROL)
         return authorize_by_token(call, service, err);
     if (match->route && match->route->authorize)
         return match->route->authorize(call, err);
-    return match->route && match->route->is_public ? 0 : authorize_by_key(router, call, match, err);
+    return match->route && match->route->is_public ? 0 : authorize_by_key(call, match, err);
 }
 
 /* A sandbox is named only to those who may use it, so a stranger cannot write its history. */
-static int identify(const struct router *router, struct call *call, enum service service,
-                    const struct match *match, struct error *err)
+static int identify(struct call *call, enum service service, const struct match *match,
+                    struct error *err)
 {
-    int result = authorize(router, call, service, match, err);
+    int result = authorize(call, service, match, err);
     struct log_context *context = request_log_context(call->request);
     if (call->key)
         snprintf(context->key, sizeof context->key, "%s", call->key->name);
@@ -183,7 +192,7 @@ static int resolve(const struct router *router, struct call *call, const struct 
         request_set_route(call->request, match.route->method, match.route->pattern);
         request_set_failure_form(call->request, match.route->fail);
     }
-    if (identify(router, call, service, &match, err) < 0)
+    if (identify(call, service, &match, err) < 0)
         return error_result(err);
 
     if (!match.route)

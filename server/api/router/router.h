@@ -49,8 +49,10 @@ struct router {
     const struct route *const *tables; /* NULL-terminated; each ends with an empty route */
 };
 
-/* The token in Authorization, or NULL. */
-const char *router_find_bearer(const struct request *request);
+/* What Authorization gives under that scheme, or NULL. */
+const char *router_find_credential(const struct request *request, const char *scheme);
+/* For an authorize_fn: sets call->key to one that may run sandboxes. The error names the place. */
+int router_check_key(struct call *call, const char *secret, const char *place, struct error *err);
 
 /* An http_handler_fn. */
 void router_handle(void *router, struct request *request);

@@ -14,6 +14,7 @@ from openapi_core.validation.response.exceptions import InvalidData
 
 from harness.accounts import needs_root
 from harness.client import next_event
+from harness.kernels import jupyter_client
 from harness.keys import Tenant
 from harness.openapi import DOCUMENT, OPERATIONS, ORIGIN, CheckedClient, mappings, validator
 from harness.paths import ROOT
@@ -130,6 +131,23 @@ def test_tag_server(api):
     api.control("GET", "/templates/aliases/absent", status=404)
     api.control("GET", "/templates", headers={"X-API-Key": "wrong"}, status=401)
     assert_covered(api, "Server")
+
+
+def test_tag_jupyter(api, server):
+    jupyter = CheckedClient(jupyter_client(server), api.seen)
+    jupyter("GET", "/api")
+    jupyter("GET", "/api/kernelspecs")
+    jupyter("GET", "/api/kernelspecs/python3")
+    own = "/api/kernels/" + jupyter("POST", "/api/kernels", {"name": "python3", "env": {"A": "b"}}, status=201)["id"]
+    jupyter("GET", "/api/kernels")
+    jupyter("GET", own)
+    jupyter("POST", f"{own}/interrupt", status=204)
+    jupyter("POST", f"{own}/restart")
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    jupyter("GET", f"{own}/channels", headers=upgrade | {"Sec-WebSocket-Key": "A" * 22 + "=="}, status=101)
+    jupyter("DELETE", own, status=204)
+    jupyter("GET", own, status=404)
+    assert_covered(api, "Jupyter")
 
 
 def test_tag_monitoring(api, start_server):

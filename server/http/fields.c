@@ -1,4 +1,4 @@
-#include "server/api/ports/fields.h"
+#include "server/http/fields.h"
 
 #define TOKEN_CHARACTERS                                                                           \
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
