@@ -79,6 +79,19 @@ int mounts_open_target(const char *target, bool is_directory, struct error *err)
     return fd < 0 ? error_errno(err, "create %s", target) : take_fd(&fd);
 }
 
+void mounts_move_link_aside(const char *target)
+{
+    AUTO_FREE char *copy = strdup(in_new_root(target));
+    AUTO_CLOSE int fd = copy ? open(".", O_PATH | O_CLOEXEC) : -1;
+    for (char *rest = copy; fd >= 0 && rest;) {
+        const char *name = strsep(&rest, "/");
+        AUTO_CLOSE int folder = take_fd(&fd);
+        fd = open_without_links(folder, name, true);
+        if (fd < 0 && errno == ELOOP)
+            move_aside(folder, name);
+    }
+}
+
 int mounts_attach(int tree_fd, const char *target, struct error *err)
 {
     struct stat status;

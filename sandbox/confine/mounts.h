@@ -5,7 +5,8 @@
  * are paths of the old root; targets are written as absolute paths and mean the new one.
  *
  * The new root may be a disk that code has had before. So no link is followed on the way to a
- * target, and whatever stands where one must be is moved aside.
+ * target, and whatever stands where one must be is moved aside. mount_points.h finds the targets
+ * of shares and volumes, whose paths may have links.
  */
 #pragma once
 
@@ -29,6 +30,8 @@ int mounts_bind_at(int folder_fd, const char *source, const char *target, uint64
 int mounts_attach(int tree_fd, const char *target, struct error *err);
 /* Returns an O_PATH descriptor, having created what is missing. */
 int mounts_open_target(const char *target, bool is_directory, struct error *err);
+/* The first on the way to a target, if any. Should it fail, so will opening the target. */
+void mounts_move_link_aside(const char *target);
 /* Makes the new root the only one. */
 int mounts_enter_root(struct error *err);
 /* Once /proc and /sys are there. The folder of the files may have been covered since. */

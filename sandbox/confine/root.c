@@ -4,6 +4,7 @@
 #include "common/packet.h"
 #include "common/protocol.h"
 #include "sandbox/confine/disk.h"
+#include "sandbox/confine/mount_points.h"
 #include "sandbox/confine/mounts.h"
 #include "sandbox/confine/share_mount.h"
 #include "sandbox/confine/system.h"
@@ -92,6 +93,15 @@ static int mount_dev(struct error *err)
     return 0;
 }
 
+static int mount_shares_and_volumes(const struct sandbox_spec *spec, struct error *err)
+{
+    struct mount_points points;
+    mount_points_find(spec, &points);
+    if (shares_mount_in_sandbox(spec, points.items, err) < 0)
+        return error_result(err);
+    return volume_roots_attach(points.items + spec->share_count, err);
+}
+
 static int create_trust_folder(int hidden_fd, int *out, struct error *err)
 {
     if (mkdirat(hidden_fd, "trust", 0755) < 0 ||
@@ -126,8 +136,7 @@ int root_build(const struct sandbox_spec *spec, struct size_files *size_files, i
          mounts_bind(VIEW_IMAGE_DIR, SANDBOX_OWN_SYSTEM_DIR, MOUNT_READ_ONLY, err) < 0) ||
         mounts_bind_at(*trust_fd, "", SANDBOX_TRUST_DIR, MOUNT_READ_ONLY, err) < 0 ||
         mounts_bind_at(size_fd, "sys", "/sys", MOUNT_READ_ONLY, err) < 0 || mount_dev(err) < 0 ||
-        mount_proc(size_files, size_fd, err) < 0 || shares_mount_in_sandbox(spec, err) < 0 ||
-        volume_roots_attach(&spec->volumes, err) < 0)
+        mount_proc(size_files, size_fd, err) < 0 || mount_shares_and_volumes(spec, err) < 0)
         return error_result(err);
     return mounts_enter_root(err);
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "sandbox/confine/identity.h"
+#include "sandbox/confine/mount_points.h"
 #include "sandbox/confine/share.h"
 
 /* While the view's root is being assembled: mounts every share for every slot. */
@@ -16,4 +17,4 @@ int shares_mount_in_view(const struct share_list *list, const struct identity *i
 int shares_mount_for_script(const struct share_list *list, const struct identity *identity,
                             struct error *err);
 /* While a sandbox's root is being assembled: takes its own mounts from the view. */
-int shares_mount_in_sandbox(const struct sandbox_spec *spec, struct error *err);
+int shares_mount_in_sandbox(const struct sandbox_spec *spec, const struct mount_point *points, struct error *err);

@@ -49,16 +49,16 @@ int volume_roots_receive(int keeper_fd, const struct volume_plan *plan, struct p
     return 0;
 }
 
-int volume_roots_attach(const struct volume_plan *plan, struct error *err)
+int volume_roots_attach(const struct mount_point *points, struct error *err)
 {
     for (size_t i = 0; i < root_count; i++) {
         struct stat status;
         AUTO_CLOSE int tree = take_fd(&roots[i].fd);
-        if (mounts_attach(tree, plan->mounts[i].path, err) < 0)
+        if (mounts_attach(tree, points[i].path, err) < 0)
             return error_result(err);
         roots[i].fd = openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (roots[i].fd < 0 || fstat(roots[i].fd, &status) < 0)
-            return error_errno(err, "open the volume at %s", plan->mounts[i].path);
+            return error_errno(err, "open the volume at %s", points[i].path);
         roots[i].device = status.st_dev;
     }
     return 0;

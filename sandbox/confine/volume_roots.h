@@ -2,13 +2,13 @@
 #pragma once
 
 #include "common/packet.h"
-#include "sandbox/confine/spec.h"
+#include "sandbox/confine/mount_points.h"
 
 /* Takes their mounts from the keeper's answers, which come in any order. Gives the one other. */
 int volume_roots_receive(int keeper_fd, const struct volume_plan *plan, struct packet *other,
                          struct error *err);
-/* As a step of mounts.h. */
-int volume_roots_attach(const struct volume_plan *plan, struct error *err);
+/* As a step of mounts.h. There is a point for each mount of the plan. */
+int volume_roots_attach(const struct mount_point *points, struct error *err);
 
 /* These are for afterwards. A descriptor is open for reading, and stays this file's. */
 size_t volume_roots_count(void);

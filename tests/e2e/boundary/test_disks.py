@@ -76,10 +76,11 @@ def test_a_disk_that_another_could_have_written_is_not_mounted(site):
     assert connect(server, sandbox).files.read("kept") == "yes"
 
 
-def test_links_left_where_mounts_go_are_not_followed_at_the_next_start(start_server, tmp_path):
+def test_links_left_where_mounts_go_do_not_lead_to_the_system_at_the_next_start(start_server, tmp_path):
     (tmp_path / "shared").write_text("the operator's")
-    server = start_server("--frozen-seconds", 0, "--mount", f"{tmp_path}:/data/in")
+    server = start_server("--frozen-seconds", 0, "--mount", f"{tmp_path}:/data/in", "--mount", f"{tmp_path}:/var/run/in")
     sandbox = server.create_sandbox()
+    assert sandbox.files.read("/run/in/shared") == "the operator's"
     sandbox.commands.run(
         "mv /run /old-run && ln -s /.view /run && mv /data /old-data && ln -s /proc/sys /data && "
         "mv /opt /old-opt && mkdir /opt && ln -s /old-opt/venv /opt/venv && ln -s / /opt/hutch",
@@ -88,7 +89,7 @@ def test_links_left_where_mounts_go_are_not_followed_at_the_next_start(start_ser
     sandbox.pause()
     sandbox = connect(server, sandbox)
     assert sandbox.files.read("/data/in/shared") == "the operator's"
-    assert value_of(sandbox, "os.listdir('/dev/shm'), os.listdir('/run')") == ([], ["shm"])
+    assert value_of(sandbox, "os.listdir('/dev/shm'), sorted(os.listdir('/run'))") == ([], ["in", "shm"])
     assert value_of(sandbox, "os.readlink('/run.displaced-1'), os.readlink('/opt/hutch.displaced-1')") == (
         "/.view",
         "/",

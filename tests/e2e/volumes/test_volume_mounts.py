@@ -17,6 +17,19 @@ LOCK = (
 )
 
 
+def relink(sandbox, links):
+    """Puts these links in the place of all that /srv holds, and has the sandbox mount its volumes again."""
+    making = "".join(f" && ln -s {text} /srv/{name}" for name, text in links.items())
+    sandbox.commands.run(f"mv /srv /old && mkdir /srv{making}", user="root")
+    sandbox.pause(keep_memory=False)
+    sandbox.connect()
+
+
+def mounts_of(sandbox):
+    """Where its volumes are, which are its only writable mounts of ext4."""
+    return set(sandbox.commands.run("findmnt -nl -t ext4 -O rw -o TARGET").stdout.split())
+
+
 @pytest.mark.sanitized
 def test_sandboxes_share_files_locks_and_mappings(server, volumes, volume):
     first, second = volumes.mount({"/data": volume}), volumes.mount({"/data": volume.name})
@@ -181,13 +194,30 @@ def test_a_built_templates_start_command_finds_the_volume(server, volumes, volum
     assert Template.delete(template.template_id)
 
 
-def test_a_link_that_code_left_does_not_move_a_mount(volumes, volume):
+@pytest.mark.sanitized
+def test_links_in_a_path_are_followed_inside_the_sandbox(volumes, volume):
     volume.write_file("/mark", "here")
-    sandbox = volumes.mount({"/srv/a/data": volume})
-    sandbox.commands.run("sudo mv /srv/a /srv/b && sudo ln -s /etc /srv/a")
+    links = {"absolute": "/srv/new", "relative": "../../../../srv/./chain", "chain": "far/away", "last": "/mnt/last"}
+    paths = ["/var/run/app", "/srv/absolute/data", "/srv/relative/data", "/srv/last"]
+    sandbox = volumes.mount(dict.fromkeys(paths, volume))
+    assert value_of(sandbox, "os.readlink('/var/run'), read('/run/app/mark')") == ("/run", "here")
 
-    sandbox.pause(keep_memory=False)
-    sandbox.connect()
+    relink(sandbox, links)
 
-    assert sandbox.files.read("/srv/a/data/mark") == "here"
-    assert not sandbox.files.exists("/etc/data")
+    assert mounts_of(sandbox) == {"/run/app", "/srv/new/data", "/srv/far/away/data", "/mnt/last"}
+    assert [sandbox.files.read(f"{path}/mark") for path in paths] == ["here"] * len(paths)
+    assert value_of(sandbox, f"{{name: os.readlink('/srv/' + name) for name in {list(links)}}}") == links
+
+
+@pytest.mark.sanitized
+def test_a_link_cannot_put_a_volume_on_the_system_or_on_another_mount(volumes, volume):
+    links = {"etc": "/etc", "up": "../..", "magic": "/proc/self/cwd", "loop": "loop", "onto": "/data", "both": "/run"}
+    paths = ["/srv/etc/a", "/srv/up/opt", "/srv/magic/a", "/srv/loop/a", "/srv/onto/a", "/data"]
+    paths += ["/srv/both/harmless", "/srv/both/shm"]
+    sandbox = volumes.mount(dict.fromkeys(paths, volume))
+
+    relink(sandbox, links)
+
+    assert mounts_of(sandbox) == set(paths)
+    assert value_of(sandbox, f"{{name: os.readlink(f'/srv/{{name}}.displaced-1') for name in {list(links)}}}") == links
+    assert (volume.list("/"), sandbox.files.exists("/etc/a")) == ([], False)
