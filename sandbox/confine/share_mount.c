@@ -136,13 +136,13 @@ int shares_mount_for_script(const struct share_list *list, const struct identity
     return 0;
 }
 
-int shares_mount_in_sandbox(const struct sandbox_spec *spec, const struct mount_point *points, struct error *err)
+int shares_mount_in_sandbox(const struct sandbox_spec *spec, const struct mount_point *points,
+                            struct error *err)
 {
     char source[VIEW_PATH_BYTES];
     /* A read-only one stays so: the flag came with it and is locked. */
     for (size_t i = 0; i < spec->share_count; i++)
-        if (mounts_bind(view_path(spec->slot, i, source), points[i].path, MOUNT_WRITABLE,
-                        err) < 0)
+        if (mounts_bind(view_path(spec->slot, i, source), points[i].path, MOUNT_WRITABLE, err) < 0)
             return error_result(err);
     return 0;
 }

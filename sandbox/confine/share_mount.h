@@ -17,4 +17,5 @@ int shares_mount_in_view(const struct share_list *list, const struct identity *i
 int shares_mount_for_script(const struct share_list *list, const struct identity *identity,
                             struct error *err);
 /* While a sandbox's root is being assembled: takes its own mounts from the view. */
-int shares_mount_in_sandbox(const struct sandbox_spec *spec, const struct mount_point *points, struct error *err);
+int shares_mount_in_sandbox(const struct sandbox_spec *spec, const struct mount_point *points,
+                            struct error *err);

@@ -1,19 +1,12 @@
 #include "sandbox/egress/http_head.h"
 
+#include "common/http_token.h"
 #include "common/text.h"
 #include "sandbox/egress/rule.h"
-
-#define TOKEN_CHARACTERS                                                                           \
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
 
 struct counts {
     unsigned hosts, lengths, upgrades;
 };
-
-bool http_is_token_character(char c)
-{
-    return c != '\0' && strchr(TOKEN_CHARACTERS, c);
-}
 
 static int malformed(struct error *err)
 {
@@ -45,7 +38,7 @@ static char *take_line(char **text)
 static int check_request_line(char *line, const char *name, bool *needs_host, struct error *err)
 {
     const char *method = strsep(&line, " "), *target = strsep(&line, " "), *version = line;
-    if (!version || !*method || method[strspn(method, TOKEN_CHARACTERS)] || strchr(target, '\t') ||
+    if (!version || !http_is_token(method) || strchr(target, '\t') ||
         (!streq(version, "HTTP/1.1") && !streq(version, "HTTP/1.0")))
         return malformed(err);
     *needs_host = streq(version, "HTTP/1.1");
@@ -61,7 +54,7 @@ static int check_request_line(char *line, const char *name, bool *needs_host, st
 static int check_field(char *line, const char *name, struct counts *counts, struct http_head *head,
                        struct error *err)
 {
-    char *value = line + strspn(line, TOKEN_CHARACTERS);
+    char *value = line + http_token_length(line);
     if (value == line || *value != ':')
         return malformed(err);
     *value++ = '\0';

@@ -12,9 +12,6 @@ struct http_head {
     bool wants_websocket; /* and no other protocol */
 };
 
-/* Whether it may be part of a method. */
-bool http_is_token_character(char c);
-
 /* text is the whole head with its empty last line, and is overwritten. Every host in it must be
  * name. */
 int http_head_check(char *text, const char *name, struct http_head *out, struct error *err);

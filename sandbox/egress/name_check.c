@@ -1,5 +1,6 @@
 #include "sandbox/egress/name_check.h"
 
+#include "common/http_token.h"
 #include "sandbox/egress/http_head.h"
 #include "sandbox/egress/tls_hello.h"
 

@@ -1,7 +1,7 @@
 #include "sandbox/egress/request_head.h"
 
+#include "common/http_token.h"
 #include "common/text.h"
-#include "sandbox/egress/http_head.h"
 
 #define SCHEME "https://"
 
@@ -91,11 +91,7 @@ static int malformed(struct error *err)
 
 static bool is_sound(const struct field *field)
 {
-    size_t length = 0;
-    while (http_is_token_character(field->name[length]))
-        length++;
-    return length > 0 && !field->name[length] &&
-           transform_is_header_text(field->value, field->value_size);
+    return http_is_token(field->name) && transform_is_header_text(field->value, field->value_size);
 }
 
 static int check_authority(const char *text, size_t size, const char *name, uint16_t port,

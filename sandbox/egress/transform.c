@@ -1,7 +1,7 @@
 #include "sandbox/egress/transform.h"
 
+#include "common/http_token.h"
 #include "common/json.h"
-#include "sandbox/egress/http_head.h"
 
 #define HTTP_PORT 80
 #define HTTPS_PORT 443
@@ -25,10 +25,7 @@ int transform_parse_host(const char *text, struct rule *out, struct error *err)
 
 int transform_check_name(const char *name, struct error *err)
 {
-    size_t length = 0;
-    while (http_is_token_character(name[length]))
-        length++;
-    if (length == 0 || length > TRANSFORM_NAME_MAX_LENGTH || name[length])
+    if (!http_is_token(name) || strlen(name) > TRANSFORM_NAME_MAX_LENGTH)
         return error_set(err, EINVAL,
                          "a header's name must be up to %d letters, digits and marks such as '-'",
                          TRANSFORM_NAME_MAX_LENGTH);

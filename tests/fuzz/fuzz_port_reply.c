@@ -1,4 +1,5 @@
 /* What a sandbox's server sends in reply. The first byte says what the request was. */
+#include "common/http_token.h"
 #include "server/api/ports/reply_reader.h"
 #include "server/http/fields.h"
 #include "tests/fuzz/fuzz.h"
@@ -19,7 +20,7 @@ static void on_head(void *owner, const struct foreign_head *head)
     seen->length = head->length;
     for (size_t i = 0; i < head->header_count; i++) {
         const struct header *header = &head->headers[i];
-        REQUIRE(field_is_token(header->name) && !field_is_hop_by_hop(header->name));
+        REQUIRE(http_is_token(header->name) && !field_is_hop_by_hop(header->name));
         REQUIRE(!strpbrk(header->value, "\r\n"));
         append(&seen->head, header->name, strlen(header->name) + 1);
         append(&seen->head, header->value, strlen(header->value) + 1);

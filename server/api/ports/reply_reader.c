@@ -1,5 +1,6 @@
 #include "server/api/ports/reply_reader.h"
 
+#include "common/http_token.h"
 #include "server/http/fields.h"
 
 #define SWITCHING_PROTOCOLS 101
@@ -58,7 +59,7 @@ static size_t list_headers(const struct reply_reader *reader, struct header *all
 
 static const char *find_fault(const struct header *header, bool is_switch)
 {
-    if (!field_is_token(header->name))
+    if (!http_is_token(header->name))
         return "a header has no proper name";
     if (strcasecmp(header->name, "Transfer-Encoding") == 0 &&
         strcasecmp(header->value, "chunked") != 0)

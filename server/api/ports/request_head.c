@@ -1,5 +1,6 @@
 #include "server/api/ports/request_head.h"
 
+#include "common/http_token.h"
 #include "server/config/port_settings.h"
 #include "server/http/fields.h"
 
@@ -74,7 +75,7 @@ static int pass_header(void *context, const char *name, const char *value, struc
 {
     struct writer *writer = context;
     const struct call *call = writer->call;
-    if (!field_is_token(name) || strpbrk(value, "\r\n"))
+    if (!http_is_token(name) || strpbrk(value, "\r\n"))
         return error_set(err, EINVAL, "a header holds a character that HTTP does not allow");
     if (!is_written_by_us(writer, name) && !has_prefix(name, "E2b-") &&
         !has_prefix(name, "Hutch-") && !holds_our_credential(&call->sandbox->record, name, value) &&
@@ -129,7 +130,7 @@ static void put_framing(struct writer *writer, struct request_head *head)
 int request_head_write(const struct call *call, struct request_head *head, struct error *err)
 {
     const char *method = request_method(call->request), *target = request_target(call->request);
-    if (!field_is_token(method) || streq(method, "CONNECT"))
+    if (!http_is_token(method) || streq(method, "CONNECT"))
         return error_set(err, EINVAL, "the method %.20s is not passed on to a port", method);
     if (!is_path(target))
         return error_set(err, EINVAL,

@@ -78,7 +78,9 @@ def test_a_disk_that_another_could_have_written_is_not_mounted(site):
 
 def test_links_left_where_mounts_go_do_not_lead_to_the_system_at_the_next_start(start_server, tmp_path):
     (tmp_path / "shared").write_text("the operator's")
-    server = start_server("--frozen-seconds", 0, "--mount", f"{tmp_path}:/data/in", "--mount", f"{tmp_path}:/var/run/in")
+    server = start_server(
+        "--frozen-seconds", 0, "--mount", f"{tmp_path}:/data/in", "--mount", f"{tmp_path}:/var/run/in"
+    )
     sandbox = server.create_sandbox()
     assert sandbox.files.read("/run/in/shared") == "the operator's"
     sandbox.commands.run(
