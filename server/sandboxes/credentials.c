@@ -1,5 +1,6 @@
 #include "server/sandboxes/credentials.h"
 
+#include "server/sandboxes/network_policy.h"
 #include "server/secrets/header_rules.h"
 
 struct renewal {
@@ -37,7 +38,8 @@ static void renew(struct sandbox *sandbox, struct waiter *waiter)
 {
     AUTO_JSON json_t *policy = NULL;
     struct error err;
-    if (sandbox_make_policy(sandbox, sandbox->record.network_rules, &policy, &err) < 0)
+    if (network_policy_make(&sandbox->registry->secrets, &sandbox->record,
+                            sandbox->record.network_rules, &policy, &err) < 0)
         log_sandbox(LOG_LEVEL_ERROR, sandbox->record.id, "sandbox has no network: %s", err.message);
     network_link_renew(sandbox->network, policy, waiter);
 }
@@ -95,7 +97,8 @@ int credentials_update_trust(struct sandbox *sandbox, struct waiter *waiter, str
     AUTO_FREE struct trust_update *update = malloc(sizeof *update);
     if (!update)
         return error_errno(err, "change what the sandbox trusts");
-    if (sandbox_write_authority(sandbox, &authority, err) < 0 ||
+    if (network_policy_write_authority(&sandbox->registry->secrets, &sandbox->record, &authority,
+                                       err) < 0 ||
         sandbox_open_stream(sandbox, &ops, update, &update->stream, err) < 0)
         return error_result(err);
     channel_send(update->stream->channel, MESSAGE_TRUST, buffer_data(&authority),

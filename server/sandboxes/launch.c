@@ -5,6 +5,7 @@
 #include "sandbox/files/layout.h"
 #include "server/base/log.h"
 #include "server/base/tally.h"
+#include "server/sandboxes/network_policy.h"
 #include "server/sandboxes/profile.h"
 #include "server/sandboxes/startup.h"
 #include "server/sandboxes/template_exec.h"
@@ -304,7 +305,9 @@ static void on_configure_failed(void *owner, const struct error *err)
 static int add_authority(const struct launch *launch, struct error *err)
 {
     AUTO_BUFFER struct buffer pem = { 0 };
-    if (sandbox_write_authority(launch->sandbox, &pem, err) < 0)
+    const struct sandbox *sandbox = launch->sandbox;
+    if (network_policy_write_authority(&sandbox->registry->secrets, &sandbox->record, &pem, err) <
+        0)
         return error_result(err);
     if (buffer_size(&pem) > 0 &&
         json_object_set_new(launch->request.tuning, "authority",

@@ -5,10 +5,10 @@
 #include "server/base/tally.h"
 #include "server/sandboxes/launch.h"
 #include "server/sandboxes/live_record.h"
+#include "server/sandboxes/network_policy.h"
 #include "server/sandboxes/profile.h"
 #include "server/sandboxes/saving.h"
 #include "server/sandboxes/stored_disks.h"
-#include "server/secrets/header_rules.h"
 
 #include <math.h>
 #include <search.h>
@@ -503,32 +503,12 @@ int sandbox_set_retention(struct sandbox *sandbox, uint32_t seconds, struct wait
     return sandbox_update_record(sandbox, waiter, err);
 }
 
-int sandbox_make_policy(const struct sandbox *sandbox, const json_t *rules, json_t **out,
-                        struct error *err)
-{
-    const struct sandbox_record *record = &sandbox->record;
-    AUTO_JSON json_t *transforms = NULL;
-    if (header_rules_shown(rules) && header_rules_fill(&sandbox->registry->secrets, record->owner,
-                                                       record->id, rules, &transforms, err) < 0)
-        return error_result(err);
-    *out = network_settings_make_policy(&record->settings->network, rules);
-    if (transforms)
-        *out = json_merge(*out, json_pack("{sO}", "transforms", transforms));
-    return *out ? 0 : error_set(err, ENOMEM, "no memory for the network policy");
-}
-
-int sandbox_write_authority(const struct sandbox *sandbox, struct buffer *out, struct error *err)
-{
-    if (!header_rules_shown(sandbox->record.network_rules))
-        return 0;
-    return header_rules_write_authority(&sandbox->registry->secrets, sandbox->record.id, out, err);
-}
-
 int sandbox_set_network_rules(struct sandbox *sandbox, json_t *rules, policy_applied_fn *on_applied,
                               void *owner, struct error *err)
 {
     AUTO_JSON json_t *policy = NULL;
-    if (sandbox_make_policy(sandbox, rules, &policy, err) < 0 ||
+    if (network_policy_make(&sandbox->registry->secrets, &sandbox->record, rules, &policy, err) <
+            0 ||
         network_link_set_policy(sandbox->network, policy, on_applied, owner, err) < 0)
         return error_result(err);
     json_incref(rules);

@@ -197,11 +197,6 @@ void sandbox_record_new(struct sandbox *sandbox);
  */
 int sandbox_record_disk(struct sandbox *sandbox, struct waiter *waiter, struct error *err);
 void sandbox_take_instance(struct sandbox *sandbox, struct instance *instance);
-/* What egress is told for these rules, with the values of their secrets. */
-int sandbox_make_policy(const struct sandbox *sandbox, const json_t *rules, json_t **out,
-                        struct error *err);
-/* Appends the PEM of the authority that it should trust, if its rules need one. */
-int sandbox_write_authority(const struct sandbox *sandbox, struct buffer *out, struct error *err);
 int sandbox_connect_network(struct sandbox *sandbox, struct error *err);
 /* Its log and its samples change all the time, so only a planned replacement carries them. */
 int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, struct error *err);
