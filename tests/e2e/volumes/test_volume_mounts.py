@@ -207,6 +207,9 @@ def test_links_in_a_path_are_followed_inside_the_sandbox(volumes, volume):
     assert mounts_of(sandbox) == {"/run/app", "/srv/new/data", "/srv/far/away/data", "/mnt/last"}
     assert [sandbox.files.read(f"{path}/mark") for path in paths] == ["here"] * len(paths)
     assert value_of(sandbox, f"{{name: os.readlink('/srv/' + name) for name in {list(links)}}}") == links
+    [fork] = sandbox.fork()
+    with fork:
+        assert [fork.files.read(f"{path}/mark") for path in paths] == ["here"] * len(paths)
 
 
 @pytest.mark.sanitized
