@@ -181,6 +181,16 @@ def test_root_leaves_nothing_privileged_in_a_writable_mount(bounded, confined):
     assert (left.stat().st_mode & 0o7777, os.listxattr(left)) == (0o755, [])
 
 
+def test_sudo_writes_to_a_mount_only_by_way_of_user(bounded, confined):
+    confined.files.write("/root/report", "private", user="root")
+
+    result = confined.commands.run("sudo cp /root/report /out/copied; sudo cat /root/report > /out/piped")
+
+    assert "Value too large for defined data type" in result.stderr
+    assert not (bounded.outbox / "copied").exists()
+    assert (bounded.outbox / "piped").read_text() == "private"
+
+
 def test_the_archive_program_has_the_guard_on_modes_that_commands_have(bounded, confined):
     """It runs beside code and with the same rights. Init holds a listener for each child whose calls it judges."""
     confined.commands.run("mkdir big && head -c 24M /dev/zero > big/file")

@@ -129,6 +129,8 @@ def test_a_dockerfile_sets_the_defaults_of_sandboxes_and_their_copies(builder):
     assert (sandbox.get_info().template_id, sandbox.get_info().name) == (info.template_id, "defaults")
     assert sandbox.commands.run("id -un; pwd", user="root", cwd="/tmp").stdout == "root\n/tmp\n"
     assert sandbox.run_code("import os, own; os.environ['APP']").text == "/srv/app"
+    sandbox.files.write("upload", "found", user="user")
+    assert sandbox.run_code("os.getcwd() + ' ' + open('upload').read()").text == "/home/user found"
     assert sandbox.files.get_info(sandbox.files.write("note", "").path).owner == "worker"
     assert [entry.path for entry in sandbox.files.list("")] == ["/srv/app/data/own.py"]
     terminal, screen = sandbox.pty.create(PtySize(24, 80)), bytearray()
