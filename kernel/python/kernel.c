@@ -73,10 +73,13 @@ static int open_context(const struct frame *frame, struct error *err)
     AUTO_JSON json_t *json = NULL;
     if (json_parse_object(frame->payload, frame->size, &json, err) < 0)
         return error_result(err);
-    return interpreter_call("open_context", err, "(zzL)",
-                            json_string_value(json_object_get(json, "language")),
-                            json_string_value(json_object_get(json, "cwd")),
-                            json_integer_value(json_object_get(json, "lastCell")));
+    const char *language = json_string_value(json_object_get(json, "language"));
+    const char *cwd = json_string_value(json_object_get(json, "cwd"));
+    json_int_t last_cell = json_integer_value(json_object_get(json, "lastCell"));
+    if (json_is_true(json_object_get(json, "isAdapter")))
+        return interpreter_call("open_adapter", err, "(zzLz)", language, cwd, last_cell,
+                                json_string_value(json_object_get(json, "spec")));
+    return interpreter_call("open_context", err, "(zzL)", language, cwd, last_cell);
 }
 
 /* Neither the event loop nor another Python thread has run since the last checkpoint. */

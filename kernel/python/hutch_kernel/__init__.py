@@ -12,9 +12,16 @@ The modules beside this one are named by stored variables or by released clients
 # ruff: noqa: F401
 import sys
 
-from .base.eventloop import wait_for_request
 from .cells.cell import run_cell
-from .cells.contexts import configure, load_variables, note_checkpoint, open_context, save_variables
+from .cells.contexts import (
+    configure,
+    load_variables,
+    note_checkpoint,
+    open_adapter,
+    open_context,
+    save_variables,
+    wait_for_request,
+)
 from .cells.inquiries import inquire
 from .recovery import resume
 from .template import describe_packages, prepare, prepare_cold, start

@@ -32,6 +32,13 @@ struct process_epoch process_epoch_now(void)
     };
 }
 
+pid_t process_parent(pid_t pid)
+{
+    char stat[KIB];
+    return proc_read(pid, "stat", stat, sizeof stat) ? (pid_t)proc_stat_field(stat, FIELD_PARENT)
+                                                     : 0;
+}
+
 static void list_group(pid_t kernel, bool has_shell, struct process_epoch epoch, struct buffer *out)
 {
     AUTO_CLOSEDIR DIR *proc = opendir("/proc");

@@ -12,6 +12,8 @@ struct process_epoch {
 };
 
 struct process_epoch process_epoch_now(void);
+/* 0 if the process has gone. */
+pid_t process_parent(pid_t pid);
 
 /*
  * With has_shell, the kernel's child is the interpreter too. Returns false, having sent nothing, if

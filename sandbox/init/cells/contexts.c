@@ -129,6 +129,13 @@ bool contexts_are_running(const struct contexts *contexts)
     return false;
 }
 
+/* An adapter ends when this process does. */
+static bool is_adapted_kernel(const struct context *context, pid_t pid)
+{
+    pid_t adapter = context->kind->is_adapter ? context->kernel.pid : 0;
+    return adapter > 0 && getsid(pid) == adapter && process_parent(pid) == adapter;
+}
+
 struct process_role contexts_role_of(const struct contexts *contexts, pid_t pid)
 {
     const struct standby *standby = standbys_find(&contexts->kernels, pid);
@@ -140,6 +147,8 @@ struct process_role contexts_role_of(const struct contexts *contexts, pid_t pid)
             role.is_kernel = true;
             role.is_idle_kernel = !context->running;
             role.was_started_by_exec = !context->kernel.is_fork;
+        } else if (is_adapted_kernel(context, pid)) {
+            role.is_idle_kernel = !context->running;
         }
     }
     return role;
@@ -151,7 +160,8 @@ void contexts_report_memory_kill(const struct contexts *contexts, pid_t victim)
     struct context *context;
     TAILQ_FOREACH (context, &contexts->all, link) {
         if (context->kernel.pid == victim || context->kernel.pid == session) {
-            context_report_memory_kill(context, context->kernel.pid == victim);
+            context_report_memory_kill(context, context->kernel.pid == victim ||
+                                                    is_adapted_kernel(context, victim));
             return;
         }
     }

@@ -94,6 +94,10 @@ static void describe_death(struct context *context, int wait_status)
     enum stop_reason reason = context->kill_reason;
     if (reason == STOP_NONE && context->kernel.broke_protocol)
         reason = STOP_PROTOCOL;
+    /* The victim may have been a Jupyter kernel behind a wrapper. */
+    if (reason == STOP_NONE && context->kind->is_adapter && context->running &&
+        context->stop_reason == STOP_MEMORY)
+        reason = STOP_MEMORY;
     if (reason == STOP_NONE && memory_watch_explains(context->init->memory_watch, wait_status))
         reason = STOP_MEMORY;
     struct ending_cause cause = context_describe_cause(context, reason);

@@ -21,6 +21,9 @@ from . import contexts
 def run_cell(code: str, envs: dict[str, str], declared_tools: str | None = None, notebook: str | None = None) -> None:
     """Run code with envs set for its duration. Whatever goes wrong becomes the cell's error; this never raises."""
     events.is_for_notebook = notebook is not None
+    if contexts.adapter is not None:
+        contexts.adapter.run_cell(code, envs)
+        return
     cell = _Cell(code, envs, declared_tools, notebook)
     try:
         # Only what can run the user's code is interruptible, so that SIGINT cannot tear the clean-up.

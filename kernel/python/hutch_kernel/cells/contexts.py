@@ -5,19 +5,29 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 from .. import recovery, shell, state, variables
-from ..base import environment, newer_files, streams
+from ..base import environment, eventloop, newer_files, streams
 from ..packages import imports, other_pythons
 from ..variables.loading import Pause
 from . import bash_state
 from .bash import Bash
 
+if TYPE_CHECKING:
+    from ..adapter.context import Adapter
+
 bash: Bash | None = None
+adapter: "Adapter | None" = None
+_sandbox_envs: dict[str, str] = {}
 
 
 def configure(envs: Mapping[str, str]) -> None:
     environment.configure(envs)
+    _sandbox_envs.update(envs)
+    if adapter is not None:
+        adapter.give(envs)
+        return
     imports.follow_python_path(envs.get("PYTHONPATH", ""))
     if bash is not None:
         bash.give(envs)
@@ -36,13 +46,32 @@ def _reload_authorities() -> None:
 def open_context(language: str, cwd: str, last_cell: int) -> None:
     global bash
     shell.current().execution_count = last_cell + 1
+    _enter(cwd)
+    other_pythons.adopt_packages()
+    if language == "bash":
+        bash = Bash()
+
+
+def open_adapter(language: str, cwd: str, last_cell: int, spec_folder: str | None) -> None:
+    global adapter
+    # No cell runs in this process, so nothing that the sandbox installed or wrote is for it.
+    sys.path[:] = [folder for folder in sys.path if folder.startswith(("/opt/hutch/", f"{sys.base_prefix}/lib/"))]
+    from ..adapter.context import Adapter
+
+    _enter(cwd)
+    adapter = Adapter(language, spec_folder, last_cell)
+    adapter.give(_sandbox_envs)
+
+
+def _enter(cwd: str) -> None:
     try:
         os.chdir(cwd)
     except OSError as error:
         streams.note(f"This context runs in {os.getcwd()}, as {cwd} cannot be entered: {error.strerror}.")
-    other_pythons.adopt_packages()
-    if language == "bash":
-        bash = Bash()
+
+
+def wait_for_request(fd: int) -> None:
+    (adapter or eventloop).wait_for_request(fd)
 
 
 def note_checkpoint() -> None:

@@ -41,12 +41,16 @@ def note_dropped(mime_type: str, reason: str) -> None:
 
 
 def encode_error(error: BaseException) -> bytes:
-    """Describe error. If that is too long the traceback gives way first, as it repeats the value."""
+    return encode_error_text(type(error).__name__, tracebacks.message(error), tracebacks.render(error))
+
+
+def encode_error_text(name: str, value: str, traceback: str) -> bytes:
+    """If the event is too long the traceback gives way first, as it repeats the value."""
     fields = {
         "type": "error",
-        "name": strict_json.clean_text(type(error).__name__[:_NAME_MAX_CHARS]),
-        "value": strict_json.clean_text(tracebacks.message(error)),
-        "traceback": strict_json.clean_text(tracebacks.render(error)),
+        "name": strict_json.clean_text(name[:_NAME_MAX_CHARS]),
+        "value": strict_json.clean_text(value),
+        "traceback": strict_json.clean_text(traceback),
     }
     while len(event := strict_json.encode(dict(fields))) > _hutch.EVENT_MAX_BYTES:
         # JSON takes up to 12 bytes for a character, so a traceback this short leaves most of the event to the value.
