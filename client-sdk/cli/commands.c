@@ -10,7 +10,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_MAX_SAVE_MB] = { "max-save-mb", "N", "The most to save (default 1024)", VALUE_NUMBER },
     [OPTION_FORCE] = { "force", .help = "Replace local files that are in the way", .letter = 'f' },
     [OPTION_RECURSIVE] = { "recursive", .help = "Not needed: a folder is always copied whole", .letter = 'r' },
-    [OPTION_LANGUAGE] = { "language", "NAME", "python or bash", VALUE_LANGUAGE, 'l' },
+    [OPTION_LANGUAGE] = { "language", "NAME", "python, bash, or another that the sandbox has", VALUE_LANGUAGE, 'l' },
     [OPTION_DETACH] = { "detach", .help = "Leave it running, and print its handle", .letter = 'd' },
     [OPTION_FROM] = { "from", "N", "Leave out the first N events", VALUE_OFFSET },
     [OPTION_FOLLOW] = { "follow", .help = "Go on to its end, and take its exit status", .letter = 'F' },

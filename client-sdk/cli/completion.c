@@ -109,7 +109,7 @@ static void suggest_values(enum value_kind kind, const char *state_dir)
         suggest_sandboxes(state_dir, "");
         break;
     case VALUE_LANGUAGE:
-        puts("python\nbash");
+        puts("python\nbash\njavascript\ntypescript\nr");
         break;
     case VALUE_SHELL:
         for (size_t i = 0; i < ARRAY_SIZE(scripts); i++)

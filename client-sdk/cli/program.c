@@ -3,11 +3,26 @@
 #include "common/json.h"
 #include "common/text_file.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 
 /* A notebook's saved outputs can be large. */
 #define FILE_MAX_MB 256
 #define READ_BYTES (64 * KIB)
+
+void program_set_language(struct program *program, const char *language)
+{
+    if (*program->language)
+        return;
+    for (size_t i = 0; language[i] && i < sizeof program->language - 1; i++)
+        program->language[i] = (char)tolower((unsigned char)language[i]);
+}
+
+bool program_is_script(const struct program *program)
+{
+    return !program->is_notebook &&
+           (streq(program->language, "python") || streq(program->language, "bash"));
+}
 
 /* A NUL follows what was read. */
 static int read_file(const char *path, const char *name, struct buffer *out, hutch_error *err)
@@ -90,9 +105,8 @@ static int add_notebook(struct program *program, const json_t *notebook, const c
     const char *language = get_text(kernel, "language");
     if (!json_is_array(cells))
         return fail(err, EINVAL, "%s is not a notebook of format 4: it has no cells", name);
-    if (*language && !streq(language, "bash") && !strcasestr(language, "python"))
-        return fail(err, ENOTSUP, "%s is in %s, and only python and bash can run", name, language);
-    program->language = program->language ?: streq(language, "bash") ? "bash" : "python";
+    program_set_language(program,
+                         !*language || strcasestr(language, "python") ? "python" : language);
     program->is_notebook = true;
     int result = 0;
     for (size_t i = 0; result == 0 && i < json_array_size(cells); i++) {
@@ -121,6 +135,22 @@ static bool is_for_shell(const char *path, const char *text)
             (memmem(text, length, "bash", 4) || memmem(text, length, "/bin/sh", 7)));
 }
 
+static const char *guess_language(const char *path, const char *text)
+{
+    static const struct {
+        const char *extension, *language;
+    } known[] = {
+        { ".js", "javascript" },
+        { ".mjs", "javascript" },
+        { ".ts", "typescript" },
+        { ".r", "r" },
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(known); i++)
+        if (has_extension(path, known[i].extension))
+            return known[i].language;
+    return is_for_shell(path, text) ? "bash" : "python";
+}
+
 int program_read(struct program *program, const char *path, hutch_error *err)
 {
     const char *name = streq(path, "-") ? "standard input" : path;
@@ -141,8 +171,8 @@ int program_read(struct program *program, const char *path, hutch_error *err)
     if (json_object_get(json, "nbformat") || has_extension(path, ".ipynb"))
         return add_notebook(program, json, name, err);
 
-    program->language = program->language ?: is_for_shell(path, data + mark) ? "bash" : "python";
-    if (streq(program->language, "bash"))
+    program_set_language(program, guess_language(path, data + mark));
+    if (!streq(program->language, "python"))
         return tidy(data, size, name, err) ?: add_cell(program, data, (struct cell){ 0 }, err);
     program->source = bytes;
     bytes = (struct buffer){ 0 };
@@ -151,7 +181,7 @@ int program_read(struct program *program, const char *path, hutch_error *err)
 
 int program_from_code(struct program *program, const char *code, hutch_error *err)
 {
-    program->language = program->language ?: "python";
+    program_set_language(program, "python");
     return add_cell(program, code, (struct cell){ 0 }, err);
 }
 

@@ -15,12 +15,16 @@ struct cell {
 struct program {
     struct cell *cells;
     size_t cell_count;
-    const char *language; /* "python" or "bash" */
+    char language[64];    /* in lower case; the sandbox knows whether it has that one */
     bool is_notebook;     /* otherwise it has one cell */
     struct buffer source; /* in place of that cell's code: a Python file, which Python decodes */
 };
 
-/* Zero the program first, apart from a language that the user chose. A path of "-" is standard
+/* Does nothing if the program has a language already. */
+void program_set_language(struct program *program, const char *language);
+/* Whether it runs as a script, with a name and arguments. Other code is sent as it stands. */
+bool program_is_script(const struct program *program);
+/* Zero the program first, and set a language that the user chose. A path of "-" is standard
  * input. */
 int program_read(struct program *program, const char *path, hutch_error *err);
 int program_from_code(struct program *program, const char *code, hutch_error *err);

@@ -1,4 +1,3 @@
-#include "common/spelling.h"
 #include "place.h"
 #include "program.h"
 #include "runner.h"
@@ -9,17 +8,16 @@ static int load(struct program *program, const struct invocation *invocation, hu
 {
     const char *code = option_value(invocation, OPTION_CODE), *path = invocation->operands[0];
     const char *language = option_value(invocation, OPTION_LANGUAGE);
-    static const char *const languages[] = { "python", "bash", NULL };
-    struct error mistake;
-    if (language && spelling_choose(language, languages, &mistake) < 0)
-        return fail(err, EUSAGE, "--language: %s", mistake.message);
     if (!code && !path && isatty(STDIN_FILENO))
         return fail(err, EUSAGE, "run needs a FILE, --code, or code on standard input");
-    program->language = language;
+    if (language)
+        program_set_language(program, language);
     int result =
         code ? program_from_code(program, code, err) : program_read(program, path ?: "-", err);
     if (result == 0 && program->is_notebook && invocation->operand_count > 1)
         return fail(err, EUSAGE, "a notebook takes no arguments; use --env");
+    if (result == 0 && !program_is_script(program) && invocation->operand_count > (code ? 0 : 1))
+        return fail(err, EUSAGE, "code in %s takes no arguments; use --env", program->language);
     if (result == 0 && program->is_notebook && option_value(invocation, OPTION_DETACH))
         return fail(err, EUSAGE, "--detach starts one cell, and so cannot run a notebook");
     return result;

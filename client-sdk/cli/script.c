@@ -149,7 +149,7 @@ static int replace_code(struct program *program, const struct script *script, bo
 
 int script_prepare(struct program *program, struct runner *runner, hutch_error *err)
 {
-    if (program->is_notebook)
+    if (!program_is_script(program))
         return 0;
     const struct session *session = &runner->session;
     const struct invocation *invocation = session->invocation;

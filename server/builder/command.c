@@ -7,7 +7,8 @@
 #define USAGE                                                                                      \
     "Usage: hutchd template build [NAME]... [--config FILE] [OPTION]...\n"                         \
     "Build the named templates, or all that the server offers, each inside a sandbox. A\n"         \
-    "ready-made one, such as e2b or office, needs no config file. Give the server's --state-dir\n" \
+    "ready-made one, such as e2b, office or r, needs no config file. Give the server's "           \
+    "--state-dir\n"                                                                                \
     "and --runtime too, unless the file has them.\n"
 
 static int build_one(const struct options *options, const struct template_settings *settings,

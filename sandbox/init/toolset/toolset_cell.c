@@ -59,7 +59,10 @@ int toolset_run_code(struct toolset_call *call, const json_t *arguments, struct 
         return error_result(err);
     if (plan.earlier)
         return follow(call, &plan, plan.earlier, err);
-    return submit(call, &plan, json_pack("{sO?}", "code", json_get(arguments, "code")), err);
+    return submit(call, &plan,
+                  json_pack("{sO? sO*}", "code", json_get(arguments, "code"), "language",
+                            json_get(arguments, "language")),
+                  err);
 }
 
 int toolset_run_bash(struct toolset_call *call, const json_t *arguments, struct error *err)

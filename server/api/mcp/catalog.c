@@ -43,7 +43,9 @@ static const struct catalog_tool tools[] = {
       "matplotlib are installed; `%pip install NAME` adds more where the network allows. Top-level "
       "await works, and input() does not. Long output loses its middle, so print summaries. "
       "A cell that outlasts the wait goes on, and the result gives its id for get_execution.",
-      { { "code", "string", "The Python source. It starts in /home/user.", true },
+      { { "code", "string", "The source. It starts in /home/user.", true },
+        { "language", "string", "python by default. Also javascript, typescript, or an installed Jupyter "
+                                "kernel's, such as r. Each has its own variables, and only Python's outlast a crash.", false },
         { "wait_seconds", "number", "How long to wait for its end; 50 by default. 0 leaves it running "
                                     "and returns at once. Later cells wait their turn.", false } },
       .may_use_network = true },

@@ -252,6 +252,9 @@ def test_a_notebook_runs_until_a_cell_fails():
     assert result.err.endswith("not defined\nhutch: stopped at cell 6 of the notebook\n")
 
 
+R_NOTEBOOK = b'{"cells": [{"cell_type": "code", "source": "1"}], "metadata": {"kernelspec": {"language": "R"}}}'
+
+
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
@@ -261,7 +264,8 @@ def test_a_notebook_runs_until_a_cell_fails():
         ("n.ipynb", b'{"cells": [{"cell_type": "Code"}]}', 'cell 1 of n.ipynb has the cell_type "Code"'),
         ("n.ipynb", b'{"cells": [', "n.ipynb is not a notebook: line 1"),
         ("n.ipynb", notebook(7).encode(), "cell 1 of the notebook has no readable source"),
-        ("n.ipynb", b'{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "is in R"),
+        ("s.R", b"1", "hutchd template build r"),
+        ("n.ipynb", R_NOTEBOOK, "the language 'r' is not installed"),
     ],
 )
 def test_a_file_that_cannot_run_is_explained(name, content, said):
@@ -436,7 +440,7 @@ def test_listings_and_errors_carry_no_control_characters(user):
         ("--json ls", "options such as --json after it"),
         ("ls -json", "unknown option -json; the nearest is --json"),
         ("ls -qx", "unknown option -x"),
-        ("run -l pyhton -c 1", "python or bash, not 'pyhton'; the nearest is 'python'"),
+        ("run -l r -c 1 -- word", "code in r takes no arguments"),
         ("completion fsih", "bash, zsh or fish, not 'fsih'; the nearest is 'fish'"),
         ("version", 'the nearest is "--version"'),
     ],

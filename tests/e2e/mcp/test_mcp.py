@@ -19,7 +19,7 @@ pytestmark = pytest.mark.sanitized
 both_revisions = pytest.mark.parametrize("mode", REVISIONS)
 
 INPUTS = {
-    "run_code": ({"code"}, {"wait_seconds"}),
+    "run_code": ({"code"}, {"language", "wait_seconds"}),
     "get_execution": ({"execution_id"}, {"from_event", "wait_seconds"}),
     "list_executions": (set(), {"limit"}),
     "interrupt_execution": ({"execution_id"}, set()),

@@ -57,7 +57,7 @@ def call_line(id, tool="run_code", **arguments):
 @pytest.mark.parametrize("mode", REVISIONS)
 def test_calls_share_a_sandbox_that_lasts_from_first_use_until_the_client_leaves(owner, mode):
     with over_stdio(owner.env, mode, "--env", "COLOUR=red") as agent:
-        assert agent.tools()["run_code"].input_schema["properties"].keys() == {"code", "wait_seconds"}
+        assert agent.tools()["run_code"].input_schema["properties"].keys() == {"code", "language", "wait_seconds"}
         assert owner.listed() == []
         calls = [agent.start("write", file_path="a", content="é\n" * 500_000), agent.start("run_code", code="x = 6")]
         assert not any(call.result(PATIENCE_SECONDS).is_error for call in calls)

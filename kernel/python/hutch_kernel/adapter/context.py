@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-import _hutch
 from jupyter_client.kernelspec import KernelSpec
+
+import _hutch
 
 from ..base import streams
 from ..display import events
@@ -19,8 +20,9 @@ from .kernel import Kernel, KernelStartError
 
 # The JVM's ZeroMQ only pretends to have ipc sockets.
 _TCP_LANGUAGES = {"clojure", "groovy", "java", "kotlin", "scala"}
-# A kernel says that it is busy just before it can be interrupted, and one that is hit then may never reply.
-_SETTLE_SECONDS = 0.1
+# How long after these messages a kernel is taken to be in the cell's code. It may lose an earlier interrupt.
+_SETTLE_SECONDS = {"status": 0.5, "execute_input": 0.1}
+_TICK_SECONDS = 0.025
 _LATE_REPLY_SECONDS = 0.5
 _INTERRUPTED = {"status": "error", "ename": "KeyboardInterrupt", "evalue": "", "traceback": []}
 
@@ -29,7 +31,7 @@ _INTERRUPTED = {"status": "error", "ename": "KeyboardInterrupt", "evalue": "", "
 class _Request:
     id: str
     is_cell: bool
-    busy_at: float | None = None
+    settled_at: float | None = None
     idle_at: float | None = None
     reply: Message | None = None
 
@@ -84,7 +86,7 @@ class Adapter:
         # Some kernels pass over a request that they do not know.
         while request.reply is None and not self._is_interrupted and not _is_overdue(request):
             self._pump(kernel, request)
-        if request.reply is None and request.idle_at is None and request.busy_at is not None:
+        if request.reply is None and request.idle_at is None and request.settled_at is not None:
             kernel.interrupt(set(processes.list_group()) - kernel.pids)
         unanswered = {**_INTERRUPTED, "ename": "NotImplementedError", "evalue": "the kernel did not answer"}
         return request.reply or (_INTERRUPTED if self._is_interrupted else unanswered)
@@ -125,6 +127,8 @@ class Adapter:
                 streams.note(f"[hutch] This cell's variables may outlast it: {failure}")
         own_cpu_us = (time.process_time_ns() - began_ns) // 1000
         _hutch.note_shell_usage(cpu_us - earlier_cpu_us - own_cpu_us, peak_bytes)
+        if "ask_exit" in str(reply.get("payload")):
+            streams.note("[hutch] A cell's request to exit is not followed. Restart the context for a new session.")
         if error or reply.get("status") == "ok":
             return error
         return reply if "ename" in reply or not self._is_interrupted else _INTERRUPTED
@@ -154,8 +158,8 @@ class Adapter:
         while request.idle_at is None or (
             request.reply is None and not (self._is_interrupted and _is_overdue(request))
         ):
-            is_running = request.busy_at is not None and request.idle_at is None and request.reply is None
-            if may_interrupt and self._is_interrupted and is_running and _age(request.busy_at) > _SETTLE_SECONDS:
+            is_running = _age(request.settled_at) > 0 and request.idle_at is None and request.reply is None
+            if may_interrupt and self._is_interrupted and is_running:
                 may_interrupt = False
                 kernel.interrupt(spared)
             self._pump(kernel, request)
@@ -163,7 +167,7 @@ class Adapter:
 
     def _pump(self, kernel: Kernel, request: _Request) -> None:
         has_deadline = self._is_interrupted or request.idle_at is not None
-        kernel.pump(_SETTLE_SECONDS / 4 if has_deadline else None, [self._signal_fd])
+        kernel.pump(_TICK_SECONDS if has_deadline else None, [self._signal_fd])
         with suppress(BlockingIOError):
             os.read(self._signal_fd, select.PIPE_BUF)
 
@@ -177,8 +181,8 @@ class Adapter:
             self._kernel.connection.send("stdin", "input_reply", {"value": ""}, message)
         elif request is None:
             self._outputs.add(kind, content, is_of_cell=False)
-        elif kind == "status" and content.get("execution_state") == "busy":
-            request.busy_at = time.monotonic()
+        elif kind == "execute_input" or (kind == "status" and content.get("execution_state") == "busy"):
+            request.settled_at = time.monotonic() + _SETTLE_SECONDS[kind]
         elif kind == "status" and content.get("execution_state") == "idle":
             request.idle_at = time.monotonic()
         elif kind.endswith("_reply"):

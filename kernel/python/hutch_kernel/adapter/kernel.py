@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import zmq
 from jupyter_client.kernelspec import KernelSpec
@@ -52,7 +52,8 @@ class Kernel:
         except OSError as error:
             self.connection.close()
             raise KernelStartError(f"{spec.argv[0]} cannot be run: {error.strerror}") from None
-        assert self._process.stdout and self._process.stderr
+        assert self._process.stdout
+        assert self._process.stderr
         self._pipes = {self._process.stdout.fileno(): 1, self._process.stderr.fileno(): 2}
         self._ended_fd = os.pidfd_open(self._process.pid)
 
@@ -66,6 +67,11 @@ class Kernel:
         for name, value in fields.items():
             command = [word.replace(f"{{{name}}}", value) for word in command]
         envs = {name: string.Template(str(value)).safe_substitute(os.environ) for name, value in self._spec.env.items()}
+        if self._spec.language.lower() == "r" and "TMPDIR" not in os.environ:
+            # IRkernel leaves a file for each plot, which in /tmp would be listed among the cell's results.
+            with suppress(OSError):
+                os.makedirs(folder := os.path.expanduser("~/.cache/tmp"), exist_ok=True)
+                envs.setdefault("TMPDIR", folder)
         return subprocess.Popen(command, env={**os.environ, **envs}, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
     def advance_start(self) -> None:
@@ -104,9 +110,11 @@ class Kernel:
 
     def pump(self, seconds: float | None, wake_fds: Iterable[int] = ()) -> bool:
         """Wait for something to happen, and pass on some output. If the kernel has died, so does this process."""
-        watched = [*self.connection.sockets.values(), *self._pipes, self._ended_fd, *wake_fds]
+        watched: list[Any] = [*self.connection.sockets.values(), *self._pipes, self._ended_fd, *wake_fds]
         timeout_ms = 0 if self.connection.backlog_bytes or self._is_held else -1 if seconds is None else seconds * 1000
-        ready = [source for source, _ in zmq.zmq_poll([(each, zmq.POLLIN) for each in watched], int(timeout_ms))]
+        ready: list[Any] = [
+            source for source, _ in zmq.zmq_poll([(each, zmq.POLLIN) for each in watched], int(timeout_ms))
+        ]
         if self._ended_fd in ready:
             self._end()
         self.read_pipes()
