@@ -2608,7 +2608,7 @@ components:
             error: {type: string}
         keepalive: {$ref: "#/components/schemas/Empty"}
 
-    Language: {enum: [python, bash]}
+    Language: {type: string, description: "`python`, `bash`, or [another that the sandbox has](languages.md)."}
     Context:
       type: object
       required: [id, language, cwd]
@@ -2619,7 +2619,7 @@ components:
       properties:
         code: {type: string}
         context_id: {type: [string, "null"]}
-        language: {enum: [python, bash, null], description: "Picks a default context, in place of `context_id`."}
+        language: {type: [string, "null"], description: "Picks a default context, in place of `context_id`."}
         env_vars: {type: [object, "null"], additionalProperties: {type: string}, description: For this cell alone.}
         timeout: {type: [number, "null"], exclusiveMinimum: 0, description: Seconds until it ends with `CellTimeout`.}
         tools: {type: [array, "null"], maxItems: 128, items: {$ref: "#/components/schemas/Tool"}}

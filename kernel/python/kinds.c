@@ -64,6 +64,8 @@ static const struct kernel_kind adapter = {
     .run_in_fork = kernel_main,
     .program = cold_python,
     .template_is_stale = system_is_foreign,
+    .takes_inquiries = true,
+    .has_notebook_cells = true,
     .is_adapter = true,
 };
 

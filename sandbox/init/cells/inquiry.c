@@ -47,7 +47,10 @@ static void on_deadline(struct ev_loop *loop, ev_timer *timer, UNUSED int events
         if (context->kill_reason == STOP_NONE)
             context->kill_reason = STOP_NO_ANSWER;
     }
-    kernel_process_signal(&context->kernel, inquiry->is_late ? SIGKILL : SIGINT);
+    if (context->kind->is_adapter && context->kernel.pid > 0 && !inquiry->is_late)
+        kill(context->kernel.pid, SIGINT);
+    else
+        kernel_process_signal(&context->kernel, inquiry->is_late ? SIGKILL : SIGINT);
     inquiry->is_late = true;
 }
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from e2b import SandboxException
 
-from harness import mcp_client
+from harness import kernels, mcp_client
 from harness.history import printed
-from harness.restarts import connect
+from harness.restarts import REDUCED, connect
 from harness.server import running_server
 from harness.waiting import wait_until
 
@@ -203,3 +203,24 @@ def test_a_pause_keeps_the_context_and_says_what_is_lost(site):
     assert (execution.text, execution.execution_count) == ("False", 2)
     assert "a snake context cannot save them" in "".join(execution.logs.stderr)
     assert "no longer installed" in sandbox.run_code("1", context=gone).error.value
+
+
+def test_a_jupyter_client_reaches_it_in_the_reduced_mode(start_server, tmp_path):
+    spec = {"argv": [*LAUNCH.split(), "{connection_file}"], "env": {"PYTHONPATH": f"{KERNELS}/ipykernel.zip"}}
+    (tmp_path / "kernels/snake").mkdir(parents=True)
+    (tmp_path / "kernels/snake/kernel.json").write_text(json.dumps(spec))
+    (tmp_path / "kernels/ipykernel.zip").write_bytes(pack_ipykernel())
+    server = start_server("--mount", f"{tmp_path}/kernels:{KERNELS}", *REDUCED)
+    with kernels.Kernel(kernels.jupyter_client(server), name="snake") as kernel, kernel.connect() as socket:
+        code = "shown = display('a', display_id=True); shown.update('b'); get_ipython().display_pub.clear_output()"
+        kinds = [message["msg_type"] for message in kernels.send_cell(socket, code)]
+        assert [kind for kind in kinds if not kind.startswith(("execute", "status", "stream"))] == [
+            "display_data",
+            "update_display_data",
+            "clear_output",
+        ]
+        request = kernels.execute_request("shown")
+        request["header"]["msg_type"] = "inspect_request"
+        socket.send(json.dumps(request))
+        (reply,) = [each for each in kernels.answers_to(socket, request) if each["msg_type"] == "inspect_reply"]
+        assert "DisplayHandle" in str(reply["content"])

@@ -1,5 +1,6 @@
 """Cells and inquiries, as requests to a Jupyter kernel. The kernel starts with the first of them."""
 
+import json
 import os
 import select
 import signal
@@ -22,7 +23,10 @@ from .kernel import Kernel, KernelStartError
 _TCP_LANGUAGES = {"clojure", "groovy", "java", "kotlin", "scala"}
 # How long after these messages a kernel is taken to be in the cell's code. It may lose an earlier interrupt.
 _SETTLE_SECONDS = {"status": 0.5, "execute_input": 0.1}
+_ANSWER_MAX_BYTES = 1_000_000  # Init accepts a megabyte.
 _TICK_SECONDS = 0.025
+# How long a reply may lag behind the kernel's idle status. An interrupted cell has two seconds in all.
+_LATE_ANSWER_SECONDS = 3.0
 _LATE_REPLY_SECONDS = 0.5
 _INTERRUPTED = {"status": "error", "ename": "KeyboardInterrupt", "evalue": "", "traceback": []}
 
@@ -84,11 +88,13 @@ class Adapter:
             return _INTERRUPTED
         request = self._request = _Request(kernel.connection.send("shell", f"{kind}_request", content), is_cell=False)
         # Some kernels pass over a request that they do not know.
-        while request.reply is None and not self._is_interrupted and not _is_overdue(request):
+        while request.reply is None and not self._is_interrupted and _age(request.idle_at) < _LATE_ANSWER_SECONDS:
             self._pump(kernel, request)
         if request.reply is None and request.idle_at is None and request.settled_at is not None:
             kernel.interrupt(set(processes.list_group()) - kernel.pids)
         unanswered = {**_INTERRUPTED, "ename": "NotImplementedError", "evalue": "the kernel did not answer"}
+        if len(json.dumps(request.reply)) > _ANSWER_MAX_BYTES:
+            return {**_INTERRUPTED, "ename": "ValueError", "evalue": "the kernel's answer is too long"}
         return request.reply or (_INTERRUPTED if self._is_interrupted else unanswered)
 
     def _describe(self, failure: Exception) -> Message:

@@ -18,7 +18,7 @@ _SMALL_RESULT_CHARS = 8000  # Its event fits in a socket that is writable.
 class Outputs:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._updates: dict[str, Mapping[str, object]] = {}
+        self._updates: dict[str, Mapping[str, Any]] = {}
         self.error: Mapping[str, Any] | None = None
 
     def add(self, kind: str, content: Mapping[str, Any], *, is_of_cell: bool) -> None:
@@ -31,31 +31,36 @@ class Outputs:
                 self.print(2, describe_error(other)[2] + "\n")
             if is_of_cell:
                 self.error = content
+        elif kind == "clear_output" and events.is_for_notebook:
+            self._kernel.hold_unless_writable(_CHANNEL_FD)
+            events.send_to_notebook(kind, wait=bool(content.get("wait")))
         elif kind not in ("display_data", "execute_result", "update_display_data") or not isinstance(data, dict):
             return
         elif not _hutch.is_in_cell():
             self.print(1, f"{data.get('text/plain', list(data))}\n")
-        elif kind == "update_display_data":
-            # A result cannot be changed once sent, so only the last update of each is, at the cell's end.
-            self._updates[str(content.get("transient"))] = data
+        elif kind == "update_display_data" and not events.is_for_notebook:
+            # Only a notebook can change a result, so others get the last update of each, at the cell's end.
+            self._updates[str(content.get("transient"))] = content
             if len(self._updates) > _UPDATES_MAX:
-                self._send(self._updates.pop(next(iter(self._updates))), is_main=False)
+                self._send(self._updates.pop(next(iter(self._updates))))
         else:
-            self._send(data, is_main=is_of_cell and kind == "execute_result")
+            is_main = is_of_cell and kind == "execute_result"
+            self._send(content, is_main=is_main, kind=kind if kind == "update_display_data" else "result")
 
     def send_updates(self) -> None:
         updates, self._updates = self._updates, {}
-        for data in updates.values():
-            self._send(data, is_main=False)
+        for content in updates.values():
+            self._send(content)
 
     def print(self, fd: int, text: str) -> None:
         self._kernel.write(fd, text.encode(errors="replace"))
 
-    def _send(self, data: Mapping[str, object], *, is_main: bool) -> None:
-        if len(str(data)) > _SMALL_RESULT_CHARS:
+    def _send(self, content: Mapping[str, Any], *, is_main: bool = False, kind: str = "result") -> None:
+        if len(str(content)) > _SMALL_RESULT_CHARS:
             self._kernel.hold()
         self._kernel.hold_unless_writable(_CHANNEL_FD)
-        events.send_result(data, is_main=is_main)
+        details = {name: content.get(name) for name in ("metadata", "transient")}
+        events.send_result(content["data"], is_main=is_main, kind=kind, **details)
 
 
 def describe_error(content: Mapping[str, Any]) -> tuple[str, str, str]:

@@ -27,7 +27,10 @@ def inquire(question: str) -> str:
     reply: dict[str, object] = {"status": "ok"}
     try:
         request = json.loads(question)
-        interrupts.call_interruptibly(lambda: reply.update(_answer(request["type"], request["content"])))
+        if contexts.adapter is not None:
+            reply.update(contexts.adapter.inquire(request["type"], request["content"]))
+        else:
+            interrupts.call_interruptibly(lambda: reply.update(_answer(request["type"], request["content"])))
         return strict_json.encode(strict_json.convert(reply)).decode()
     except BaseException as error:
         name, value = type(error).__name__, strict_json.clean_text(tracebacks.message(error)[:1000])
