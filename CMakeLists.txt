@@ -87,6 +87,7 @@ install(CODE [[
 
 add_subdirectory(common)
 add_subdirectory(sandbox)
+add_subdirectory(kernel/node)
 add_subdirectory(kernel/python)
 add_subdirectory(server)
 add_subdirectory(client-sdk/c)

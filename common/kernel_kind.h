@@ -46,7 +46,9 @@
 #define NOTEBOOK_DETAILS "hutch/notebook"
 
 struct kernel_kind {
-    const char *name; /* the API's "language", and the id of its default context */
+    const char *name;          /* the API's "language", and the id of its default context */
+    const char *alias;         /* another name that a request may use, or NULL */
+    bool is_listed_from_start; /* its default context is, though it has no process until used */
 
     /* A kind has either way to start, or both and template_is_stale. */
     int (*run_in_fork)(void);   /* returns the exit status */

@@ -12,6 +12,12 @@
 
 static const char *cold_python[] = { SANDBOX_KERNEL_DIR "/hutch-template", COLD_KERNEL_OPTION,
                                      NULL /* the path */, NULL };
+/* An interrupt may end a callback where it stands, which Node's checks would take for corruption.
+ */
+static const char *const node[] = { SANDBOX_KERNEL_DIR "/hutch-node",
+                                    "--no-force-async-hooks-checks",
+                                    "--experimental-global-webcrypto",
+                                    SANDBOX_KERNEL_DIR "/node/main.js", NULL };
 static const char *site_packages;
 static const char *fixed_packages; /* with a slash before and after each name */
 
@@ -58,6 +64,14 @@ static const struct kernel_kind kinds[] = {
         .has_notebook_cells = true,
         .has_shell = true,
     },
+    {
+        .name = "javascript",
+        .alias = "js",
+        .is_listed_from_start = true,
+        .program = node,
+        .takes_inquiries = true,
+    },
+    { .name = "typescript", .alias = "ts", .program = node, .takes_inquiries = true },
 };
 
 static const struct kernel_kind adapter = {

@@ -174,6 +174,7 @@ int init_main(const struct sandbox_spec *spec, struct size_files *size_files, in
         memory_watch_new(init, &roles, &memory_ops, &services, &init->memory_watch, err) < 0 ||
         size_service_new(init, &roles, size_files, &init->size_service, err) < 0 ||
         contexts_find_default(&services.contexts, kinds->items, &first, err) < 0 ||
+        contexts_add_listed(&services.contexts, err) < 0 ||
         (spec->volumes.is_utility ? become_utility(init, err) : context_start_ahead(first, err)) <
             0)
         return error_result(err);

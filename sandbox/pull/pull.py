@@ -189,6 +189,14 @@ def add_programs() -> None:
         vacate("/etc/apt/apt.conf.d/50hutch").symlink_to(f"{KERNEL}/apt.conf")
 
 
+def add_node_files() -> None:
+    """Debian's Node reads parts of itself from fixed paths, and aborts without them."""
+    for library in Path("/usr/lib").glob("*/libnode.so.*"):
+        for found in set(re.findall(rb"/usr/share/nodejs/[\w./-]+\.js(?=\0)", library.read_bytes())):
+            if not resolve(path := found.decode()).is_file():
+                vacate(path).symlink_to(OWN_SYSTEM + path)
+
+
 def keep_path_at_login() -> None:
     """Every command starts in a login shell, and most systems' /etc/profile would put its own PATH in place."""
     if profile := read("/etc/profile"):
@@ -236,6 +244,7 @@ def pull() -> dict[str, object]:
         add_folders,
         add_network,
         add_programs,
+        add_node_files,
         keep_path_at_login,
         restore_preload_at_login,
         add_venv,

@@ -27,7 +27,10 @@ test('building, tagging and using a template', async () => {
     .runCmd('echo built in $REGION')
     .setStartCmd('cp greeting /tmp/new; mv /tmp/new /tmp/up', waitForFile('/tmp/up'))
   const log = []
-  const { buildId } = await Template.build(recipe, 'mine:v1', { memoryMB: 512, onBuildLogs: (entry) => log.push(entry.message) })
+  const { buildId } = await Template.build(recipe, 'mine:v1', {
+    memoryMB: 512,
+    onBuildLogs: (entry) => log.push(entry.message),
+  })
   ok(log.includes('built in north'))
 
   deepEqual(await Template.assignTags('mine:v1', ['default', 'old']), { buildId, tags: ['default', 'old'] })
@@ -40,7 +43,10 @@ test('building, tagging and using a template', async () => {
 
 test('failures', async () => {
   const failing = Template().fromTemplate('base').runCmd('exit 3')
-  await rejects(Template.build(failing, 'failing'), (error) => error instanceof BuildError && /status 3/.test(error.message))
+  await rejects(
+    Template.build(failing, 'failing'),
+    (error) => error instanceof BuildError && /status 3/.test(error.message),
+  )
   await rejects(Template.build(failing, 'base'), /one of the server's templates/)
   await rejects(Template.assignTags('absent:v1', 'new'), /was not found/)
 

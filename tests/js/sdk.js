@@ -205,7 +205,11 @@ testInSandbox('info, lists, timeouts, metrics and the network', async (sandbox, 
   await other.setTimeout(900_000)
   ok((await Sandbox.getFullInfo(other.sandboxId)).endAt > info.endAt)
 
-  for (const query of [{ metadata: awkward }, { metadata, template: 'base' }, { metadata, startedAfter: info.startedAt }]) {
+  for (const query of [
+    { metadata: awkward },
+    { metadata, template: 'base' },
+    { metadata, startedAfter: info.startedAt },
+  ]) {
     deepEqual(ids(await Sandbox.list({ query }).nextItems()), [other.sandboxId])
   }
   const pages = Sandbox.list({ query: { metadata }, limit: 1, order: 'asc' })
@@ -265,9 +269,7 @@ testInSandbox('templates, and what is not offered', async (sandbox) => {
   }
   await rejects(sandbox.getMcpToken(), HAS_ROOT ? e2b.FileNotFoundError : e2b.AuthenticationError)
 
-  for (const call of [
-    () => Sandbox.create({ mcp: { duckduckgo: {} } }),
-  ]) {
+  for (const call of [() => Sandbox.create({ mcp: { duckduckgo: {} } })]) {
     await rejects(call, /Hutch does not offer/, String(call))
   }
 })

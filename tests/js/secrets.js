@@ -27,7 +27,10 @@ test('a secret is made, read, changed, listed and destroyed', async () => {
   while (pages.hasNext) names.push(...(await pages.nextItems()).map((secret) => secret.name))
   deepEqual(names, ['other', 'key'])
 
-  deepEqual([await Secret.destroy('key'), await Secret.destroy('key'), await Secret.exists('key')], [true, false, false])
+  deepEqual(
+    [await Secret.destroy('key'), await Secret.destroy('key'), await Secret.exists('key')],
+    [true, false, false],
+  )
   await rejects(Secret.getInfo('key'), SecretNotFoundError)
   await rejects(Secret.update('key', 'three'), SecretNotFoundError)
 })

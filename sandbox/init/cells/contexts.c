@@ -95,6 +95,17 @@ int contexts_find_default(struct contexts *contexts, const struct kernel_kind *k
                : contexts_add(contexts, id, kind, SANDBOX_HOME, out, err);
 }
 
+int contexts_add_listed(struct contexts *contexts, struct error *err)
+{
+    const struct kernel_kinds *kinds = contexts->kernels.kinds;
+    struct context *context;
+    for (size_t i = 0; i < kinds->count; i++)
+        if (kinds->items[i].is_listed_from_start &&
+            contexts_find_default(contexts, &kinds->items[i], &context, err) < 0)
+            return error_result(err);
+    return 0;
+}
+
 int contexts_read_kind(struct contexts *contexts, const json_t *request,
                        const struct kernel_kind **out, struct error *err)
 {

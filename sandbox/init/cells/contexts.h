@@ -36,6 +36,8 @@ int contexts_find(const struct contexts *contexts, const char *id, struct contex
                   struct error *err);
 int contexts_find_default(struct contexts *contexts, const struct kernel_kind *kind,
                           struct context **out, struct error *err);
+/* Adds the default contexts that are listed from the start. */
+int contexts_add_listed(struct contexts *contexts, struct error *err);
 /* Reads the optional field "language". */
 int contexts_read_kind(struct contexts *contexts, const json_t *request,
                        const struct kernel_kind **out, struct error *err);

@@ -58,7 +58,8 @@ static const json_t *find_by(const json_t *all, const char *key, const char *giv
 static const struct kernel_kind *find_in_table(const struct kernel_kinds *kinds, const char *given)
 {
     for (size_t i = 0; i < kinds->count; i++)
-        if (is_spelling_of(given, kinds->items[i].name))
+        if (is_spelling_of(given, kinds->items[i].name) ||
+            (kinds->items[i].alias && is_spelling_of(given, kinds->items[i].alias)))
             return &kinds->items[i];
     return NULL;
 }

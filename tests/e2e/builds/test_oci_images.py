@@ -170,6 +170,17 @@ def test_cells_run_our_python_and_copies_keep_their_work(served, inside):
         assert output(copy, "/tools/greet; ls -d /opt/tools /data/owned || true") == ["hello from user"]
 
 
+def test_cells_run_our_node(inside):
+    inside.files.write("child.mjs", "process.send('from a child')")
+    code = """import { fork } from 'child_process'
+        const said: string = await new Promise((resolve) => fork('child.mjs').on('message', resolve))
+        console.log(said, await (await fetch('http://open.test:5000/v2/')).text())"""
+
+    ran = inside.run_code(code, language="typescript")
+
+    assert (ran.error, ran.logs.stdout) == (None, ["from a child {}\n"])
+
+
 @needs_static_programs
 def test_a_volume_is_shared_with_a_sandbox_of_our_image(served, application):
     mounts = {"/opt/tools": create_volume(served)}

@@ -31,6 +31,7 @@ def test_create_list_restart_and_remove(create_sandbox):
     assert sandbox.run_code(where, context=context).text == "('/home/user/work', 'north', False)"
     assert [(c.id, c.language, c.cwd) for c in sandbox.list_code_contexts()] == [
         ("python", "python", "/home/user"),
+        ("javascript", "javascript", "/home/user"),
         (context.id, "python", "/home/user/work"),
     ]
 
@@ -52,16 +53,16 @@ def test_the_default_context_comes_back_after_removal(sandbox):
 
     sandbox.remove_code_context("python")
 
-    assert sandbox.list_code_contexts() == []
+    assert [context.id for context in sandbox.list_code_contexts()] == ["javascript"]
     assert sandbox.run_code("'x' in globals()").text == "False"
 
 
 def test_bad_requests_name_their_cause(server, sandbox):
     client = server.interpreter(sandbox)
 
-    with pytest.raises(SandboxException, match="python and bash"):
-        sandbox.run_code("1", language="javascript")
-    with pytest.raises(SandboxException, match="python and bash"):
+    with pytest.raises(SandboxException, match="python, bash, javascript and typescript"):
+        sandbox.run_code("1", language="cobol")
+    with pytest.raises(SandboxException, match="python, bash, javascript and typescript"):
         sandbox.create_code_context(language="r")
     client.post("/contexts", json={"cwd": "/missing"}).assert_error(400, "/missing")
     client.post("/contexts", json={"cwd": 1}).assert_error(400, "cwd")
@@ -86,7 +87,7 @@ def test_the_limit_on_contexts(server, sandbox):
     run(sandbox, "x = 1")
     # A restarted context has no interpreter until it is used, and neither have its forks.
     sandbox.restart_code_context("python")
-    forks = [fork_context(server, sandbox) for _ in range(31)]
+    forks = [fork_context(server, sandbox) for _ in range(30)]
 
     client.post("/contexts", json={}).assert_error(429, "32 contexts")
     client.post("/hutch/v1/contexts/python/fork").assert_error(429, "32 contexts")
@@ -231,11 +232,11 @@ def test_a_fork_that_waits_ends_with_its_context(server, sandbox):
     with client.execute(WAIT_FOR_GO) as events:
         next_event(events, "stdout")
         with client.begin("POST", "/hutch/v1/contexts/python/fork", "Content-Length: 0") as waiting:
-            assert len(sandbox.list_code_contexts()) == 1
+            assert len(sandbox.list_code_contexts()) == 2
             sandbox.remove_code_context("python")
 
             read_reply(waiting).assert_error(404, "context")
-    assert sandbox.list_code_contexts() == []
+    assert [context.id for context in sandbox.list_code_contexts()] == ["javascript"]
 
 
 def test_bash_keeps_its_variables_functions_and_folder(create_sandbox):
@@ -246,7 +247,7 @@ def test_bash_keeps_its_variables_functions_and_folder(create_sandbox):
         "hi 2\n/tmp\na 'b'\n$c\n"
     )
     assert stdout_of(bash(sandbox, "printenv M")) == "sandbox's\n"
-    assert [context.language for context in sandbox.list_code_contexts()] == ["python", "bash"]
+    assert [context.language for context in sandbox.list_code_contexts()] == ["python", "javascript", "bash"]
     other = sandbox.create_code_context(language=" Bash ", cwd="/usr")
     assert stdout_of(sandbox.run_code('echo "[$n] $PWD"', context=other)) == "[] /usr\n"
 

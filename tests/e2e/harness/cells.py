@@ -57,6 +57,13 @@ def outcomes(sandbox, *actions, setup=""):
     return value_of(sandbox, "[" + ", ".join(f"outcome(lambda: {action})" for action in actions) + "]", setup)
 
 
+def node_text(sandbox, code, language="javascript", **options):
+    """The main result of a JavaScript or TypeScript cell, which must not fail."""
+    execution = sandbox.run_code(code, language=language, **options)
+    assert execution.error is None, f"{code}\n{execution.error.traceback}"
+    return execution.text
+
+
 def fork_context(server, sandbox, context_id="python"):
     """Hutch's own route, which the SDK lacks. Returns a context for run_code."""
     reply = server.interpreter(sandbox).post(f"/hutch/v1/contexts/{context_id}/fork")

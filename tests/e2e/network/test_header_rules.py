@@ -168,6 +168,7 @@ def test_the_usual_clients_work_unconfigured(world, ruled):
         npm ping --no-update-notifier --registry https://api.test"""
     )
 
+    assert ruled.run_code("(await fetch('https://api.test/page')).text()", language="javascript").text == "content"
     assert ruled.commands.run("echo -n $AWS_CA_BUNDLE").stdout == "/own.pem"
     paths = " ".join(request.path for request in world.origin.seen)
     expected = ["?requests", "?httpx", "?aiohttp", "?urllib", "?curl", "?wget", "?apt", "/.git/", ".whl", "?node"]

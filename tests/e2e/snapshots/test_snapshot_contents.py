@@ -177,7 +177,10 @@ class TestFiles:
         assert sorted(files[2:4]) == ["files/home/user/mine", "removed/opt/venv/pip.conf"]
         assert files[:2] + files[4:] == ["hutch.json", "history/000000", "variables/0/000000", "report.json"]
         assert (manifest["format"], manifest["files"]) == (3, True)
-        assert manifest["contexts"] == [{"id": "python", "language": "python", "cwd": "/home/user", "lastCell": 1}]
+        assert manifest["contexts"] == [
+            {"id": "python", "language": "python", "cwd": "/home/user", "lastCell": 1},
+            {"id": "javascript", "language": "javascript", "cwd": "/home/user", "lastCell": 0},
+        ]
 
 
 class TestContexts:

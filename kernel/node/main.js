@@ -1,0 +1,88 @@
+// The kernel of JavaScript and TypeScript contexts. It handles init's requests one at a time.
+"use strict";
+
+const streams = require("./streams");
+
+streams.install();
+
+const cell = require("./cell");
+const { Message, listen, send } = require("./channel");
+const display = require("./display");
+const environment = require("./environment");
+const inquiries = require("./inquiries");
+const interrupts = require("./interrupts");
+const modules = require("./modules");
+const { encode } = require("./results");
+const system = require("./system");
+const tasks = require("./tasks");
+const tracebacks = require("./tracebacks");
+const variables = require("./variables");
+
+/** @type {{ type: number, payload: string }[]} */
+const requests = [];
+let isBusy = true;
+let isTypeScript = false;
+let lastCell = 0;
+/** @type {import("./environment").Variables} */
+let nextEnvs = {};
+
+/** @param {{ language: string, cwd: string, lastCell: number }} settings */
+function openContext(settings) {
+  isTypeScript = settings.language === "typescript";
+  lastCell = settings.lastCell;
+  try {
+    process.chdir(settings.cwd);
+  } catch {
+    streams.note(`This context runs in ${process.cwd()}, as ${settings.cwd} cannot be entered.`);
+  }
+  variables.provide({ ...modules.makeFileVariables(), ...display });
+}
+
+/** @param {string} source */
+function startCell(source) {
+  const envs = nextEnvs;
+  nextEnvs = {};
+  isBusy = true;
+  cell.start({ number: ++lastCell, source, isTypeScript, envs, onDone: becomeIdle });
+}
+
+/** @type {Record<number, (payload: string) => void>} */
+const handlers = {
+  [Message.CONFIGURE]: (payload) => environment.apply(JSON.parse(payload)),
+  [Message.OPEN_CONTEXT]: (payload) => openContext(JSON.parse(payload)),
+  [Message.CELL_ENVS]: (payload) => (nextEnvs = JSON.parse(payload)),
+  [Message.CELL_CODE]: startCell,
+  [Message.INQUIRY]: (payload) => send(Message.INQUIRY, encode(inquiries.answer(JSON.parse(payload), isTypeScript))),
+};
+
+function handleRequests() {
+  for (let request; !isBusy && (request = requests.shift()); ) handlers[request.type](request.payload);
+}
+
+function becomeIdle() {
+  isBusy = false;
+  if (requests.length > 0) process.nextTick(handleRequests);
+}
+
+async function main() {
+  const watching = interrupts.watch(cell.interrupt);
+  const { exit } = process;
+  listen(
+    (type, payload) => {
+      requests.push({ type, payload });
+      handleRequests();
+    },
+    () => exit(0),
+  );
+  system.hideKernel();
+  modules.allowTypeScriptFiles();
+  tracebacks.install();
+  tasks.install();
+  await watching;
+  process.exit = cell.exit;
+  process.on("uncaughtException", cell.reportUncaught).on("unhandledRejection", cell.reportUncaught);
+  send(Message.READY);
+  becomeIdle();
+}
+
+main();
