@@ -145,7 +145,8 @@ enum message_type {
        "kernel_info", and the "content" of Jupyter's request -> INQUIRY with that of the reply */
     MESSAGE_INQUIRY,
     /* A stream's first frame, a context's language -> ACCEPTED. Then each DATA... END is one of
-       Jupyter's messages as JSON, both ways at once. Init adds PROGRESS, "busy" or "idle" */
+       Jupyter's messages as JSON, both ways at once. Init adds PROGRESS, "busy" or "idle". With a
+       NUL after the language it sends only that, and keeps the messages for the next client */
     MESSAGE_JUPYTER,
     /* To a kernel, for the next cell: JSON "silent", "store_history" and any "user_expressions" */
     MESSAGE_CELL_NOTEBOOK,

@@ -50,8 +50,11 @@ int jupyter_connection_start(struct jupyter_kernels *kernels, struct contexts *c
                              struct error *err)
 {
     static const struct job_stream_ops ops = { on_frame, on_drain, connection_free };
+    bool is_watch = language->size > 0 && language->payload[language->size - 1] == '\0';
+    struct frame name = *language;
+    name.size -= is_watch;
     struct jupyter_kernel *kernel;
-    if (jupyter_kernel_find(kernels, contexts, language, &kernel, err) < 0)
+    if (jupyter_kernel_find(kernels, contexts, &name, &kernel, err) < 0)
         return error_result(err);
     struct outbox *outbox = jupyter_kernel_outbox(kernel);
     if (outbox->recipient_count == CONNECTIONS_MAX)
@@ -63,7 +66,7 @@ int jupyter_connection_start(struct jupyter_kernels *kernels, struct contexts *c
                                        .body.backlog_bytes = &contexts->waiting_cell_bytes };
     job_stream_attach(stream, &ops, connection);
     channel_send(stream->channel, MESSAGE_ACCEPTED, NULL, 0);
-    outbox_join(outbox, &connection->recipient, stream);
+    outbox_join(outbox, &connection->recipient, stream, is_watch);
     jupyter_kernel_catch_up(kernel);
     return 0;
 }

@@ -67,6 +67,8 @@ void outbox_pump(struct outbox *outbox)
     if (LIST_EMPTY(&outbox->recipients))
         needed_from -= MIN(needed_from, UNCLAIMED_MAX_BYTES);
     struct recipient *recipient;
+    LIST_FOREACH (recipient, &outbox->watches, link)
+        send_due(outbox, recipient);
     LIST_FOREACH (recipient, &outbox->recipients, link) {
         send_due(outbox, recipient);
         const struct letter *next = recipient->next;
@@ -80,12 +82,15 @@ void outbox_pump(struct outbox *outbox)
         STAILQ_REMOVE_HEAD(&outbox->letters, link);
 }
 
-void outbox_join(struct outbox *outbox, struct recipient *recipient, struct job_stream *stream)
+void outbox_join(struct outbox *outbox, struct recipient *recipient, struct job_stream *stream, bool is_watch)
 {
     *recipient = (struct recipient){ .stream = stream, .id = ++outbox->last_id };
-    if (LIST_EMPTY(&outbox->recipients))
+    if (!is_watch && LIST_EMPTY(&outbox->recipients))
         recipient->next = STAILQ_FIRST(&outbox->letters);
-    LIST_INSERT_HEAD(&outbox->recipients, recipient, link);
+    if (is_watch)
+        LIST_INSERT_HEAD(&outbox->watches, recipient, link);
+    else
+        LIST_INSERT_HEAD(&outbox->recipients, recipient, link);
     outbox->recipient_count++;
     send_state(outbox, recipient);
     outbox_pump(outbox);

@@ -25,6 +25,7 @@ struct recipient {
 struct outbox {
     char session[JUPYTER_ID_BYTES];
     LIST_HEAD(, recipient) recipients;
+    LIST_HEAD(, recipient) watches; /* get only whether it is busy */
     size_t recipient_count;
     uint64_t last_id;
     STAILQ_HEAD(, letter) letters;
@@ -41,7 +42,8 @@ struct asker {
 };
 
 void outbox_init(struct outbox *outbox);
-void outbox_join(struct outbox *outbox, struct recipient *recipient, struct job_stream *stream);
+void outbox_join(struct outbox *outbox, struct recipient *recipient, struct job_stream *stream,
+                 bool is_watch);
 void outbox_leave(struct outbox *outbox, struct recipient *recipient);
 /* Sends what the connections have room for. */
 void outbox_pump(struct outbox *outbox);
