@@ -157,7 +157,7 @@ static void on_heartbeat(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED in
 
 static const struct instance_stream_ops stream_ops = { on_frame, on_failed, on_sandbox_drain };
 
-static struct connection *connection_new(struct sandbox *sandbox, struct error *err)
+static struct connection *connection_new(struct sandbox *sandbox, bool is_watch, struct error *err)
 {
     AUTO_FREE struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -169,7 +169,7 @@ static struct connection *connection_new(struct sandbox *sandbox, struct error *
         return NULL;
     char language[SPEC_LANGUAGE_BYTES];
     kernel_read_language(sandbox, language);
-    channel_send(connection->stream->channel, MESSAGE_JUPYTER, language, strlen(language));
+    channel_send(connection->stream->channel, MESSAGE_JUPYTER, language, strlen(language) + is_watch);
 
     double seconds = MAX(sandbox->record.lifecycle.timeout_seconds, 1) / 3.0;
     ev_timer_init(&connection->heartbeat, on_heartbeat, 0, MIN(seconds, HEARTBEAT_MAX_SECONDS));
@@ -183,7 +183,7 @@ int channels_open(const struct call *call, struct error *err)
     static const struct request_ops ops = { .on_close = connection_free };
     if (websocket_check(call->request, err) < 0)
         return error_result(err);
-    struct connection *connection = connection_new(call->sandbox, err);
+    struct connection *connection = connection_new(call->sandbox, false, err);
     if (!connection)
         return error_result(err);
     connection->request = call->request;
@@ -222,7 +222,7 @@ static void watch(struct sandbox *sandbox)
 {
     if (sandbox->instance && sandbox->record.state == SANDBOX_RUNNING && !sandbox->launch &&
         survey(sandbox, &(struct kernel_use){ 0 }) == 0)
-        connection_new(sandbox, &(struct error){ 0 });
+        connection_new(sandbox, true, &(struct error){ 0 });
 }
 
 void channels_watch_all(struct registry *registry)

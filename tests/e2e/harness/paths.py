@@ -8,6 +8,7 @@ HUTCHD = Path(os.environ.get("HUTCHD", ROOT / "build/bin/hutchd")).absolute()
 OLDEST_SDK_PYTHON = ROOT / "build/venvs/oldest-sdk/bin/python"
 NAMED_SDK_PYTHON = ROOT / "build/venvs/named-sdk/bin/python"
 OPENAI_AGENTS_PYTHON = ROOT / "build/venvs/openai-agents/bin/python"
+JUPYTER_PYTHON = ROOT / "build/venvs/jupyter/bin/python"
 PROMTOOL = ROOT / "build/tools/promtool"
 DOCKER_REGISTRY = ROOT / "build/tools/docker-registry"
 BUSYBOX = ROOT / "build/tools/busybox"
