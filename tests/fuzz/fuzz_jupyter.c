@@ -32,7 +32,8 @@ static void check_message(const char *data, size_t size)
     const struct jupyter_envelope envelope = { "s", "shell", "complete_reply", message.header };
     REQUIRE(jupyter_message_begin(&text, &envelope) == 0 && json_append(&text, content) == 0 &&
             buffer_append(&text, "}", 1) == 0);
-    AUTO_JSON json_t *reply = json_loadb(buffer_data(&text), buffer_size(&text), JSON_ALLOW_NUL, NULL);
+    AUTO_JSON json_t *reply =
+        json_loadb(buffer_data(&text), buffer_size(&text), JSON_ALLOW_NUL, NULL);
     REQUIRE(json_equal(json_get(reply, "parent_header"), message.header));
     REQUIRE(json_equal(json_get(reply, "content"), content));
 }

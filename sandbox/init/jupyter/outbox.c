@@ -82,7 +82,8 @@ void outbox_pump(struct outbox *outbox)
         STAILQ_REMOVE_HEAD(&outbox->letters, link);
 }
 
-void outbox_join(struct outbox *outbox, struct recipient *recipient, struct job_stream *stream, bool is_watch)
+void outbox_join(struct outbox *outbox, struct recipient *recipient, struct job_stream *stream,
+                 bool is_watch)
 {
     *recipient = (struct recipient){ .stream = stream, .id = ++outbox->last_id };
     if (!is_watch && LIST_EMPTY(&outbox->recipients))

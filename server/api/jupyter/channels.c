@@ -169,7 +169,8 @@ static struct connection *connection_new(struct sandbox *sandbox, bool is_watch,
         return NULL;
     char language[SPEC_LANGUAGE_BYTES];
     kernel_read_language(sandbox, language);
-    channel_send(connection->stream->channel, MESSAGE_JUPYTER, language, strlen(language) + is_watch);
+    channel_send(connection->stream->channel, MESSAGE_JUPYTER, language,
+                 strlen(language) + is_watch);
 
     double seconds = MAX(sandbox->record.lifecycle.timeout_seconds, 1) / 3.0;
     ev_timer_init(&connection->heartbeat, on_heartbeat, 0, MIN(seconds, HEARTBEAT_MAX_SECONDS));

@@ -91,7 +91,7 @@ def kernel(server, request):
 
 @pytest.fixture
 def notebook(kernel):
-    with kernel.connect(max_size=None) as socket:
+    with kernel.connect() as socket:
         yield Connection(socket)
 
 
@@ -228,6 +228,20 @@ def test_a_crash_keeps_the_variables_and_a_restart_does_not(notebook, kernel):
     assert notebook.run("1").reply["execution_count"] == 1
 
 
+def test_a_snapshot_has_an_open_notebooks_variables(notebook, kernel, create_sandbox):
+    notebook.run("x = 41", silent=True)
+    notebook.run("x += 1", store_history=False)
+    running = notebook.begin(WAIT_FOR_GO)
+    sandbox = sandbox_of(kernel)
+    snapshot_id = sandbox.create_snapshot().snapshot_id
+    try:
+        assert create_sandbox(template=snapshot_id).run_code("x").text == "42"
+    finally:
+        Sandbox.delete_snapshot(snapshot_id)
+    sandbox.files.write("go", "")
+    assert notebook.finish(running).reply["status"] == "ok"
+
+
 def test_python_completes_and_inspects_by_code_points(notebook):
     notebook.run("def greet(name):\n    'Says hello.'")
     reply = notebook.ask("complete_request", code="'😀😀'; gree + 1", cursor_pos=10).reply
@@ -269,7 +283,9 @@ def test_bash_answers_from_its_own_shell(notebook):
 @pytest.mark.sanitized
 def test_every_request_is_answered_and_bad_messages_do_no_harm(notebook):
     assert notebook.ask("comm_info_request").reply == {"status": "ok", "comms": {}}
-    assert notebook.ask("comm_open", comm_id="c", target_name="t").contents("comm_close") == [{"comm_id": "c", "data": {}}]
+    assert notebook.ask("comm_open", comm_id="c", target_name="t").contents("comm_close") == [
+        {"comm_id": "c", "data": {}}
+    ]
     assert notebook.ask("comm_msg", comm_id="c").messages == []
     for name in ("debug", "create_subshell", "no_such"):
         answer = notebook.ask(f"{name}_request", "control")
@@ -287,7 +303,7 @@ def test_every_request_is_answered_and_bad_messages_do_no_harm(notebook):
 
 
 def test_a_client_that_does_not_read_is_closed_and_stalls_no_other(notebook, kernel):
-    with kernel.connect(max_size=None, max_queue=1) as stalled:
+    with kernel.connect(max_queue=1) as stalled:
         for _ in range(8):
             assert len(notebook.run("print('x' * 8_000_000)").text) == 8_000_001
             notebook.received.clear()
@@ -295,7 +311,7 @@ def test_a_client_that_does_not_read_is_closed_and_stalls_no_other(notebook, ker
 
 
 def test_a_slow_client_gets_all_of_a_cells_output(kernel):
-    with kernel.connect(max_size=None, max_queue=1) as socket:
+    with kernel.connect(max_queue=1) as socket:
         slow = Connection(socket)
         header = slow.begin("for i in range(200): print(str(i % 10) * 100_000)")
         assert sandbox_of(kernel).commands.run("echo served").stdout == "served\n"

@@ -125,6 +125,11 @@ class Shell(InteractiveShell):
         if status != 0 and self.system_raise_on_error:
             raise subprocess.CalledProcessError(status, cmd)
 
+    def set_next_input(self, s: str, replace: bool = False) -> None:
+        """Only a notebook has a next cell to fill in, as %load asks."""
+        if events.is_for_notebook and self.payload_manager:
+            self.payload_manager.write_payload({"source": "set_next_input", "text": s, "replace": replace})
+
     def enable_gui(self, gui: str | None = None) -> None:
         """There is no window system, and inline figures need none."""
 
