@@ -159,7 +159,7 @@ static int act_on(struct contexts *contexts, struct job_stream *stream, struct c
         context_interrupt(context, STOP_INTERRUPT_ASKED);
     } else if (streq(action, "remove")) {
         contexts_remove(contexts, context);
-    } else if (contexts_restart(contexts, context, err) < 0) {
+    } else if (streq(action, "restart") && contexts_restart(contexts, context, err) < 0) {
         return error_result(err);
     }
     return rpc_reply_json(stream, take_pointer(&answer), err);
@@ -175,6 +175,18 @@ static int send_notebook(struct contexts *contexts, struct job_stream *stream, c
         return error_result(err);
     return history_send_notebook(&contexts->history, stream, id,
                                  first ? first->language : context->kind->name, err);
+}
+
+/* A request without an id is for its language's default context, which is made if need be. */
+static int find_named(struct contexts *contexts, const json_t *request, const char *id,
+                      struct context **out, struct error *err)
+{
+    const struct kernel_kind *kind;
+    if (json_get(request, "id"))
+        return contexts_find(contexts, id, out, err);
+    return contexts_read_kind(contexts, request, &kind, err) < 0
+               ? error_result(err)
+               : contexts_find_default(contexts, kind, out, err);
 }
 
 int context_api_start(struct contexts *contexts, struct job_stream *stream,
@@ -195,7 +207,7 @@ int context_api_start(struct contexts *contexts, struct job_stream *stream,
     if (streq(action, "notebook"))
         return send_notebook(contexts, stream, id, err);
     struct context *context;
-    return contexts_find(contexts, id, &context, err) < 0
+    return find_named(contexts, request, id, &context, err) < 0
                ? error_result(err)
                : act_on(contexts, stream, context, action, err);
 }

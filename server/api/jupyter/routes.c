@@ -83,41 +83,32 @@ static int get_kernel(const struct call *call, UNUSED struct error *err)
     return 0;
 }
 
-/* A context that has yet to be made has nothing to interrupt, and is as good as restarted. */
-static bool goes_on(struct request *request, struct sandbox *sandbox, const struct error *err)
+static void on_interrupted(struct request *request, UNUSED struct sandbox *sandbox,
+                           const struct error *err)
 {
-    struct error gone;
-    sandbox_not_found(&gone);
-    if (request && (!sandbox || (err && err->code != ENOENT))) {
-        request_fail(request, err ?: &gone);
-        return false;
-    }
-    if (sandbox)
-        kernel_note_activity(sandbox);
-    return request;
-}
-
-static void on_interrupted(struct request *request, struct sandbox *sandbox,
-                           UNUSED const json_t *answer, const struct error *err)
-{
-    if (goes_on(request, sandbox, err))
+    if (request && err)
+        request_fail(request, err);
+    else if (request)
         request_reply_empty(request, 204);
 }
 
-static void on_restarted(struct request *request, struct sandbox *sandbox,
-                         UNUSED const json_t *answer, const struct error *err)
+static void on_restarted(struct request *request, struct sandbox *sandbox, const struct error *err)
 {
-    if (goes_on(request, sandbox, err))
+    if (request && err)
+        request_fail(request, err);
+    else if (request)
         request_reply_json(request, 200, describe(sandbox));
 }
 
 static int interrupt(const struct call *call, struct error *err)
 {
+    kernel_note_activity(call->sandbox);
     return question_ask(call->request, call->sandbox, "interrupt", on_interrupted, err);
 }
 
 static int restart(const struct call *call, struct error *err)
 {
+    kernel_note_activity(call->sandbox);
     return question_ask(call->request, call->sandbox, "restart", on_restarted, err);
 }
 

@@ -4,6 +4,7 @@
 #include "common/json.h"
 #include "server/api/e2b/create.h"
 #include "server/api/jupyter/kernel.h"
+#include "server/api/jupyter/question.h"
 
 #include <stdio.h>
 
@@ -15,6 +16,26 @@ static void reply_started(struct request *request, struct sandbox *sandbox)
              json_string_value(json_get(model, "id")) ?: "");
     request_reply_json(request, 201, model);
     request_add_reply_header(request, "Location", location);
+}
+
+static void on_opened(struct request *request, struct sandbox *sandbox, const struct error *err)
+{
+    if (request && !err) {
+        reply_started(request, sandbox);
+        return;
+    }
+    if (request)
+        request_fail(request, err);
+    if (sandbox)
+        sandbox_kill(sandbox, err ? "its kernel could not start" : "its creator left");
+}
+
+/* Only the sandbox knows which other languages it has. */
+static void check_language(struct request *request, struct sandbox *sandbox)
+{
+    struct error err;
+    if (question_ask(request, sandbox, "open", on_opened, &err) < 0)
+        on_opened(request, sandbox, &err);
 }
 
 int start_kernel(const struct call *call, struct error *err)
@@ -45,5 +66,6 @@ int start_kernel(const struct call *call, struct error *err)
     if (create_choose_template(call, spec_find_template(registry->templates, name), &request, err) <
         0)
         return error_wrap(err, "the kernel %.100s cannot start", name);
-    return create_for_caller(call, &request, reply_started, err);
+    return create_for_caller(call, &request,
+                             spec_is_built_in(language) ? reply_started : check_language, err);
 }

@@ -36,9 +36,9 @@ def documented_env_file(url, api_key):
 
 
 class Proxy(Endpoint):
-    def __init__(self, directory, addresses, api_key):
+    def __init__(self, directory, addresses, api_key, log_level="notice"):
         """`addresses` gives each node's HOST:PORT by its name."""
-        config = (SCRIPTS / "haproxy.cfg").read_text()
+        config = (SCRIPTS / "haproxy.cfg").read_text().replace("daemon notice", f"daemon {log_level}")
         if os.geteuid() != 0:
             config = config.replace("    user haproxy\n    group haproxy\n", "")
         config += "".join(f"    server {name} {address}\n" for name, address in addresses.items())
@@ -87,8 +87,8 @@ class Proxy(Endpoint):
 
 
 @contextlib.contextmanager
-def running_proxy(directory, addresses, api_key):
-    proxy = Proxy(directory, addresses, api_key)
+def running_proxy(directory, addresses, api_key, **settings):
+    proxy = Proxy(directory, addresses, api_key, **settings)
     try:
         yield proxy
         proxy.check_log()

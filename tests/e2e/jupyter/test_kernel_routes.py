@@ -65,7 +65,6 @@ def test_env_becomes_the_sandboxs_variables(server, client):
     with Kernel(client, name="bash", env={"KERNEL_USERNAME": "ada"}) as kernel:
         sandbox = Sandbox.connect(kernel.sandbox_id, **server.sdk_options)
         assert sandbox.commands.run("echo $KERNEL_USERNAME").stdout == "ada\n"
-        # Nothing has started its interpreter yet.
         assert client.post(f"{kernel.path}/interrupt").status == 204
         assert client.post(f"{kernel.path}/restart").json()["name"] == "bash"
 
@@ -82,6 +81,13 @@ def test_env_becomes_the_sandboxs_variables(server, client):
 )
 def test_a_bad_start_is_refused(client, body, status, naming):
     client.post("/api/kernels", json=body).assert_error(status, naming)
+
+
+@pytest.mark.one_server
+def test_a_language_that_is_not_installed_leaves_no_sandbox(server, tenant):
+    owner = tenant("polyglot")
+    jupyter_client(server, owner.key).post("/api/kernels", json={"name": "cobol"}).assert_error(400, "not installed")
+    assert owner.listed() == []
 
 
 def test_specs_follow_the_templates(start_server, tmp_path):

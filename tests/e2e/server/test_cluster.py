@@ -23,6 +23,7 @@ from e2b_code_interpreter import Sandbox
 
 from harness.client import read_reply
 from harness.history import assert_a_detached_cell_is_joined
+from harness.kernels import Kernel, jupyter_client, run
 from harness.keys import Tenant, keys, run_keys
 from harness.mcp_client import (
     NOTIFICATION,
@@ -105,6 +106,17 @@ def test_a_port_is_reached_by_name_and_by_headers(cluster, proxy):
             assert client.post(path, json=[1, 2]).json()["target"] == path
         with open_websocket(client) as peer:
             assert "sec-websocket-key" in peer.recv(PATIENCE_SECONDS).lower()
+
+
+def test_a_jupyter_kernel_is_reached_on_its_node(cluster, proxy):
+    for name in NAMES:
+        kernel = Kernel(jupyter_client(cluster.nodes[name]))
+        kernel.client = jupyter_client(proxy)
+        assert kernel.client.post(f"{kernel.path}/restart").headers["Hutch-Node"] == name
+        with kernel.connect() as channels:
+            assert run(channels, "print(6 * 7)") == "42"
+        assert kernel.client.request("DELETE", kernel.path).status == 204
+    assert node_of(Kernel(jupyter_client(proxy)).sandbox_id) in NAMES
 
 
 def test_every_call_of_a_sandbox_reaches_its_node(cluster, proxy):
