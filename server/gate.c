@@ -70,19 +70,6 @@ static void refuse_for_keys(struct request *request)
 }
 
 /*
- * Some WebSocket libraries give the server itself as their Origin, under whatever name they used.
- * A page could do that only by rebinding its name, which lets it send any GET without one.
- */
-static const char *find_origin(const struct request *request)
-{
-    const char *origin = request_header(request, "Origin");
-    bool is_library = origin && streq(request_method(request), "GET") &&
-                      request_header(request, "Upgrade") &&
-                      origin_is_host(origin, request_header(request, "Host"));
-    return is_library ? NULL : origin;
-}
-
-/*
  * Under a sandbox's name, its own servers judge which pages may use them. No credential of ours
  * goes with a page's requests by itself, as a cookie would.
  */
@@ -93,9 +80,11 @@ static int check_pages(const struct gate *gate, struct request *request,
         return 0;
     if (destination->is_signed)
         request_share_with_pages(request);
+    bool is_upgrade = streq(request_method(request), "GET") && request_header(request, "Upgrade");
     if (origin_check(gate->allowed_hosts, gate->listens_on_loopback,
                      destination->is_named ? NULL : request_header(request, "Host"),
-                     destination->is_signed ? NULL : find_origin(request), err) == 0)
+                     destination->is_signed ? NULL : request_header(request, "Origin"), is_upgrade,
+                     err) == 0)
         return 0;
     tally_refusal(REFUSAL_ORIGIN);
     return error_result(err);

@@ -54,7 +54,7 @@ static bool is_known(const struct allowed_hosts *hosts, const char *authority)
 }
 
 /* A page on another port of the same machine is foreign too. */
-bool origin_is_host(const char *origin, const char *host)
+static bool origin_is_host(const char *origin, const char *host)
 {
     const char *secure = skip_prefix(origin, "https://");
     const char *authority = secure ? secure : skip_prefix(origin, "http://");
@@ -62,13 +62,17 @@ bool origin_is_host(const char *origin, const char *host)
 }
 
 int origin_check(const struct allowed_hosts *hosts, bool listens_on_loopback, const char *host,
-                 const char *origin, struct error *err)
+                 const char *origin, bool is_upgrade, struct error *err)
 {
     if (listens_on_loopback && host && !is_known(hosts, host))
         return error_set(err, EACCES,
                          "the Host '%.100s' is not a name of this server; --allow-host adds one",
                          host);
-    if (origin && !(origin_is_host(origin, host) && is_known(hosts, host)))
+    /*
+     * Some WebSocket libraries give the server as their Origin, by whatever name they used. A page
+     * could do that only by rebinding its name, and could then send any GET without an Origin.
+     */
+    if (origin && !(origin_is_host(origin, host) && (is_upgrade || is_known(hosts, host))))
         return error_set(err, EACCES, "the Origin '%.100s' is foreign: web pages may not use Hutch",
                          origin);
     return 0;

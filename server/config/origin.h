@@ -19,6 +19,4 @@ int allowed_hosts_add(struct allowed_hosts *hosts, const char *name, struct erro
 
 /* host and origin are the headers, or NULL. Fails with EACCES. */
 int origin_check(const struct allowed_hosts *hosts, bool listens_on_loopback, const char *host,
-                 const char *origin, struct error *err);
-/* Whether an Origin names that Host, which may be NULL. */
-bool origin_is_host(const char *origin, const char *host);
+                 const char *origin, bool is_upgrade, struct error *err);

@@ -1,13 +1,6 @@
 #include "server/http/fields.h"
 
-#define TOKEN_CHARACTERS                                                                           \
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
 #define SEPARATORS ", \t"
-
-bool field_is_token(const char *text)
-{
-    return *text && !text[strspn(text, TOKEN_CHARACTERS)];
-}
 
 size_t field_next_word(const char **list)
 {

@@ -3,8 +3,6 @@
 
 #include "common/base.h"
 
-/* A method, or a header's name. */
-bool field_is_token(const char *text);
 /* Moves past commas and white space, and returns the length of the word there: 0 at the end. */
 size_t field_next_word(const char **list);
 /* Whether a comma-separated list, which may be NULL, has this word in any case. */

@@ -247,8 +247,11 @@ size_t fleet_count_streams(const struct registry *registry)
 {
     size_t count = 0;
     const struct sandbox *sandbox;
+    const struct instance_stream *stream;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        count += sandbox->instance ? sandbox->instance->stream_count : 0;
+        if (sandbox->instance)
+            LIST_FOREACH (stream, &sandbox->instance->streams, link)
+                count += !stream->has_no_request;
     return count;
 }
 

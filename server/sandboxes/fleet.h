@@ -37,6 +37,7 @@ bool fleet_is_at_rest(const struct registry *registry);
 
 /* Whether a sandbox is in a change that has gone on for at least so long. */
 bool fleet_is_changing(const struct registry *registry, double seconds);
+/* Those that serve a client's request. */
 size_t fleet_count_streams(const struct registry *registry);
 /* Blocks until the store has every change. */
 void fleet_flush(struct registry *registry);

@@ -28,6 +28,7 @@ struct instance_stream {
     /* Set by its owner, for work that init keeps when a server dies: closing then says CANCEL. */
     bool needs_cancel;
     bool is_for_port;
+    bool has_no_request; /* set by its owner; see fleet_count_streams */
 };
 
 /* -EAGAIN if max_count are open. Those for ports are counted apart from the others. */

@@ -54,6 +54,7 @@ def use_notebook(page):
     # Only the kernel knows of this attribute.
     cell = type_cell(page, "remembered.bit_len")
     page.keyboard.press("Tab")
+    page.locator(".jp-Completer-item", has_text="bit_length").click()
     expect(cell.locator(".cm-content")).to_have_text("remembered.bit_length")
     expect(run_cell(page, "()")).to_contain_text("6")
 
@@ -65,7 +66,7 @@ def use_notebook(page):
 
 
 def test_a_notebook_runs_in_a_sandbox(page, tmp_path_factory, tmp_path):
-    page.set_viewport_size({"width": 1100, "height": 1500})
+    page.set_viewport_size({"width": 1100, "height": 1100})
     with running_server(tmp_path_factory.mktemp("server")) as server:
         with running_jupyter(sys.executable, "jupyterlab", server, tmp_path, *OFFLINE) as lab:
             page.goto(f"http://localhost:{lab.address[1]}/lab?token={lab.headers['Authorization'].split()[1]}")

@@ -7,6 +7,7 @@
  */
 #include "common/io.h"
 #include "common/protocol.h"
+#include "server/api/jupyter/kernel.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/rig.h"
 
@@ -14,6 +15,9 @@
 #include <sys/socket.h>
 
 #define INTERPRETER "E2b-Sandbox-Port: 49999\r\n"
+#define WEBSOCKET                                                                                  \
+    "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"                   \
+    "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
 #define TOOL_CALL                                                                                  \
     "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"tools/call\",\"params\":{\"name\":\"bash\"}}"
 #define RESOURCE_READ                                                                              \
@@ -40,13 +44,15 @@ static const struct exchange {
     { 's', MESSAGE_END, "POST /filesystem.Filesystem/Stat", "Content-Type: application/json\r\n",
       BYTES("{}") },
     { 'w', MESSAGE_DATA, "GET /", "E2b-Sandbox-Port: 80\r\n", BYTES("") },
+    { 'j', MESSAGE_JUPYTER, "GET /api/kernels/%s/channels", WEBSOCKET, BYTES("") },
+    { 'k', MESSAGE_CONTEXTS, "POST /api/kernels/%s/restart", "", BYTES("") },
     { 't', MESSAGE_END, "POST /mcp", NULL, BYTES(TOOL_CALL) },
     { 'b', MESSAGE_DOWNLOAD, "POST /mcp", NULL, BYTES(RESOURCE_READ) },
 };
 
 static const uint32_t frame_types[UINT8_MAX + 1] = {
     ['A'] = MESSAGE_ACCEPTED, ['D'] = MESSAGE_DATA,  ['E'] = MESSAGE_END,  ['F'] = MESSAGE_FAILED,
-    ['I'] = MESSAGE_IMAGE,    ['R'] = MESSAGE_READY, ['L'] = MESSAGE_FILE,
+    ['I'] = MESSAGE_IMAGE,    ['R'] = MESSAGE_READY, ['L'] = MESSAGE_FILE, ['P'] = MESSAGE_PROGRESS,
 };
 
 static struct rig rig;
@@ -72,10 +78,17 @@ static const struct exchange *pick_exchange(uint8_t letter)
 
 static int send_request(const struct exchange *exchange)
 {
-    char headers[512];
-    snprintf(headers, sizeof headers, "%s%s", exchange->headers ? init.headers : init.mcp_headers,
-             exchange->headers ? exchange->headers : "");
-    int client = client_request(&rig, exchange->target, headers, "", exchange->body.size);
+    char headers[512], target[128];
+    const char *id_at = strstr(exchange->target, "%s");
+    const char *credentials = id_at               ? "X-API-Key: " API_KEY "\r\n"
+                              : exchange->headers ? init.headers
+                                                  : init.mcp_headers;
+    snprintf(headers, sizeof headers, "%s%s", credentials, exchange->headers ?: "");
+    if (id_at)
+        snprintf(target, sizeof target, "%.*s%s%s", (int)(id_at - exchange->target),
+                 exchange->target, init.id, id_at + strlen("%s"));
+    int client =
+        client_request(&rig, id_at ? target : exchange->target, headers, "", exchange->body.size);
     REQUIRE(write_all(client, exchange->body.data, exchange->body.size) == 0);
     /* A reset leaves no TIME_WAIT, of which there would be more than there are ports. */
     setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
@@ -122,15 +135,22 @@ void fuzz_one(struct bytes input)
         rig_init(&rig, 0);
         idle_fd_count = count_open_fds();
     }
-    if (!init.pid)
+    if (!init.pid) {
         init = init_create(&rig);
+        struct sandbox_record *record = &TAILQ_FIRST(&rig.registry.sandboxes)->record;
+        json_decref(record->metadata);
+        record->metadata = json_pack("{ss}", KERNEL_METADATA_KEY, "bash");
+    }
 
     int client = send_request(exchange);
     int stream = init_await_stream(&rig, &init, exchange->last_frame);
     play(stream, input);
     AUTO_BUFFER struct buffer reply = { 0 }, unread = { 0 };
-    RUN_UNTIL(rig.loop, !receive_available(client, &reply));
     RUN_UNTIL(rig.loop, !receive_available(stream, &unread));
+    /* A WebSocket would wait for the client's half of the close. */
+    if (exchange->letter == 'j')
+        shutdown(client, SHUT_WR);
+    RUN_UNTIL(rig.loop, !receive_available(client, &reply));
     close_fd(&client);
     close_fd(&stream);
     check_reply(&reply, exchange->letter == 'w' ? UINT8_MAX : '~');

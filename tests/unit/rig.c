@@ -6,6 +6,7 @@
 #include "common/protocol.h"
 #include "server/api/e2b/routes.h"
 #include "server/api/e2b/sandbox_routes.h"
+#include "server/api/jupyter/routes.h"
 #include "server/api/mcp/routes.h"
 #include "server/api/ports/routes.h"
 #include "server/http/listener.h"
@@ -104,8 +105,8 @@ static void postpone_samples(struct ev_loop *loop, ev_prepare *watcher, UNUSED i
 
 void rig_init(struct rig *rig, uint32_t pool_size)
 {
-    static const struct route *const tables[] = { e2b_routes, e2b_sandbox_routes, mcp_routes,
-                                                  port_routes, NULL };
+    static const struct route *const tables[] = { e2b_routes,  e2b_sandbox_routes, mcp_routes,
+                                                  port_routes, jupyter_routes,     NULL };
     *rig = (struct rig){
         .loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_SIGNALFD),
         .templates = { .items = { { .name = TEMPLATE_DEFAULT_NAME,

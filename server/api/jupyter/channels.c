@@ -167,6 +167,7 @@ static struct connection *connection_new(struct sandbox *sandbox, bool is_watch,
     *connection = (struct connection){ .sandbox = sandbox };
     if (sandbox_open_port_stream(sandbox, &stream_ops, connection, &connection->stream, err) < 0)
         return NULL;
+    connection->stream->has_no_request = true;
     char language[SPEC_LANGUAGE_BYTES];
     kernel_read_language(sandbox, language);
     channel_send(connection->stream->channel, MESSAGE_JUPYTER, language,
@@ -188,6 +189,7 @@ int channels_open(const struct call *call, struct error *err)
     if (!connection)
         return error_result(err);
     connection->request = call->request;
+    connection->stream->has_no_request = false;
     request_attach(call->request, &ops, connection);
     kernel_note_activity(call->sandbox);
     return 0;

@@ -36,10 +36,20 @@ TEST_TABLE(only_our_own_names_pass, requests)
     struct error err;
     assert_ok(allowed_hosts_add(&hosts, "hutch.example", &err));
     const char *host = requests[row].host, *origin = requests[row].origin;
-    ck_assert_int_eq(origin_check(&hosts, true, host, origin, &err),
+    ck_assert_int_eq(origin_check(&hosts, true, host, origin, false, &err),
                      requests[row].on_loopback ? 0 : -EACCES);
-    ck_assert_int_eq(origin_check(&hosts, false, host, origin, &err),
+    ck_assert_int_eq(origin_check(&hosts, false, host, origin, false, &err),
                      requests[row].beyond_loopback ? 0 : -EACCES);
+}
+
+TEST(a_websocket_may_give_its_own_host_as_its_origin)
+{
+    const struct allowed_hosts none = { 0 };
+    struct error err;
+    assert_ok(origin_check(&none, false, "box:7480", "http://box:7480", true, &err));
+    ck_assert_int_eq(origin_check(&none, true, "box:7480", "http://box:7480", true, &err), -EACCES);
+    ck_assert_int_eq(origin_check(&none, false, "box:7480", "http://page.example", true, &err),
+                     -EACCES);
 }
 
 static const char *const not_names[] = { "", "*", "*.example", "a.example:443",
