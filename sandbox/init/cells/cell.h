@@ -14,6 +14,7 @@ struct cell {
     json_t *code;
     json_t *envs, *tools, *notebook; /* may be NULL */
     double time_limit_seconds;
+    bool is_silent;              /* its caller shows none of its output */
     struct execution *execution; /* its record, which outlasts it */
     struct events events;
 
@@ -32,7 +33,7 @@ struct cell {
 /* Whether somebody has been told what it says, or will come to read it. */
 static inline bool cell_is_wanted(const struct cell *cell)
 {
-    return cell && !cell->execution->is_abandoned;
+    return cell && !cell->execution->is_abandoned && !cell->is_silent;
 }
 
 /* Call as it goes to the kernel, to start measuring. Borrows both. */

@@ -46,6 +46,8 @@ static void on_deadline(struct ev_loop *loop, ev_timer *timer, UNUSED int events
         ev_timer_stop(loop, timer);
         if (context->kill_reason == STOP_NONE)
             context->kill_reason = STOP_NO_ANSWER;
+    } else {
+        ev_timer_again(loop, timer); /* from now, as the sandbox may have been paused */
     }
     if (context->kind->is_adapter && context->kernel.pid > 0 && !inquiry->is_late)
         kill(context->kernel.pid, SIGINT);

@@ -124,6 +124,7 @@ int execute_start(struct execute *execute, struct contexts *contexts, const stru
         return error_result(err);
     if ((cell->events.is_for_notebook = context->kind->has_notebook_cells))
         cell->notebook = take_pointer(&notebook);
+    cell->is_silent = execute->is_silent;
     execute->asker = asker;
     execute->code = json_incref(cell->code);
     execute->execution_count = context->last_cell;

@@ -9,7 +9,11 @@ from harness.kernels import Kernel, jupyter_client
 from harness.paths import JUPYTER_PYTHON
 
 SHARED = ["kernel_info", "execute_stdout", "execute_stderr", "completion", "is_complete", "error", "inspect"]
-EXPECTED = {"python3": [*SHARED, "execute_result", "display_data", "clear_output"], "bash": SHARED}
+EXPECTED = {
+    "python3": [*SHARED, "execute_result", "display_data", "clear_output"],
+    "javascript": [*SHARED, "execute_result"],
+    "bash": SHARED,
+}
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -258,6 +258,7 @@ def test_a_crash_while_inspecting_keeps_the_variables(notebook):
     for _ in range(5):  # More than a state that dies by itself is allowed.
         reply = notebook.ask("inspect_request", code="mine").reply
         assert (reply["status"], "The interpreter ended" in reply["evalue"]) == ("error", True)
+    notebook.run("x", silent=True)  # It must leave the news for a cell that shows it.
     after = notebook.run("x")
     assert (after.value, "Variables were restored" in after.text) == ("42", True)
 
