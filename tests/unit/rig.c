@@ -183,7 +183,7 @@ int client_request(const struct rig *rig, const char *method_and_target, const c
     if (client < 0 ||
         connect(client, (const struct sockaddr *)&rig->address, sizeof rig->address) < 0 ||
         dprintf(client,
-                "%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n%s"
+                "%s HTTP/1.1\r\nHost: localhost\r\n%sConnection: close\r\n"
                 "Content-Length: %zu\r\n\r\n%s",
                 method_and_target, headers, strlen(body) + unsent_bytes, body) < 0)
         ck_abort_msg("send a request: %s", strerror(errno));
