@@ -70,6 +70,15 @@ testInSandbox('cells and contexts', async (sandbox) => {
   await rejects(sandbox.runCode('import time; time.sleep(600)', { timeoutMs: 200 }), e2b.TimeoutError)
 })
 
+testInSandbox('cells in JavaScript and TypeScript', async (sandbox) => {
+  const typed = "import { sep } from 'node:path'; const parts: string[] = [process.env.REGION, sep]; parts"
+  deepEqual((await sandbox.runCode(typed, { language: 'ts' })).results[0].json, ['north', '/'])
+  const run = await sandbox.runCode('const n = await 1; console.log(typeof parts); null.x', { language: 'js' })
+  deepEqual([run.logs.stdout, run.error.name], [['undefined\n'], 'TypeError'])
+  await rejects(sandbox.runCode('while (true);', { language: 'javascript', timeoutMs: 200 }), e2b.TimeoutError)
+  equal((await sandbox.runCode('n', { language: 'javascript' })).text, '1')
+})
+
 testInSandbox('files', async ({ files, commands }) => {
   const name = 'a "b" 語.txt'
   equal((await files.write(name, 'text', { metadata: { kind: 'note' } })).path, `/home/user/${name}`)
