@@ -22,7 +22,9 @@ const STATUS_OF_SIGINT = 130;
 /** @typedef {{ name: string, value: string, traceback: string }} Failure */
 /**
  * @typedef {object} Request
- * @property {number} number
+ * @property {number} number which no other cell has
+ * @property {number} count the execution count
+ * @property {boolean} isForNotebook
  * @property {string} source
  * @property {boolean} isTypeScript
  * @property {import("./environment").Variables} envs
@@ -121,7 +123,7 @@ async function evaluate(cell) {
   helpers.value = undefined; // The cell's functions keep the helpers alive.
   const value = cell.answer ? await cell.answer : last;
   if (value === undefined || cell !== running) return;
-  const bundle = await results.bundleOf(value);
+  const bundle = await bundleOf(value);
   if (cell === running) show(bundle, true);
 }
 
@@ -147,7 +149,7 @@ function start(request) {
   const cell = { ...request, wasStopped: false, previousEnvs, finishMeasuring: usage.measure() };
   running = cell;
   interrupts.setRunning(cell.number);
-  send(Message.CELL_STARTED, Buffer.from(Uint32Array.of(cell.number).buffer));
+  send(Message.CELL_STARTED, Buffer.from(Uint32Array.of(cell.count).buffer));
   // It runs as a microtask, where a termination leaves nothing of Node's half done. It ends a turn
   // of the event loop later, so that what it queued and its unhandled rejections are told with it.
   tasks.workFor(cell);
@@ -158,6 +160,11 @@ function start(request) {
       (thrown) => setImmediate(fail, cell, thrown),
     );
   tasks.workFor(undefined);
+}
+
+/** @param {unknown} value */
+function bundleOf(value) {
+  return results.bundleOf(value, running?.isForNotebook ?? false);
 }
 
 /**
@@ -204,4 +211,4 @@ function reportUncaught(thrown) {
   writeAll(2, Buffer.from(`${traceback.replace(/^(Uncaught )?/, "Uncaught ")}\n`));
 }
 
-module.exports = { answer, awaitAnswer, exit, interrupt, reportUncaught, show, start };
+module.exports = { answer, awaitAnswer, bundleOf, exit, interrupt, reportUncaught, show, start };

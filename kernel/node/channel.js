@@ -21,6 +21,7 @@ const Message = Object.freeze({
   CELL_DONE: 32,
   OPEN_CONTEXT: 33,
   INQUIRY: 58,
+  CELL_NOTEBOOK: 60,
 });
 
 /**

@@ -3,7 +3,7 @@
 
 const { types } = require("node:util");
 const cell = require("./cell");
-const { MEDIA_TYPES, bundleOf } = require("./results");
+const { MEDIA_TYPES } = require("./results");
 
 /** @typedef {import("./results").Bundle} Bundle */
 
@@ -24,7 +24,7 @@ const showAside = (bundle) => cell.show(bundle, false);
 /** @param {unknown[]} values */
 function display(...values) {
   let pending;
-  for (const bundle of values.map(bundleOf)) {
+  for (const bundle of values.map(cell.bundleOf)) {
     if (types.isPromise(bundle)) pending = Promise.all([pending, bundle.then(showAside)]).then(() => {});
     else showAside(bundle);
   }

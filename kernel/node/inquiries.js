@@ -10,6 +10,7 @@ const NAME = String.raw`[\p{ID_Start}$_][\p{ID_Continue}$]*`;
 const PATH_AT_END = new RegExp(String.raw`(?<![\p{ID_Continue}$]|[^.]\.)((?:${NAME}\??\.)*)(${NAME})?$`, "u");
 const LOOK_BACK_CHARS = 1000;
 const LISTED_ITEMS_MAX = 10_000;
+const TEXT_MAX_CHARS = 100_000;
 const KEYWORDS = `async await break case catch class const continue debugger default delete else export extends false
   finally for function import instanceof let new null return static super switch this throw true try typeof var void
   while yield`.split(/\s+/);
@@ -66,7 +67,10 @@ function complete(content) {
   const names = path ? [...prototypeChain(lookUp(path.owners)?.value)].flatMap(ownNames) : [];
   if (path?.owners.length === 0) names.push(...KEYWORDS);
   const isName = new RegExp(`^(?!\\$hutch)${NAME}$`, "u");
-  const matches = [...new Set(names)].filter((name) => name.startsWith(last) && isName.test(name)).sort();
+  const matches = [...new Set(names)]
+    .filter((name) => name.startsWith(last) && isName.test(name))
+    .sort()
+    .slice(0, LISTED_ITEMS_MAX);
   return { status: "ok", matches, cursor_start: cursor - [...last].length, cursor_end: cursor, metadata: {} };
 }
 
@@ -83,7 +87,7 @@ function inspectName(content) {
     const source = Function.prototype.toString.call(value);
     text += `\n${content.detail_level ? source : source.split("\n", 1)[0]}`;
   }
-  return { status: "ok", found: true, data: { "text/plain": text }, metadata: {} };
+  return { status: "ok", found: true, data: { "text/plain": text.slice(0, TEXT_MAX_CHARS) }, metadata: {} };
 }
 
 /**
@@ -106,9 +110,6 @@ function kernelInfo(isTypeScript) {
   const name = isTypeScript ? "typescript" : "javascript";
   return {
     status: "ok",
-    protocol_version: "5.3",
-    implementation: "hutch",
-    implementation_version: process.versions.node,
     language_info: {
       name,
       version: process.versions.node,
@@ -116,7 +117,6 @@ function kernelInfo(isTypeScript) {
       file_extension: isTypeScript ? ".ts" : ".js",
     },
     banner: `Node.js ${process.version}`,
-    help_links: [],
   };
 }
 

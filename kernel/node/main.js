@@ -23,13 +23,16 @@ const requests = [];
 let isBusy = true;
 let isTypeScript = false;
 let lastCell = 0;
+let lastRun = 0;
 /** @type {import("./environment").Variables} */
 let nextEnvs = {};
+/** @type {{ silent?: boolean, store_history?: boolean } | undefined} */
+let nextNotebook;
 
 /** @param {{ language: string, cwd: string, lastCell: number }} settings */
 function openContext(settings) {
   isTypeScript = settings.language === "typescript";
-  lastCell = settings.lastCell;
+  lastRun = lastCell = settings.lastCell;
   try {
     process.chdir(settings.cwd);
   } catch {
@@ -40,10 +43,19 @@ function openContext(settings) {
 
 /** @param {string} source */
 function startCell(source) {
-  const envs = nextEnvs;
-  nextEnvs = {};
+  const [envs, notebook] = [nextEnvs, nextNotebook];
+  [nextEnvs, nextNotebook] = [{}, undefined];
+  if (!notebook?.silent && notebook?.store_history !== false) lastCell++;
   isBusy = true;
-  cell.start({ number: ++lastCell, source, isTypeScript, envs, onDone: becomeIdle });
+  cell.start({
+    number: ++lastRun,
+    count: lastCell,
+    source,
+    isTypeScript,
+    isForNotebook: !!notebook,
+    envs,
+    onDone: becomeIdle,
+  });
 }
 
 /** @type {Record<number, (payload: string) => void>} */
@@ -51,6 +63,7 @@ const handlers = {
   [Message.CONFIGURE]: (payload) => environment.apply(JSON.parse(payload)),
   [Message.OPEN_CONTEXT]: (payload) => openContext(JSON.parse(payload)),
   [Message.CELL_ENVS]: (payload) => (nextEnvs = JSON.parse(payload)),
+  [Message.CELL_NOTEBOOK]: (payload) => (nextNotebook = JSON.parse(payload)),
   [Message.CELL_CODE]: startCell,
   [Message.INQUIRY]: (payload) => send(Message.INQUIRY, encode(inquiries.answer(JSON.parse(payload), isTypeScript))),
 };

@@ -69,10 +69,13 @@ function imageTypeOf(bytes) {
 
 /**
  * @param {any} value
+ * @param {boolean} isForNotebook where strings keep their quotes, and JSON would hide the text
  * @returns {Bundle | Promise<Bundle>} a promise only if the value's own method returns one
  */
-function bundleOf(value) {
-  const text = { [MEDIA_TYPES.text]: typeof value === "string" ? value : inspect(value, { depth: 4 }) };
+function bundleOf(value, isForNotebook) {
+  const text = {
+    [MEDIA_TYPES.text]: typeof value === "string" && !isForNotebook ? value : inspect(value, { depth: 4 }),
+  };
   if (typeof value !== "object" || !value || types.isProxy(value)) return text;
   const own = (value[DISPLAY] ?? value._toMime)?.call(value);
   if (types.isPromise(own)) return own.then((bundle) => ({ ...text, .../** @type {Bundle} */ (bundle) }));
@@ -82,7 +85,7 @@ function bundleOf(value) {
     if (typeof value[method] === "function") bundle[type] = value[method]();
   const imageType = types.isUint8Array(value) && imageTypeOf(value);
   if (imageType) bundle[imageType] = value;
-  if (isPlainData(value)) bundle[MEDIA_TYPES.json] = value;
+  if (!isForNotebook && isPlainData(value)) bundle[MEDIA_TYPES.json] = value;
   return bundle;
 }
 

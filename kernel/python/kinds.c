@@ -70,8 +70,9 @@ static const struct kernel_kind kinds[] = {
         .is_listed_from_start = true,
         .program = node,
         .takes_inquiries = true,
+        .has_notebook_cells = true,
     },
-    { .name = "typescript", .alias = "ts", .program = node, .takes_inquiries = true },
+    { .name = "typescript", .alias = "ts", .program = node, .takes_inquiries = true, .has_notebook_cells = true, },
 };
 
 static const struct kernel_kind adapter = {

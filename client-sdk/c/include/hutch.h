@@ -250,7 +250,7 @@ typedef struct hutch_run_options {
     hutch_cancel_fn *is_cancelled;
     void *user_data;                /* for both */
     const char *context_id;         /* default: that of the language */
-    const char *language;           /* "python", the default, or "bash"; not with context_id */
+    const char *language;           /* "python" by default; not with context_id */
     const char *const *envs;        /* "NAME=value", for this cell */
     uint64_t timeout_seconds;       /* then the server ends the cell with a CellTimeout error */
     const hutch_tool *const *tools; /* ends with NULL */

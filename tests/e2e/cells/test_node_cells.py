@@ -157,31 +157,39 @@ def test_output_and_displays(sandbox):
     assert (late.html, late.is_main_result) == ("<p>", True)
 
 
+# Each prints once it is where it must be interrupted.
 ENDLESS = [
-    "while (true) turns++",
-    "await sleep(1); while (true) turns++",
+    "say(); while (true) turns++",
+    "await sleep(1); say(); while (true) turns++",
     "while (true) console.log(turns++)",
-    "while (true) { await null; turns++ }",
-    "await new Promise(() => {})",
-    "async function poll() { for (;;) try { await sleep(1); turns++ } catch {} } await poll()",
-    "await new Promise(() => setTimeout(() => { while (true) turns++ }))",
-    "await new Promise(() => [1, 2].map((n) => setImmediate(() => { while (n < 2) turns++ })))",
-    "/(a+)+$/.test('a'.repeat(99) + '!')",
-    "require('child_process').execSync('sleep 1000')",
+    "say(); while (true) { await null; turns++ }",
+    "say(); await new Promise(() => {})",
+    "async function poll() { for (;;) try { await sleep(1); say(turns++) } catch {} } await poll()",
+    "await new Promise(() => setTimeout(() => { say(); while (true) turns++ }))",
+    "await new Promise(() => setImmediate(() => { say(); while (true) turns++ }))",
+    "say(); /(a+)+$/.test('a'.repeat(99) + '!')",
+    "require('child_process').execSync('echo; exec sleep 1000', { stdio: 'inherit' })",
 ]
+
+
+def interrupt(client, code):
+    with client.execute(code, language="javascript") as events:
+        next_event(events, "stdout")
+        client.post("/hutch/v1/contexts/javascript/interrupt")
+        assert next_event(events, "error")["name"] == "Interrupted", code
 
 
 def test_an_interrupt_ends_any_cell_and_keeps_the_variables(server, sandbox):
     client = server.interpreter(sandbox)
-    node_text(sandbox, SLEEP + "let turns = 0; process.on('SIGINT', () => process.abort()); 0")
+    node_text(sandbox, SLEEP + "let turns = 1, say = console.log; process.on('SIGINT', () => process.abort()); 0")
 
     for code in ENDLESS:
-        with client.execute(code, language="javascript", timeout=0.15) as events:
-            error = next_event(events, "error")
-        assert error["value"].endswith("Variables are kept."), code
-        still = js(sandbox, "const before = turns; await sleep(20); console.log(turns === before)")
+        interrupt(client, code)
+        still = js(sandbox, "const before = turns; await sleep(10); console.log(turns === before)")
         assert still.logs.stdout == ["true\n"], code
 
+    with client.execute("while (true);", language="javascript", timeout=0.05) as events:
+        assert next_event(events, "error")["name"] == "CellTimeout"
     assert node_text(sandbox, "turns > 0") == "true"
 
 
@@ -191,10 +199,8 @@ def test_an_interrupt_spares_background_work(server, sandbox):
     serve = """const web = require('http').createServer(async (_, reply) => { await sleep(1); reply.end('up') })
         await new Promise((resolve) => web.listen(8000, '127.0.0.1', resolve))
         console.log('listening'); await new Promise(() => {})"""
-    with client.execute(serve, language="javascript") as events:
-        next_event(events, "stdout")
-        client.post("/hutch/v1/contexts/javascript/interrupt")
-        assert next_event(events, "error")["name"] == "Interrupted"
+
+    interrupt(client, serve)
 
     assert node_text(sandbox, "(await fetch('http://127.0.0.1:8000')).text()") == "up"
     ticks = node_text(sandbox, "ticks")

@@ -11,7 +11,7 @@ from harness.paths import JUPYTER_PYTHON
 SHARED = ["kernel_info", "execute_stdout", "execute_stderr", "completion", "is_complete", "error", "inspect"]
 EXPECTED = {
     "python3": [*SHARED, "execute_result", "display_data", "clear_output"],
-    "javascript": [*SHARED, "execute_result"],
+    "javascript": [*SHARED, "execute_result", "display_data"],
     "bash": SHARED,
 }
 

@@ -263,6 +263,26 @@ def test_a_crash_while_inspecting_keeps_the_variables(notebook):
     assert (after.value, "Variables were restored" in after.text) == ("42", True)
 
 
+@pytest.mark.parametrize("kernel", ["typescript"], indirect=True)
+def test_node_answers_without_running_any_code(notebook):
+    def complete(code):
+        return notebook.ask("complete_request", code=code).reply["matches"]
+
+    notebook.run("let ran = 0; const mine = { inner: { deep: 1 }, get lazy() { return [ran++] } }")
+    notebook.run("const spied = new Proxy({}, { ownKeys: () => [`${ran++}`] }); function greet(name: string) {}")
+    reply = notebook.ask("complete_request", code="'😀😀'; gree + 1", cursor_pos=10).reply
+    assert (reply["matches"], reply["cursor_start"], reply["cursor_end"]) == (["greet"], 6, 10)
+    assert [complete(code) for code in ("mine?.inner.dee", "process.cw", "[...mi")] == [["deep"], ["cwd"], ["mine"]]
+    assert [complete(code) for code in ("mine.lazy.", "spied.", "greet().", "absent.")] == [[]] * 4
+    assert "greet(name)" in notebook.ask("inspect_request", code="greet(").reply["data"]["text/plain"]
+    assert notebook.ask("inspect_request", code="spied").reply["found"] is True
+    assert notebook.ask("inspect_request", code="absent").reply["found"] is False
+    assert notebook.run("2", store_history=False).value == "2"
+    last = notebook.run("[ran]")
+    assert last.contents("execute_result")[0]["data"] == {"text/plain": "[ 0 ]"}
+    assert last.reply["execution_count"] == 3
+
+
 @pytest.mark.parametrize("kernel", ["bash"], indirect=True)
 def test_bash_answers_from_its_own_shell(notebook):
     def complete(code):
