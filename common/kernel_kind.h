@@ -33,10 +33,12 @@
  *                    "extra" may have "metadata" and "transient". Their "type" may also be
  *                    "update_display_data", "clear_output" (with the detail "wait") or
  *                    "execute_reply" (with "payload" and "user_expressions").
- *   has_checkpoints  CHECKPOINT and HOLD, and to a copy CHECKPOINT and RESUME. This gives recovery
- *                    and forks of a context.
- *   saves_variables  CHECKPOINT and HOLD, then to the copy SAVE_VARIABLES; LOAD_VARIABLES to a new
- *                    kernel. Without it a snapshot says that the variables were not carried.
+ *   notices_signals_late
+ *                    CANCEL, with each SIGINT for a cell. The kernel can then wait until it has
+ * seen that signal, which it might otherwise take to be for the next cell. has_checkpoints
+ * CHECKPOINT and HOLD, and to a copy CHECKPOINT and RESUME. This gives recovery and forks of a
+ * context. saves_variables  CHECKPOINT and HOLD, then to the copy SAVE_VARIABLES; LOAD_VARIABLES to
+ * a new kernel. Without it a snapshot says that the variables were not carried.
  */
 #pragma once
 
@@ -57,6 +59,7 @@ struct kernel_kind {
     bool (*template_is_stale)(void);
 
     bool has_checkpoints, saves_variables, has_tools, takes_inquiries, has_notebook_cells;
+    bool notices_signals_late;
     bool has_shell; /* cells run in a lasting child of the kernel, which interrupts must reach */
     /* Its child is a Jupyter kernel, whose death it shares. An interrupt goes to the adapter alone.
      * OPEN_CONTEXT has "isAdapter", and as "spec" the kernel's folder, if it is still installed. */

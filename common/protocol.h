@@ -119,7 +119,8 @@ enum message_type {
     MESSAGE_DEMAND,   /* a packet to init: one byte of enum memory_demand */
     MESSAGE_BALLAST,  /* a packet to init: one byte of enum ballast_extent */
 
-    MESSAGE_CANCEL, /* may be hutchd's last frame on a stream: the caller has gone */
+    /* May be hutchd's last frame on a stream: the caller has gone. For kernels see kernel_kind.h */
+    MESSAGE_CANCEL,
     /*
      * A stream's first frame. JSON: an "action", an "id" and a "number".
      *   list       A context's id or null, and a limit -> ACCEPTED with the uint64_t count of the

@@ -1,6 +1,7 @@
 // Runs one cell at a time, and gives each exactly one ending.
 "use strict";
 
+const { setImmediate } = require("node:timers"); // A cell may replace the global one.
 const vm = require("node:vm");
 const { Message, send } = require("./channel");
 const environment = require("./environment");
@@ -16,7 +17,6 @@ const tracebacks = require("./tracebacks");
 const usage = require("./usage");
 const variables = require("./variables");
 
-const SIGNAL_PATIENCE_MS = 500;
 const STATUS_OF_SIGINT = 130;
 
 /** @typedef {{ name: string, value: string, traceback: string }} Failure */
@@ -135,8 +135,8 @@ function fail(cell, thrown) {
   if (cell !== running) return;
   const failure = tracebacks.describe(thrown, cell.number);
   // The signal also reaches the cell's children, whose death may be noticed first.
-  const maySeeSignal = thrown instanceof Error && isOfSigint(thrown);
-  if (interrupts.hasCome(cell.number, maySeeSignal ? SIGNAL_PATIENCE_MS : 0)) interrupt(cell.number);
+  if (thrown instanceof Error && isOfSigint(thrown)) interrupts.awaitSignal();
+  if (interrupts.hasCome(cell.number)) interrupt(cell.number);
   else finish(cell, failure);
 }
 

@@ -7,6 +7,7 @@ const { writeAll } = require("./streams");
 
 const CHANNEL_FD = 3; // Node marks it close-on-exec as it starts.
 const HEADER_BYTES = 8;
+const READ_BYTES = 64 * 1024;
 const EVENT_MAX_BYTES = 32 * 1024 * 1024;
 
 /** From enum message_type in common/protocol.h, whose numbers never change. */
@@ -20,6 +21,7 @@ const Message = Object.freeze({
   CELL_ERROR: 31,
   CELL_DONE: 32,
   OPEN_CONTEXT: 33,
+  CANCEL: 50,
   INQUIRY: 58,
   CELL_NOTEBOOK: 60,
 });
@@ -35,24 +37,37 @@ function send(type, payload = "") {
 }
 
 /**
+ * Returns the socket, which must be paused while a cell runs: what had been read would be lost if an
+ * interrupt terminated this code.
  * @param {(type: number, payload: string) => void} onFrame
  * @param {() => void} onClose
  */
 function listen(onFrame, onClose) {
-  const socket = new net.Socket({ fd: CHANNEL_FD, readable: true, writable: false });
-  /** @type {Uint32Array | undefined} */
-  let header;
-  socket.on("readable", () => {
-    for (;;) {
-      const size = header ? header[1] : HEADER_BYTES;
-      /** @type {Buffer | null} */
-      const bytes = size > 0 ? socket.read(size) : Buffer.alloc(0);
-      if (!bytes || bytes.length < size) return;
-      if (header) onFrame(header[0], bytes.toString());
-      header = header ? undefined : new Uint32Array(Uint8Array.from(bytes).buffer);
+  const buffer = Buffer.alloc(READ_BYTES);
+  /** @type {number | undefined} */
+  let type; // while a payload is being read
+  let part = Buffer.alloc(HEADER_BYTES);
+  let filled = 0;
+
+  function finishPart() {
+    if (type !== undefined) onFrame(type, part.toString());
+    const header = type === undefined ? new Uint32Array(part.buffer) : [undefined, HEADER_BYTES];
+    [type, part, filled] = [header[0], Buffer.alloc(Number(header[1])), 0];
+  }
+
+  /** @param {number} size */
+  function callback(size) {
+    for (let used = 0; used < size; ) {
+      const copied = buffer.copy(part, filled, used, size);
+      used += copied;
+      filled += copied;
+      while (filled === part.length) finishPart();
     }
-  });
-  socket.on("error", onClose).on("close", onClose);
+    return true;
+  }
+
+  const options = { fd: CHANNEL_FD, readable: true, writable: false, onread: { buffer, callback } };
+  return new net.Socket(options).on("error", onClose).on("close", onClose);
 }
 
 module.exports = { EVENT_MAX_BYTES, Message, listen, send };

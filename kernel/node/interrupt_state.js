@@ -5,8 +5,9 @@ const Slot = Object.freeze({
   WATCHING: 0, // 1 once SIGINT is caught
   RUNNING: 1, // the number of the running cell, or 0
   INTERRUPTED: 2, // the number of the last cell that SIGINT came for
-  GATE: 3,
-  COUNT: 4,
+  SIGNALS: 3, // how many have been seen
+  GATE: 4,
+  COUNT: 5,
 });
 
 /** Whether the main thread's JavaScript may be terminated. */

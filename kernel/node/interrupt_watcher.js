@@ -43,9 +43,10 @@ function terminate(session) {
 
 function interrupt() {
   const cell = Atomics.load(shared, Slot.RUNNING);
+  if (cell !== 0) Atomics.store(shared, Slot.INTERRUPTED, cell);
+  Atomics.add(shared, Slot.SIGNALS, 1);
+  Atomics.notify(shared, Slot.SIGNALS);
   if (cell === 0) return;
-  Atomics.store(shared, Slot.INTERRUPTED, cell);
-  Atomics.notify(shared, Slot.INTERRUPTED);
   parentPort?.postMessage(cell);
   /** @type {Session | undefined} */
   let session;

@@ -5,7 +5,10 @@ const path = require("node:path");
 const { Worker } = require("node:worker_threads");
 const { Gate, Slot } = require("./interrupt_state");
 
+const SIGNAL_PATIENCE_MS = 1000;
+
 const shared = new Int32Array(new SharedArrayBuffer(Slot.COUNT * Int32Array.BYTES_PER_ELEMENT));
+let signalsBeforeCell = 0;
 
 /** A library's listener would take the signal from the watcher, and most of them exit. */
 function reserveSigint() {
@@ -31,17 +34,18 @@ async function watch(onInterrupt) {
 
 /** @param {number} cell its number, or 0 for none */
 function setRunning(cell) {
+  if (cell !== 0) signalsBeforeCell = Atomics.load(shared, Slot.SIGNALS);
   Atomics.store(shared, Slot.RUNNING, cell);
   Atomics.notify(shared, Slot.RUNNING);
 }
 
-/**
- * @param {number} cell
- * @param {number} patienceMs how long to wait for a signal that may be on its way
- */
-function hasCome(cell, patienceMs) {
-  const last = Atomics.load(shared, Slot.INTERRUPTED);
-  if (last !== cell) Atomics.wait(shared, Slot.INTERRUPTED, last, patienceMs);
+/** Waits until the watcher has seen a signal since the last cell began. Call it when one is on its way. */
+function awaitSignal() {
+  Atomics.wait(shared, Slot.SIGNALS, signalsBeforeCell, SIGNAL_PATIENCE_MS);
+}
+
+/** @param {number} cell */
+function hasCome(cell) {
   return Atomics.load(shared, Slot.INTERRUPTED) === cell;
 }
 
@@ -65,4 +69,4 @@ function withoutInterrupts(work) {
   }
 }
 
-module.exports = { hasCome, setRunning, watch, withoutInterrupts };
+module.exports = { awaitSignal, hasCome, setRunning, watch, withoutInterrupts };

@@ -26,8 +26,17 @@ let lastCell = 0;
 let lastRun = 0;
 /** @type {import("./environment").Variables} */
 let nextEnvs = {};
-/** @type {{ silent?: boolean, store_history?: boolean } | undefined} */
+/** @type {{ store_history?: boolean } | undefined} */
 let nextNotebook;
+
+const { exit } = process;
+const socket = listen(
+  (type, payload) => {
+    requests.push({ type, payload });
+    process.nextTick(handleRequests);
+  },
+  () => exit(0),
+);
 
 /** @param {{ language: string, cwd: string, lastCell: number }} settings */
 function openContext(settings) {
@@ -45,8 +54,9 @@ function openContext(settings) {
 function startCell(source) {
   const [envs, notebook] = [nextEnvs, nextNotebook];
   [nextEnvs, nextNotebook] = [{}, undefined];
-  if (!notebook?.silent && notebook?.store_history !== false) lastCell++;
+  if (notebook?.store_history !== false || lastCell === 0) lastCell++;
   isBusy = true;
+  socket.pause();
   cell.start({
     number: ++lastRun,
     count: lastCell,
@@ -65,6 +75,7 @@ const handlers = {
   [Message.CELL_ENVS]: (payload) => (nextEnvs = JSON.parse(payload)),
   [Message.CELL_NOTEBOOK]: (payload) => (nextNotebook = JSON.parse(payload)),
   [Message.CELL_CODE]: startCell,
+  [Message.CANCEL]: interrupts.awaitSignal,
   [Message.INQUIRY]: (payload) => send(Message.INQUIRY, encode(inquiries.answer(JSON.parse(payload), isTypeScript))),
 };
 
@@ -74,19 +85,12 @@ function handleRequests() {
 
 function becomeIdle() {
   isBusy = false;
-  if (requests.length > 0) process.nextTick(handleRequests);
+  socket.resume();
+  process.nextTick(handleRequests);
 }
 
 async function main() {
   const watching = interrupts.watch(cell.interrupt);
-  const { exit } = process;
-  listen(
-    (type, payload) => {
-      requests.push({ type, payload });
-      handleRequests();
-    },
-    () => exit(0),
-  );
   system.hideKernel();
   modules.allowTypeScriptFiles();
   tracebacks.install();

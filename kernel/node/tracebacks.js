@@ -29,7 +29,9 @@ function remember(cell, source, trace) {
 /** @param {NodeJS.CallSite} site */
 function isUsers(site) {
   const file = site.getFileName() ?? "";
-  return !file.startsWith(`${__dirname}/`) && !/^node:(internal\/(modules|process)\/|vm$)|\/\[cell\]$/.test(file);
+  return (
+    !file.startsWith(`${__dirname}/`) && !/^node:(internal\/(modules|process|vm|errors)\b|vm$)|\/\[cell\]$/.test(file)
+  );
 }
 
 /** @param {NodeJS.CallSite} site */
@@ -75,7 +77,8 @@ function describeWhole(thrown, cell) {
   }
   if (thrown instanceof Error || types.isNativeError(thrown)) {
     const name = thrown.name === "Error" ? thrown.constructor.name || "Error" : thrown.name;
-    return [String(name), String(thrown.message), inspect(thrown)];
+    const stack = inspect(thrown).replace(`[${thrown.stack}]`, () => String(thrown.stack)); // If it has no frames.
+    return [String(name), String(thrown.message), stack];
   }
   const value = typeof thrown === "string" ? thrown : inspect(thrown);
   return ["Error", value, `Uncaught ${value}`];

@@ -69,10 +69,18 @@ static const struct kernel_kind kinds[] = {
         .alias = "js",
         .is_listed_from_start = true,
         .program = node,
+        .notices_signals_late = true,
         .takes_inquiries = true,
         .has_notebook_cells = true,
     },
-    { .name = "typescript", .alias = "ts", .program = node, .takes_inquiries = true, .has_notebook_cells = true, },
+    {
+        .name = "typescript",
+        .alias = "ts",
+        .program = node,
+        .notices_signals_late = true,
+        .takes_inquiries = true,
+        .has_notebook_cells = true,
+    },
 };
 
 static const struct kernel_kind adapter = {

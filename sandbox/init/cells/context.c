@@ -91,8 +91,10 @@ void context_end_cell(struct context *context, const struct ending *ending)
     cell_finish(cell, status_of(context, cell, ending));
 }
 
-static void send_interrupt(const struct context *context)
+static void send_interrupt(struct context *context)
 {
+    if (context->kind->notices_signals_late)
+        kernel_process_send(&context->kernel, MESSAGE_CANCEL, NULL, 0);
     pid_t pid = context->kernel.pid;
     if (pid > 0 && context->kind->is_adapter)
         kill(pid, SIGINT);

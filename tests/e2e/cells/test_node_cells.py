@@ -193,6 +193,17 @@ def test_an_interrupt_ends_any_cell_and_keeps_the_variables(server, sandbox):
     assert node_text(sandbox, "turns > 0") == "true"
 
 
+def test_a_late_interrupt_spares_the_next_cell(server, sandbox):
+    client = server.interpreter(sandbox)
+    node_text(sandbox, SLEEP)
+
+    # Each first cell ends at about its time limit, either before the signal or after it.
+    for tenths in range(30, 60):
+        code = f"for (const end = performance.now() + {tenths / 10}; performance.now() < end; );"
+        client.post("/execute", json={"code": code, "language": "js", "timeout": 0.005})
+        assert node_text(sandbox, "await sleep(1); 'whole'") == "whole"
+
+
 def test_an_interrupt_spares_background_work(server, sandbox):
     client = server.interpreter(sandbox)
     node_text(sandbox, SLEEP + "let ticks = 0; void (async () => { for (;;) { await sleep(1); ticks++ } })()")
