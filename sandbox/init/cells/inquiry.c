@@ -6,7 +6,7 @@
 #include <signal.h>
 
 /* The first completion loads an index of the libraries, perhaps on a small share of a CPU. */
-#define ANSWER_SECONDS 10.0
+#define ANSWER_SECONDS 20.0
 #define START_SECONDS 30.0
 #define GRACE_SECONDS 2.0
 

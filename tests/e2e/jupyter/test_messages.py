@@ -324,7 +324,7 @@ def test_every_request_is_answered_and_bad_messages_do_no_harm(notebook):
 
 
 def test_a_client_that_does_not_read_is_closed_and_stalls_no_other(notebook, kernel):
-    with kernel.connect(max_queue=1) as stalled:
+    with kernel.connect(max_queue=1, ping_interval=None) as stalled:
         for _ in range(8):
             assert len(notebook.run("print('x' * 8_000_000)").text) == 8_000_001
             notebook.received.clear()
@@ -332,7 +332,7 @@ def test_a_client_that_does_not_read_is_closed_and_stalls_no_other(notebook, ker
 
 
 def test_a_slow_client_gets_all_of_a_cells_output(kernel):
-    with kernel.connect(max_queue=1) as socket:
+    with kernel.connect(max_queue=1, ping_interval=None) as socket:
         slow = Connection(socket)
         header = slow.begin("for i in range(200): print(str(i % 10) * 100_000)")
         assert sandbox_of(kernel).commands.run("echo served").stdout == "served\n"
