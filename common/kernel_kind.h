@@ -32,13 +32,15 @@
  *                    results then leave out E2B's own formats, and the NOTEBOOK_DETAILS in their
  *                    "extra" may have "metadata" and "transient". Their "type" may also be
  *                    "update_display_data", "clear_output" (with the detail "wait") or
- *                    "execute_reply" (with "payload" and "user_expressions").
+ *                    "execute_reply" (with "payload" and "user_expressions"). Text may overtake an
+ *                    earlier result, unless the kernel sends SYNC and waits for ACCEPTED.
  *   notices_signals_late
  *                    CANCEL, with each SIGINT for a cell. The kernel can then wait until it has
- * seen that signal, which it might otherwise take to be for the next cell. has_checkpoints
- * CHECKPOINT and HOLD, and to a copy CHECKPOINT and RESUME. This gives recovery and forks of a
- * context. saves_variables  CHECKPOINT and HOLD, then to the copy SAVE_VARIABLES; LOAD_VARIABLES to
- * a new kernel. Without it a snapshot says that the variables were not carried.
+ *                    seen that signal, which it might otherwise take to be for the next cell.
+ *   has_checkpoints  CHECKPOINT and HOLD, and to a copy CHECKPOINT and RESUME. This gives recovery
+ *                    and forks of a context.
+ *   saves_variables  CHECKPOINT and HOLD, then to the copy SAVE_VARIABLES; LOAD_VARIABLES to a new
+ *                    kernel. Without it a snapshot says that the variables were not carried.
  */
 #pragma once
 

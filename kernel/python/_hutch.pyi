@@ -17,6 +17,9 @@ def send_result(event: bytes, /) -> None:
 def send_error(event: bytes, /) -> None:
     """Send the cell's one `error` event."""
 
+def wait_for_init() -> None:
+    """In a notebook's cell, wait until init has the events so far, so that later text cannot overtake them."""
+
 def note_background_work() -> None:
     """Say that threads or tasks outlive this cell, so that init asks before the next whether they have run."""
 

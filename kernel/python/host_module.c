@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 /* Init ends a kernel whose frames are out of order, so the order is kept here. */
 static struct {
@@ -68,6 +69,21 @@ static PyObject *send_result(UNUSED PyObject *module, PyObject *event)
 static PyObject *send_error(UNUSED PyObject *module, PyObject *event)
 {
     return send_event(MESSAGE_CELL_ERROR, event);
+}
+
+/* The GIL is kept, so that no other thread takes the answer or ends the cell. */
+static PyObject *wait_for_init(UNUSED PyObject *module, UNUSED PyObject *nothing)
+{
+    struct frame_header header;
+    if (!in_cell() || !cell.started)
+        Py_RETURN_NONE;
+    if ((errno = -frame_write(KERNEL_CHANNEL_FD, MESSAGE_SYNC, NULL, 0)))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    ssize_t count = TEMP_FAILURE_RETRY(recv(KERNEL_CHANNEL_FD, &header, sizeof header, MSG_PEEK));
+    /* If a request came first, the kernel's loop gets both. */
+    if (count == sizeof header && header.type == MESSAGE_ACCEPTED)
+        read_all(KERNEL_CHANNEL_FD, &header, sizeof header);
+    Py_RETURN_NONE;
 }
 
 static PyObject *note_background_work(UNUSED PyObject *module, UNUSED PyObject *nothing)
@@ -143,6 +159,7 @@ PyObject *host_module_create(void)
         { "send_started", send_started, METH_O, NULL },
         { "send_result", send_result, METH_O, NULL },
         { "send_error", send_error, METH_O, NULL },
+        { "wait_for_init", wait_for_init, METH_NOARGS, NULL },
         { "note_background_work", note_background_work, METH_NOARGS, NULL },
         { "note_idle_loop", note_idle_loop, METH_O, NULL },
         { "restart_workers", restart_workers, METH_NOARGS, NULL },

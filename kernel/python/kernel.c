@@ -237,6 +237,8 @@ static int serve_request(struct kernel *kernel, struct error *err)
         return keep_text(&frame, &kernel->cell_tools, err);
     case MESSAGE_CELL_NOTEBOOK:
         return keep_text(&frame, &kernel->cell_notebook, err);
+    case MESSAGE_ACCEPTED: /* see wait_for_init */
+        return 0;
     case MESSAGE_INQUIRY:
         return answer_inquiry(kernel, &frame, err);
     case MESSAGE_CELL_CODE:

@@ -217,6 +217,10 @@ static bool on_kernel_frame(void *owner, const struct frame *frame)
         events_add_result(&cell->events, frame->payload, frame->size);
         context_update_flow(context);
         return true;
+    case MESSAGE_SYNC:
+        kernel_process_send(&context->kernel, MESSAGE_ACCEPTED, NULL, 0);
+        /* A kernel that asks without reading would have the answers pile up here. */
+        return cell->notebook && !kernel_process_is_congested(&context->kernel);
     case MESSAGE_CELL_ERROR:
         return !cell->error && (cell->error = events_parse_error(frame->payload, frame->size));
     case MESSAGE_CELL_DONE:

@@ -232,6 +232,11 @@ void kernel_process_send(struct kernel_process *process, uint32_t type, const vo
         channel_send(process->channel, type, payload, size);
 }
 
+bool kernel_process_is_congested(const struct kernel_process *process)
+{
+    return process->channel && channel_is_congested(process->channel);
+}
+
 void kernel_process_signal(const struct kernel_process *process, int signal_number)
 {
     /* The group does not exist until the new process has called setsid. */

@@ -58,6 +58,8 @@ bool kernel_process_is_dying(const struct kernel_process *process);
 
 void kernel_process_send(struct kernel_process *process, uint32_t type, const void *payload,
                          size_t size);
+/* Whether much that was sent to it is still waiting here. */
+bool kernel_process_is_congested(const struct kernel_process *process);
 /* To its whole process group, as a terminal would. */
 void kernel_process_signal(const struct kernel_process *process, int signal_number);
 /* While paused nothing is read, so a process with more to say waits. */

@@ -158,6 +158,8 @@ def test_output_can_be_updated_and_cleared(notebook):
         {"wait": True},
         {"wait": False},
     ]
+    frames = notebook.run("for i in range(200): clear_output(); print(i)")
+    assert frames.types[1:-1] == ["clear_output", "stream"] * 200
     assert "3/3" in notebook.run("from tqdm.auto import tqdm\nfor _ in tqdm(range(3)): pass").text
     assert "Return the number of items" in notebook.run("len?").text
     (payload,) = notebook.run("get_ipython().set_next_input('next')").reply["payload"]

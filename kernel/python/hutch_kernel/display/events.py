@@ -25,6 +25,8 @@ def send_result(bundle: Mapping[str, object], *, is_main: bool, kind: str = "res
         if len(event) <= _hutch.EVENT_MAX_BYTES:
             streams.flush()
             _hutch.send_result(event)
+            if is_for_notebook:
+                _hutch.wait_for_init()
             return
         largest = max(formats, key=lambda mime_type: len(strict_json.encode(formats[mime_type])))
         del formats[largest]
