@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from harness.boundary import ways
 from harness.cells import node_text
 from harness.client import next_event
 from harness.waiting import wait_until
@@ -126,6 +127,16 @@ def test_errors_show_the_cells_own_lines(sandbox):
     crash = js(sandbox, "process.kill(process.pid, 'SIGKILL')").error
     assert "variables and imports are lost" in crash.value
     assert node_text(sandbox, "typeof t") == "undefined"
+
+
+@ways("own", "subuids")
+def test_the_memory_limit_ends_a_cell_as_it_does_in_python(confined):
+    assert node_text(confined, "const kept: number[][] = []; kept.length") == "0"
+
+    error = js(confined, "while (true) kept.push(new Array(1e6).fill(0.5))").error
+
+    assert (error.name, "variables and imports are lost" in error.value) == ("MemoryError", True)
+    assert node_text(confined, "typeof kept") == "undefined"
 
 
 def test_output_and_displays(sandbox):
