@@ -17,7 +17,9 @@ BUILD = HUTCHD.parents[1]
 EXAMPLE = ROOT / "client-sdk/c/example"
 EXPECTED = {
     "cells": "a\0é\n= 42\n+ /home/user/made.txt\n! KeyError: 'k'\nb=c\nPNG\n{\"a\":[1]}\n= 21\n",
-    "contexts": "! NameError: name 'x' is not defined\n= 1\npython in /home/user\njavascript in /home/user\npython in /tmp\n",
+    "contexts": (
+        "! NameError: name 'x' is not defined\n= 1\npython in /home/user\njavascript in /home/user\npython in /tmp\n"
+    ),
     "files": "/home/user/d/a b&c=%2F?é 5242881\n/home/user/d/e -1\n/home/user/d/e/empty 0\n",
     "commands": "2:b /tmp 5242881\n",
     "tools": "[[4611686018427387905, 'é\\x00'], {'k': None}] [3, 3] Repeats.\n= 780\n"
