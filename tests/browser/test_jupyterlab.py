@@ -1,5 +1,6 @@
 """JupyterLab with --gateway-url, as someone at its keyboard uses it."""
 
+import json
 import sys
 
 from playwright.sync_api import expect
@@ -7,7 +8,7 @@ from playwright.sync_api import expect
 from harness.gateway import running_jupyter
 from harness.kernels import jupyter_client
 from harness.server import running_server
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 # Or it would look for news and extensions on the internet.
 OFFLINE = [
@@ -66,6 +67,10 @@ def use_notebook(page):
 
 
 def test_a_notebook_runs_in_a_sandbox(page, tmp_path_factory, tmp_path):
+    # By default it drops a completion that takes over a second.
+    settings = tmp_path / ".jupyter/lab/user-settings/@jupyterlab/completer-extension"
+    settings.mkdir(parents=True)
+    (settings / "manager.jupyterlab-settings").write_text(json.dumps({"providerTimeout": 1000 * PATIENCE_SECONDS}))
     page.set_viewport_size({"width": 1100, "height": 1100})
     with running_server(tmp_path_factory.mktemp("server")) as server:
         with running_jupyter(sys.executable, "jupyterlab", server, tmp_path, *OFFLINE) as lab:
