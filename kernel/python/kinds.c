@@ -99,7 +99,7 @@ static const struct language_advice advice[] = {
            "template build r`, or run `sudo apt-get update && sudo apt-get install -y "
            "r-cran-irkernel` in this one." },
     { "java", "Install a JDK (the Debian package default-jdk-headless) and a Jupyter kernel for "
-              "Java, such as IJava, in a template or in this sandbox." SEE_MANUAL },
+              "Java (`pip install jjava`), in a template or in this sandbox." SEE_MANUAL },
     { NULL, "To add a language, install its Jupyter kernel in a template or in this sandbox, with "
             "its kernel.json in a folder of ~/.local/share/jupyter/kernels or "
             "/usr/local/share/jupyter/kernels." SEE_MANUAL },

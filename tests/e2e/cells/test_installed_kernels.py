@@ -23,7 +23,7 @@ LOST = "variables and imports are lost"
 
 @pytest.fixture(scope="module")
 def small_server(tmp_path_factory):
-    options = ["--memory-mb", 400, "--max-output-mb", 64, "--pool-size", 0]
+    options = ["--memory-mb", 400, "--max-output-mb", 64, "--pool-size", 0, "--frozen-seconds", 0]
     with running_server(tmp_path_factory.mktemp("kernels"), options, preload=False) as server:
         yield server
 
@@ -77,8 +77,13 @@ def state_of(sandbox, pid):
     return sandbox.commands.run(f"ps -o state= -p {pid} || true").stdout.strip()
 
 
+def replace(server):
+    server.replace()
+    wait_until(lambda: len(server.hutchd_pids()) == 1, "the old hutchd has gone")
+
+
 @pytest.mark.parametrize(
-    ("language", "advice"), [("R", "hutchd template build r"), ("java", "IJava"), ("../cobol", "kernel.json")]
+    ("language", "advice"), [("R", "hutchd template build r"), ("java", "jjava"), ("../cobol", "kernel.json")]
 )
 def test_a_missing_language_says_how_to_get_it(box, language, advice):
     with pytest.raises(SandboxException, match=f"not installed in this sandbox, which has python, .*snake.*{advice}"):
@@ -116,8 +121,10 @@ def test_outputs_become_events(small_server, box):
 
 
 def test_it_leaves_no_port_and_no_file(box):
-    run(box, "1")
-    assert box.commands.run("ls -A /dev/shm; ss -Hxl | grep -c /hutch-kernel-.*socket-1").stdout == "1\n"
+    pid = run(box, "import os; os.getpid()").text
+    assert (
+        box.commands.run(f"ls -A /dev/shm; ss -Hxlp | grep -c 'hutch-kernel-.*socket-1 .*pid={pid},'").stdout == "1\n"
+    )
 
 
 def test_a_calls_variables_are_text_and_end_with_it(box):
@@ -150,13 +157,31 @@ def test_a_slow_reader_stops_the_kernel_and_loses_nothing(small_server, box):
     assert printed(events).split() == [str(i) for i in range(count)]
 
 
-def test_a_kernel_that_cannot_start_gives_its_stderr(box):
+def test_a_kernel_that_cannot_start_gives_its_stderr_and_leaves_no_file(box):
+    install(box, "killed", ["sh", "-c", "kill -9 $PPID"])
+    assert box.run_code("1", language="killed").error.name == "KernelCrash"
     install(box, "broken", ["sh", "-c", "echo no licence >&2; exit 7"])
     install(box, "absent", ["no-such-program"])
     assert box.run_code("1", language="broken").error.value.endswith(
         "did not start: it ended with status 7\nno licence"
     )
     assert "no-such-program cannot be run" in box.run_code("1", language="absent").error.value
+    assert box.files.list("/dev/shm") == []
+
+
+def test_a_slow_start_is_a_timeout_and_goes_on(small_server, box):
+    wrapper = f'echo warming up; read go <gate; exec {LAUNCH} "$0"'
+    install(box, "slow", ["sh", "-c", wrapper, "{connection_file}"])
+    box.commands.run("mkfifo gate")
+    context = box.create_code_context(language="slow")
+    events = execute(small_server, box, "early = 1", None, context_id=context.id, timeout=0.1)
+    assert error_names(events) == ["CellTimeout"]
+    assert "still starting, so this cell did not run.\nwarming up" in "".join(event.get("text", "") for event in events)
+
+    box.commands.run("echo >gate")
+    wait_until(lambda: not box.files.list("/dev/shm"), "it has started with no cell waiting")
+    assert run(box, "'early' in globals()", context=context).text == "False"
+    box.remove_code_context(context)
 
 
 def test_a_wrapped_kernel_with_only_tcp_and_interrupts_by_message(small_server, box):
@@ -175,11 +200,30 @@ def test_a_wrapped_kernel_with_only_tcp_and_interrupts_by_message(small_server, 
     wait_until(lambda: not state_of(box, pids), "its processes have gone")
 
 
-def test_a_death_is_the_contexts_crash(box):
-    crash = box.run_code("import os; os.kill(os.getpid(), 11)", language="snake").error
-    assert crash.name == "KernelCrash"
-    assert "SIGSEGV" in crash.value
+def test_it_outlasts_hutchd(small_server, box):
+    run(box, "kept = 1")
+    replace(small_server)
+    run(box, "kept += 1")
+    small_server.crash()
+    assert run(box, "kept").text == "2"
 
+
+def test_a_pause_to_disk_keeps_the_context_and_says_what_is_lost(small_server, box):
+    install(box, "gone", ["false"])
+    gone = box.create_code_context(language="gone")
+    box.files.remove(f"{KERNELS}/gone")
+    count = run(box, "kept = 1").execution_count
+    box.pause()
+    replace(small_server)
+
+    connect(small_server, box)
+    execution = run(box, "'kept' in globals()")
+    assert (execution.text, execution.execution_count) == ("False", count + 1)
+    assert "a snake context cannot save them" in "".join(execution.logs.stderr)
+    assert "no longer installed" in box.run_code("1", context=gone).error.value
+
+
+def test_a_death_is_the_contexts_crash(box):
     run(box, "kept = 1")
     error = box.run_code("held = [b'x' * (50 << 20) for _ in range(20)]", language="snake").error
     assert error.name == "MemoryError"
@@ -187,22 +231,9 @@ def test_a_death_is_the_contexts_crash(box):
     assert LOST in error.value
     assert run(box, "'kept' in globals()").text == "False"
 
-
-def test_a_pause_keeps_the_context_and_says_what_is_lost(site):
-    first = site.start()
-    sandbox = with_ipykernel(first.create_sandbox())
-    install(sandbox, "gone", ["false"])
-    gone = sandbox.create_code_context(language="gone")
-    sandbox.files.remove(f"{KERNELS}/gone")
-    run(sandbox, "kept = 1")
-    sandbox.pause()
-    first.stop()
-
-    sandbox = connect(site.start(), sandbox)
-    execution = run(sandbox, "'kept' in globals()")
-    assert (execution.text, execution.execution_count) == ("False", 2)
-    assert "a snake context cannot save them" in "".join(execution.logs.stderr)
-    assert "no longer installed" in sandbox.run_code("1", context=gone).error.value
+    crash = box.run_code("import os; os.kill(os.getpid(), 11)", language="snake").error
+    assert crash.name == "KernelCrash"
+    assert "SIGSEGV" in crash.value
 
 
 def test_a_jupyter_client_reaches_it_in_the_reduced_mode(start_server, tmp_path):

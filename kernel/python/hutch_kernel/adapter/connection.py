@@ -1,5 +1,8 @@
 """The ZeroMQ sockets to a Jupyter kernel."""
 
+import fcntl
+import glob
+import os
 import shutil
 import tempfile
 from collections import deque
@@ -13,6 +16,7 @@ from jupyter_client.session import Session
 Message = dict[str, Any]
 
 _CHANNELS = {"shell": zmq.DEALER, "control": zmq.DEALER, "stdin": zmq.DEALER, "iopub": zmq.SUB}
+_FOLDER_PREFIX = "/dev/shm/hutch-kernel-"  # No cell's results are sought there.
 _MESSAGE_OVERHEAD_BYTES = 512
 _RECONNECT_MS = 10
 
@@ -20,7 +24,10 @@ _RECONNECT_MS = 10
 class Connection:
     def __init__(self, transport: str) -> None:
         self._session = Session(username="user")
-        self._folder = tempfile.mkdtemp(prefix="hutch-kernel-", dir="/dev/shm")  # No cell's results are sought there.
+        _remove_abandoned_folders()
+        self._folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
+        self._lock_fd = os.open(self._folder, os.O_RDONLY)
+        fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
         ip = f"{self._folder}/socket" if transport == "ipc" else "127.0.0.1"
         self.file, settings = write_connection_file(
             f"{self._folder}/kernel.json", ip=ip, key=self._session.key, transport=transport
@@ -48,6 +55,7 @@ class Connection:
     def close(self) -> None:
         self._context.destroy(linger=0)
         self.remove_files()
+        os.close(self._lock_fd)
 
     def send(self, channel: str, kind: str, content: Message, parent: Message | None = None) -> str:
         """Returns the message's id. One to a kernel that is not connected is dropped."""
@@ -75,6 +83,18 @@ class Connection:
         if not isinstance(message["content"], dict):
             raise ValueError("its content is not an object")
         return message
+
+
+def _remove_abandoned_folders() -> None:
+    """Those of contexts that were killed or copied while a kernel started. A folder is locked before it has a file."""
+    for folder in {os.path.dirname(file) for file in glob.glob(f"{_FOLDER_PREFIX}*/*")}:
+        with suppress(OSError):
+            fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+            finally:
+                os.close(fd)
 
 
 def _measure(frames: list[bytes]) -> int:

@@ -23,12 +23,13 @@ from .kernel import Kernel, KernelStartError
 _TCP_LANGUAGES = {"clojure", "groovy", "java", "kotlin", "scala"}
 # How long after these messages a kernel is taken to be in the cell's code. It may lose an earlier interrupt.
 _SETTLE_SECONDS = {"status": 0.5, "execute_input": 0.1}
+# A longer start counts as the cell's time. Init can end a cell that has not begun only by killing its context.
+_FREE_START_SECONDS = 3.0
 _ANSWER_MAX_BYTES = 1_000_000  # Init accepts a megabyte.
 _TICK_SECONDS = 0.025
 # How long a reply may lag behind the kernel's idle status. An interrupted cell has two seconds in all.
 _LATE_ANSWER_SECONDS = 3.0
 _LATE_REPLY_SECONDS = 0.5
-_INTERRUPTED = {"status": "error", "ename": "KeyboardInterrupt", "evalue": "", "traceback": []}
 
 
 @dataclass
@@ -62,9 +63,12 @@ class Adapter:
         self._given.update(variables)
 
     def wait_for_request(self, fd: int) -> None:
-        while not select.select([fd], [], [], 0 if self._kernel and self._kernel.is_ready else None)[0]:
-            assert self._kernel
-            self._kernel.pump(None, [fd])
+        while not select.select([fd], [], [], 0 if self._kernel else None)[0]:
+            if self._kernel and self._kernel.is_ready:
+                self._kernel.pump(None, [fd])
+            else:
+                with suppress(KernelStartError):  # The next request tries again, and is told.
+                    self._advance_start()
 
     def run_cell(self, code: str, variables: Mapping[str, str]) -> None:
         self._last_cell += 1
@@ -81,32 +85,41 @@ class Adapter:
         """The content of the kernel's reply."""
         self._is_interrupted = False
         try:
-            kernel = self._start()
+            while not (kernel := self._advance_start()).is_ready:
+                if self._is_interrupted:
+                    return _make_error("TimeoutError", "the kernel is still starting")
         except KernelStartError as failure:
             return self._describe(failure)
-        if not kernel.is_ready:
-            return _INTERRUPTED
         request = self._request = _Request(kernel.connection.send("shell", f"{kind}_request", content), is_cell=False)
         # Some kernels pass over a request that they do not know.
         while request.reply is None and not self._is_interrupted and _age(request.idle_at) < _LATE_ANSWER_SECONDS:
             self._pump(kernel, request)
         if request.reply is None and request.idle_at is None and request.settled_at is not None:
             kernel.interrupt(set(processes.list_group()) - kernel.pids)
-        unanswered = {**_INTERRUPTED, "ename": "NotImplementedError", "evalue": "the kernel did not answer"}
         if len(json.dumps(request.reply)) > _ANSWER_MAX_BYTES:
-            return {**_INTERRUPTED, "ename": "ValueError", "evalue": "the kernel's answer is too long"}
-        return request.reply or (_INTERRUPTED if self._is_interrupted else unanswered)
+            return _make_error("ValueError", "the kernel's answer is too long")
+        if request.reply is None and self._is_interrupted:
+            return _make_error("TimeoutError", "the answer took too long")
+        return request.reply or _make_error("NotImplementedError", "the kernel did not answer")
 
     def _describe(self, failure: Exception) -> Message:
         value = (
             f"The {self._name} kernel did not start: {failure}" if isinstance(failure, KernelStartError) else failure
         )
-        return {"status": "error", "ename": type(failure).__name__, "evalue": str(value), "traceback": []}
+        return _make_error(type(failure).__name__, str(value))
 
     def _run(self, code: str, variables: Mapping[str, str]) -> Mapping[str, object] | None:
-        began_ns = time.process_time_ns()
-        while not (kernel := self._start()).is_ready:
-            self._is_interrupted = False
+        began_ns, began_at = time.process_time_ns(), time.monotonic()
+        while not (kernel := self._advance_start()).is_ready:
+            if self._is_interrupted:
+                streams.note(
+                    kernel.add_start_log(
+                        f"[hutch] The {self._name} kernel is still starting, so this cell did not run."
+                    )
+                )
+                return _make_error("KeyboardInterrupt")
+            if _age(began_at) > _FREE_START_SECONDS:
+                _hutch.send_started(self._last_cell)
         write = envs.WRITERS.get(self._language)
         if variables and write is None:
             raise ValueError(
@@ -134,10 +147,12 @@ class Adapter:
         own_cpu_us = (time.process_time_ns() - began_ns) // 1000
         _hutch.note_shell_usage(cpu_us - earlier_cpu_us - own_cpu_us, peak_bytes)
         if "ask_exit" in str(reply.get("payload")):
-            streams.note("[hutch] A cell's request to exit is not followed. Restart the context for a new session.")
+            streams.note(
+                "[hutch] The cell asked to exit, which not every kernel does. Restart the context for a new session."
+            )
         if error or reply.get("status") == "ok":
             return error
-        return reply if "ename" in reply or not self._is_interrupted else _INTERRUPTED
+        return reply if "ename" in reply or not self._is_interrupted else _make_error("KeyboardInterrupt")
 
     def _pass_on_given(self, kernel: Kernel) -> None:
         given, self._given = self._given, {}
@@ -196,10 +211,9 @@ class Adapter:
         elif request.is_cell:
             self._outputs.add(kind, content, is_of_cell=True)
 
-    def _start(self) -> Kernel:
-        """It is ready, unless an interrupt came first."""
+    def _advance_start(self) -> Kernel:
         kernel = self._kernel or self._launch(None)
-        while not kernel.is_ready and not self._is_interrupted:
+        if not kernel.is_ready:
             try:
                 kernel.advance_start()
             except KernelStartError:
@@ -225,6 +239,10 @@ class Adapter:
         if self._language != "java":  # It needs them as properties too.
             self._given.clear()
         return self._kernel
+
+
+def _make_error(name: str, value: str = "") -> Message:
+    return {"status": "error", "ename": name, "evalue": value, "traceback": []}
 
 
 def _age(moment: float | None) -> float:

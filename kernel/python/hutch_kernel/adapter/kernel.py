@@ -106,7 +106,10 @@ class Kernel:
         with self._process:
             self.connection.close()
             os.close(self._ended_fd)
-        raise KernelStartError(f"{reason}\n{self._start_log.decode(errors='replace')}".strip())
+        raise KernelStartError(self.add_start_log(reason))
+
+    def add_start_log(self, text: str) -> str:
+        return f"{text}\n{self._start_log.decode(errors='replace')}".strip()
 
     def pump(self, seconds: float | None, wake_fds: Iterable[int] = ()) -> bool:
         """Wait for something to happen, and pass on some output. If the kernel has died, so does this process."""
