@@ -11,7 +11,7 @@ from harness.paths import ROOT
 pytestmark = pytest.mark.plain_only
 
 WANTED = set(re.findall(r"^[a-z][\w-]*", (ROOT / "runtime/requirements.in").read_text(), re.MULTILINE))
-FOR_THE_KERNEL = {"cloudpickle", "ipython", "matplotlib-inline"}
+FOR_THE_KERNEL = {"cloudpickle", "ipython", "jupyter-client", "matplotlib-inline"}
 
 # pandas loads pytz if it is there, to recognise its time zones.
 PRELOADED = FOR_THE_KERNEL | {
