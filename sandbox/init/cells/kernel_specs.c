@@ -68,7 +68,8 @@ static bool has(const json_t *specs, const char *key, const char *value)
 static int add_spec(json_t *specs, const json_t *taken, const char *parent, const char *entry)
 {
     char name[EXECUTION_LANGUAGE_BYTES], folder[256];
-    if (!make_name(entry, name) || json_object_get(taken, name) || has(specs, "name", name))
+    if (!make_name(entry, name) || json_is_true(json_object_get(taken, name)) ||
+        has(specs, "name", name))
         return 0;
     snprintf(folder, sizeof folder, "%s/%.*s", parent, EXECUTION_LANGUAGE_BYTES, entry);
     AUTO_JSON json_t *spec = read_spec(folder);
@@ -109,11 +110,21 @@ static int add_folder(json_t *specs, const json_t *taken, const char *path)
     return 0;
 }
 
+static bool is_kept_for_another(const json_t *specs, const json_t *holder, const json_t *spec)
+{
+    return json_is_true(holder) || (holder && !json_equal(holder, json_object_get(spec, "name")) &&
+                                    has(specs, "name", json_string_value(holder)));
+}
+
 static int name_by_language(json_t *specs, const json_t *taken, json_t *spec)
 {
     char name[EXECUTION_LANGUAGE_BYTES];
+    const json_t *own_name = json_object_get(spec, "name");
+    if (json_equal(json_object_get(taken, json_string_value(own_name)), own_name))
+        return 0;
     if (!make_name(json_string_value(json_object_get(spec, "language")), name) ||
-        json_object_get(taken, name) || has(specs, "name", name) || has(specs, "kind", name))
+        is_kept_for_another(specs, json_object_get(taken, name), spec) ||
+        has(specs, "name", name) || has(specs, "kind", name))
         return 0;
     return json_object_set_new(spec, "kind", json_string(name));
 }

@@ -11,8 +11,9 @@
 /*
  * An array in Jupyter's order of precedence. Each has the strings "name", "display_name" and
  * "language" of its spec, its "folder", and "kind". That is the name that its contexts go by: its
- * language in lower case if it is the first for that and no name in taken is the same, or else its
- * own name. A spec whose own name is taken is left out. taken is an object with those keys.
+ * language in lower case if it is the first for that and the name is free, or else its own name.
+ * taken maps each kind in use to the name of its spec, which keeps that kind, or to true if it is
+ * built in. A spec with a built-in name is left out.
  */
 int kernel_specs_list(const json_t *taken, json_t **out, struct error *err);
 /* Whether a spec could go by this name. */

@@ -12,6 +12,7 @@
 struct adapted_kind {
     struct kernel_kind kind;
     char name[EXECUTION_LANGUAGE_BYTES];
+    char spec[EXECUTION_LANGUAGE_BYTES]; /* the kernel that requests have meant by it, or empty */
     struct adapted_kind *next;
 };
 
@@ -39,6 +40,9 @@ int languages_list(const struct kernels *kernels, json_t **out, struct error *er
                                                  name, "language", name, "kind", name)) < 0)
             return error_set(err, ENOMEM, "no memory to list the languages");
     }
+    for (const struct adapted_kind *each = kernels->adapted_kinds; each; each = each->next)
+        if (json_object_set_new(taken, each->name, json_string(each->spec)) < 0)
+            return error_set(err, ENOMEM, "no memory to list the languages");
     if (kernel_specs_list(taken, &specs, err) < 0)
         return error_result(err);
     if (json_array_extend(all, specs) < 0)
@@ -118,8 +122,14 @@ int languages_find(struct kernels *kernels, const char *given, const struct kern
         return error_result(err);
     const json_t *found = find_by(all, "kind", given) ?: find_by(all, "name", given)
                               ?: find_by(all, "language", given);
-    return found ? languages_find_stored(kernels, field(found, "kind"), out, err)
-                 : refuse(kernels->kinds, all, given, err);
+    if (!found)
+        return refuse(kernels->kinds, all, given, err);
+    if (languages_find_stored(kernels, field(found, "kind"), out, err) < 0)
+        return error_result(err);
+    for (struct adapted_kind *each = kernels->adapted_kinds; each; each = each->next)
+        if (&each->kind == *out)
+            snprintf(each->spec, sizeof each->spec, "%s", field(found, "name"));
+    return 0;
 }
 
 json_t *languages_find_spec(const struct kernels *kernels, const struct kernel_kind *kind)

@@ -100,6 +100,20 @@ def test_malformed_specs_are_passed_over(box):
     assert run(box, "echo ours", language="bash").logs.stdout == ["ours\n"]
 
 
+def test_a_later_kernel_does_not_take_over_a_language_in_use(box):
+    def kind_of(language):
+        context = box.create_code_context(language=language)
+        box.remove_code_context(context)
+        return context.language
+
+    install(box, "old", ["false"], language="Twin")
+    assert kind_of("twin") == "twin"
+    install(box, "new", ["false"], language="Twin")
+    assert (kind_of("new"), kind_of("old")) == ("new", "twin")
+    box.files.remove(f"{KERNELS}/old")
+    assert kind_of("new") == "new"
+
+
 def test_outputs_become_events(small_server, box):
     execution = run(
         box,
