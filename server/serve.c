@@ -275,6 +275,7 @@ static int load_fleet(struct server *server, struct fleet_stock *stock, struct e
                                       : "the server crashed");
     builds_follow_keys(&server->library, &server->keys);
     fleet_follow_keys(&server->registry, &server->keys);
+    server->registry.on_cell = channels_note_cell;
     channels_watch_all(&server->registry);
     return 0;
 }

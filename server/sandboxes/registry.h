@@ -29,7 +29,8 @@ struct registry {
     struct secrets secrets; /* its vault is for whoever starts the fleet to set */
     struct layers layers;
     struct volumes volumes;
-    struct library *library; /* of keys' templates; NULL outside a server */
+    struct library *library;                  /* of keys' templates; NULL outside a server */
+    void (*on_cell)(struct sandbox *sandbox); /* it has accepted one from an SDK; may be NULL */
     size_t places_held;
     size_t tenant_count;
     struct shortage *shortage;

@@ -105,6 +105,8 @@ static void send_interrupt(struct context *context)
 
 void context_interrupt(struct context *context, enum stop_reason reason)
 {
+    if (context->inquiry)
+        inquiry_interrupt(context->inquiry);
     if (!context->running || context->stop_reason != STOP_NONE ||
         context->kernel_state == KERNEL_RESUMING)
         return;

@@ -81,7 +81,7 @@ void context_configure(struct context *context);
  * it is aborted if queued, and interrupted if running.
  */
 void context_submit(struct context *context, struct cell *cell);
-/* Does nothing if no cell runs. A cell that has not ended after a short grace is killed. */
+/* Of the running cell or inquiry, if any. One that has not ended after a short grace is killed. */
 void context_interrupt(struct context *context, enum stop_reason reason);
 /* Call when the running cell's followers may have caught up. */
 void context_update_flow(struct context *context);

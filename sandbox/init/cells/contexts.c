@@ -140,6 +140,15 @@ bool contexts_are_running(const struct contexts *contexts)
     return false;
 }
 
+bool contexts_have_cells(const struct contexts *contexts)
+{
+    const struct context *context;
+    TAILQ_FOREACH (context, &contexts->all, link)
+        if (context->running || !TAILQ_EMPTY(&context->queue))
+            return true;
+    return false;
+}
+
 /* An adapter ends when this process does. */
 static bool is_adapted_kernel(const struct context *context, pid_t pid)
 {

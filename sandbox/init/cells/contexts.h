@@ -47,6 +47,8 @@ void contexts_tell_running(const struct contexts *contexts, const char *line);
 /* Has the idle kernels give back the pages that they have copied ahead. */
 void contexts_rest(const struct contexts *contexts);
 bool contexts_are_running(const struct contexts *contexts);
+/* Running or queued. */
+bool contexts_have_cells(const struct contexts *contexts);
 struct process_role contexts_role_of(const struct contexts *contexts, pid_t pid);
 /* As the memory watch tells of one. */
 void contexts_report_memory_kill(const struct contexts *contexts, pid_t victim);

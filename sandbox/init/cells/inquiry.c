@@ -56,6 +56,12 @@ static void on_deadline(struct ev_loop *loop, ev_timer *timer, UNUSED int events
     inquiry->is_late = true;
 }
 
+void inquiry_interrupt(struct inquiry *inquiry)
+{
+    if (inquiry->is_users && !inquiry->is_late && inquiry->context->kernel_state == KERNEL_READY)
+        on_deadline(inquiry->context->init->loop, &inquiry->deadline, EV_TIMER);
+}
+
 static void on_turn(void *owner, struct context *context)
 {
     struct inquiry *inquiry = owner;
@@ -89,6 +95,7 @@ void inquiry_start(struct inquiry *inquiry, struct context *context, const char 
 {
     AUTO_JSON json_t *question = json_pack("{ss sO}", "type", type, "content", content);
     inquiry->is_late = false;
+    inquiry->is_users = !streq(type, "kernel_info");
     inquiry->visitor = (struct context_visitor){ .on_turn = on_turn, .owner = inquiry };
     if (json_append(&inquiry->question, question) < 0)
         inquiry_fail(inquiry, "no memory for the request");

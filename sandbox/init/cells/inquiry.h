@@ -15,6 +15,7 @@ struct inquiry {
     struct context_visitor visitor;
     struct context *context; /* once it has been asked */
     ev_timer deadline;
+    bool is_users; /* as opposed to kernel_info, which waits for a program to start */
     bool is_late;
 };
 
@@ -24,6 +25,8 @@ struct inquiry {
  */
 void inquiry_start(struct inquiry *inquiry, struct context *context, const char *type,
                    json_t *content);
+/* For the context: brings the deadline forward to now, unless the kernel is only starting. */
+void inquiry_interrupt(struct inquiry *inquiry);
 /* For the context: its kernel has answered. */
 void inquiry_take_answer(struct inquiry *inquiry, const struct frame *frame);
 /* For the context: its kernel never will. */

@@ -30,7 +30,8 @@ struct jupyter_kernel {
     struct request *current;
     struct execute execute;
     struct inquiry inquiry;
-    ev_timer turn; /* contexts call back at moments when they cannot take more work */
+    ev_timer turn;           /* contexts call back at moments when they cannot take more work */
+    ev_prepare before_sleep; /* nothing tells of the cells that come another way */
     LIST_ENTRY(jupyter_kernel) link;
 };
 
@@ -54,6 +55,18 @@ static void take_turn_in(struct jupyter_kernel *kernel, double seconds)
     ev_timer_stop(loop, &kernel->turn);
     ev_timer_set(&kernel->turn, seconds, 0);
     ev_timer_start(loop, &kernel->turn);
+}
+
+/* Any cell counts, as the whole sandbox ends with an idle kernel. */
+static void update_busy(struct jupyter_kernel *kernel)
+{
+    outbox_set_busy(&kernel->outbox,
+                    kernel->cell_count > 0 || contexts_have_cells(kernel->contexts));
+}
+
+static void on_before_sleep(UNUSED struct ev_loop *loop, ev_prepare *watcher, UNUSED int events)
+{
+    update_busy(watcher->data);
 }
 
 static void reply(const struct request *request, json_t *content)
@@ -85,7 +98,7 @@ static void finish_current(struct jupyter_kernel *kernel)
     struct request *request = take_pointer(&kernel->current);
     kernel->request_count--;
     kernel->cell_count -= streq(request->type, "execute");
-    outbox_set_busy(&kernel->outbox, kernel->cell_count > 0);
+    update_busy(kernel);
     if (request->asker.header)
         asker_publish_status(&request->asker, "idle");
     json_decref(request->asker.header);
@@ -208,7 +221,7 @@ static int enqueue(struct jupyter_kernel *kernel, const struct request *arrived,
         TAILQ_INSERT_TAIL(&kernel->queue, request, link);
     kernel->request_count++;
     kernel->cell_count += streq(request->type, "execute");
-    outbox_set_busy(&kernel->outbox, kernel->cell_count > 0);
+    update_busy(kernel);
     if (!kernel->current)
         take_turn_in(kernel, 0);
     return 0;
@@ -322,9 +335,12 @@ int jupyter_kernel_find(struct jupyter_kernels *kernels, struct contexts *contex
         return error_set(err, ENOMEM, "no memory for the kernel");
     if (find_context(contexts, given, &context, err) < 0)
         return error_result(err);
-    LIST_FOREACH (*out, kernels, link)
-        if (streq(language_of(*out), context->kind->name))
+    LIST_FOREACH (*out, kernels, link) {
+        if (streq(language_of(*out), context->kind->name)) {
+            update_busy(*out);
             return 0;
+        }
+    }
 
     AUTO_JSON json_t *naming = json_pack("{ss}", "language", context->kind->name);
     struct jupyter_kernel *kernel = naming ? malloc(sizeof *kernel) : NULL;
@@ -337,6 +353,9 @@ int jupyter_kernel_find(struct jupyter_kernels *kernels, struct contexts *contex
     TAILQ_INIT(&kernel->queue);
     ev_init(&kernel->turn, on_turn);
     kernel->turn.data = kernel;
+    ev_prepare_init(&kernel->before_sleep, on_before_sleep);
+    kernel->before_sleep.data = kernel;
+    ev_prepare_start(contexts->kernels.init->loop, &kernel->before_sleep);
     LIST_INSERT_HEAD(kernels, kernel, link);
     /* Asked ahead of any cell, since clients expect the answer while one runs. */
     enqueue(kernel, &(struct request){ .type = "kernel_info" }, NULL, err);

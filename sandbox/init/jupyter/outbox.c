@@ -118,6 +118,8 @@ bool outbox_is_congested(const struct outbox *outbox)
 
 void outbox_set_busy(struct outbox *outbox, bool is_busy)
 {
+    if (outbox->is_busy == is_busy)
+        return;
     outbox->is_busy = is_busy;
     outbox_pump(outbox);
 }

@@ -13,6 +13,7 @@ enum relay_state {
 };
 
 struct relay {
+    struct sandbox *sandbox; /* outlives the stream */
     const struct relay_kind *kind;
     struct request *request;
     struct instance_stream *stream;
@@ -89,6 +90,8 @@ static bool begin_reply(struct relay *relay, const struct frame *frame)
     if (kind->begin ? !kind->begin(relay->request, relay->stream, frame, &relay->remaining_bytes)
                     : frame->size != 0)
         return false;
+    if (kind->is_cell && relay->sandbox->registry->on_cell)
+        relay->sandbox->registry->on_cell(relay->sandbox);
     relay->state = RELAY_STREAMING;
     relay->has_length = relay->remaining_bytes != REQUEST_UNKNOWN_LENGTH;
     if (!kind->begin)
@@ -159,6 +162,7 @@ int relay_start_as(const struct call *call, const struct relay_kind *kind, const
             call->sandbox, &stream_ops, relay, &relay->stream, err) < 0)
         return error_result(err);
     relay->stream->needs_cancel = true;
+    relay->sandbox = call->sandbox;
     sampler_expect_work(&call->sandbox->sampler);
     if (kind->max_body_bytes && !kind->has_live_body)
         channel_hold(relay->stream->channel, BODY_WAIT_SECONDS);

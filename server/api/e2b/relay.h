@@ -20,6 +20,7 @@ struct relay_kind {
     size_t max_body_bytes; /* if not 0, the request's body goes to the sandbox as DATA... END */
     bool has_envelopes;    /* a Connect stream: one around the body, and one around each DATA */
     bool has_live_body;    /* each piece of it is awaited, so none is held back for the next */
+    bool is_cell;          /* see the registry's on_cell */
     bool is_answer;        /* see sandbox_open_answer_stream */
 };
 

@@ -31,6 +31,7 @@ bool e2b_begin_events(struct request *request, UNUSED struct instance_stream *st
 static int execute(const struct call *call, struct error *err)
 {
     static const struct relay_kind kind = { .begin = e2b_begin_events,
+                                            .is_cell = true,
                                             .max_body_bytes = CELL_REQUEST_MAX_BYTES };
     const char *key = NULL;
     if (fields_read_idempotency_key(call->request, &key, err) < 0)

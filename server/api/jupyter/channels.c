@@ -11,6 +11,7 @@ struct connection {
     struct websocket *socket; /* from then on. A watch has neither */
     ev_timer heartbeat;
     bool is_accepted, is_busy;
+    bool may_be_outdated;    /* what init says next may be from before an SDK's cell */
     bool has_unsent_message; /* which init must get even if the client has left */
 };
 
@@ -98,9 +99,12 @@ static void note_state(struct connection *connection, bool is_busy)
         sandbox->kernel_used_at = ev_now(loop_of(connection));
     if (connection->socket || connection->has_unsent_message || is_busy)
         return;
+    bool looks_again = connection->may_be_outdated;
     connection_free(connection);
     if (was_busy)
         kernel_note_activity(sandbox);
+    if (looks_again)
+        watch(sandbox);
 }
 
 static bool on_frame(void *owner, const struct frame *frame)
@@ -226,6 +230,18 @@ static void watch(struct sandbox *sandbox)
     if (sandbox->instance && sandbox->record.state == SANDBOX_RUNNING && !sandbox->launch &&
         survey(sandbox, &(struct kernel_use){ 0 }) == 0)
         connection_new(sandbox, true, &(struct error){ 0 });
+}
+
+void channels_note_cell(struct sandbox *sandbox)
+{
+    if (!kernel_name(sandbox) || !sandbox->instance)
+        return;
+    const struct instance_stream *stream;
+    LIST_FOREACH (stream, &sandbox->instance->streams, link)
+        if (stream->ops == &stream_ops)
+            ((struct connection *)stream->owner)->may_be_outdated = true;
+    kernel_note_activity(sandbox);
+    watch(sandbox);
 }
 
 void channels_watch_all(struct registry *registry)

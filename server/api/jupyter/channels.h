@@ -12,5 +12,7 @@
 
 handler_fn channels_open;
 struct kernel_use channels_survey(const struct sandbox *sandbox);
+/* An SDK has given a cell to this sandbox, which may be a kernel. */
+void channels_note_cell(struct sandbox *sandbox);
 /* For the kernels that were taken over, which may be running cells. */
 void channels_watch_all(struct registry *registry);

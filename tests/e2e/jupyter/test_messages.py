@@ -3,6 +3,7 @@
 import base64
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -263,6 +264,41 @@ def test_a_crash_while_inspecting_keeps_the_variables(notebook):
     notebook.run("x", silent=True)  # It must leave the news for a cell that shows it.
     after = notebook.run("x")
     assert (after.value, "Variables were restored" in after.text) == ("42", True)
+
+
+@pytest.mark.sanitized
+def test_an_inspection_that_hangs_is_interrupted_and_then_killed(notebook, kernel):
+    def interrupt(name):
+        header = notebook.send("inspect_request", code=name)
+        wait_until(lambda: sandbox.files.exists(name), "the inspection hangs")
+        notebook.ask("interrupt_request", "control")
+        return notebook.finish(header).reply
+
+    sandbox = sandbox_of(kernel)
+    notebook.run("""
+import signal, time
+class Stuck:
+    def __repr__(self):
+        if self is deaf: signal.signal(signal.SIGINT, signal.SIG_IGN)
+        open('deaf' if self is deaf else 'slow', 'w').close()
+        while True: time.sleep(0.01)
+slow, deaf, x = Stuck(), Stuck(), 42""")
+    assert interrupt("slow")["status"] == "error"
+    assert "did not answer" in interrupt("deaf")["evalue"]
+    assert notebook.run("x").value == "42"
+
+
+@pytest.mark.sanitized
+def test_an_sdks_cell_keeps_a_kernel_busy(kernel):
+    sandbox = sandbox_of(kernel)
+    with ThreadPoolExecutor() as pool:
+        cell = pool.submit(sandbox.run_code, WAIT_FOR_GO)
+        try:
+            wait_until(lambda: kernel.model()["execution_state"] == "busy", "the kernel is busy")
+        finally:
+            sandbox.files.write("go", "")
+        assert cell.result().error is None
+    wait_until(lambda: kernel.model()["execution_state"] == "idle", "the kernel is idle")
 
 
 @pytest.mark.parametrize("kernel", ["typescript"], indirect=True)
