@@ -13,14 +13,9 @@
 
 static int authorize(struct call *call, struct error *err)
 {
-    const struct request *request = call->request;
-    const char *token = router_find_credential(request, "token")
-                            ?: router_find_credential(request, "Bearer")
-                            ?: request_header(request, "X-API-Key")
-                            ?: request_query(request, "token");
-    if (router_check_key(call, token, "Authorization: token, or ?token=,", err) < 0)
+    if (router_check_token(call, err) < 0)
         return error_result(err);
-    const char *id = skip_prefix(request_path(request), KERNELS_PREFIX);
+    const char *id = skip_prefix(request_path(call->request), KERNELS_PREFIX);
     return id ? kernel_find(call->registry, call->key, id, strcspn(id, "/"), &call->sandbox, err)
               : 0;
 }

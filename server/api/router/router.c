@@ -125,17 +125,30 @@ static int check_key(struct call *call, const struct route *route, const char *s
     return check_key_role(call, route, err);
 }
 
-int router_check_key(struct call *call, const char *secret, const char *place, struct error *err)
+static const char *find_key_anywhere(const struct request *request)
 {
-    return check_key(call, NULL, secret, place, err);
+    return router_find_credential(request, "token")
+               ?: router_find_credential(request, "Bearer")
+               ?: request_header(request, "X-API-Key")
+               ?: request_query(request, "token");
+}
+
+int router_check_token(struct call *call, struct error *err)
+{
+    return check_key(call, NULL, find_key_anywhere(call->request),
+                     "Authorization: token, or ?token=,", err);
 }
 
 static int authorize_by_key(struct call *call, const struct match *match, struct error *err)
 {
     bool takes_bearer = match->route && match->route->takes_bearer;
     const char *bearer = takes_bearer ? router_find_credential(call->request, "Bearer") : NULL;
-    if (check_key(call, match->route, bearer ?: request_header(call->request, "X-API-Key"),
-                  takes_bearer ? "Authorization: Bearer" : "X-API-Key", err) < 0)
+    const char *secret = bearer ?: request_header(call->request, "X-API-Key");
+    /* Whatever API the client speaks, it should hear that the route is missing, not its key. */
+    if (!match->route && !match->id)
+        secret = secret ?: find_key_anywhere(call->request);
+    if (check_key(call, match->route, secret, takes_bearer ? "Authorization: Bearer" : "X-API-Key",
+                  err) < 0)
         return error_result(err);
     if (!match->id)
         return 0;

@@ -51,8 +51,8 @@ struct router {
 
 /* What Authorization gives under that scheme, or NULL. */
 const char *router_find_credential(const struct request *request, const char *scheme);
-/* For an authorize_fn: sets call->key to one that may run sandboxes. The error names the place. */
-int router_check_key(struct call *call, const char *secret, const char *place, struct error *err);
+/* For an authorize_fn: sets call->key to one that may run sandboxes, from a header or ?token=. */
+int router_check_token(struct call *call, struct error *err);
 
 /* An http_handler_fn. */
 void router_handle(void *router, struct request *request);

@@ -28,6 +28,12 @@ def test_the_key_is_the_token(server):
     server.anonymous.get(f"/v2/sandboxes?token={server.api_key}").assert_error(401)
 
 
+def test_a_route_that_is_missing_does_not_blame_the_token(server, client):
+    client.get("/api/sessions").assert_error(404, "/api/sessions")
+    server.anonymous.get(f"/api/contents?token={server.api_key}").assert_error(404, "/api/contents")
+    server.anonymous.get("/api/contents?token=wrong").assert_error(401)
+
+
 @pytest.mark.one_server
 def test_a_kernel_is_a_sandbox_of_its_key(server, tenant):
     owner = tenant("jupyter", "--max-sandboxes", 2)
