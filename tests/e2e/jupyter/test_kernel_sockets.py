@@ -87,7 +87,8 @@ def test_large_and_fragmented_messages_pass_both_ways(kernel):
     ids=["binary", "not UTF-8", "unmasked", "no first fragment", "too large in all", "huge"],
 )
 def test_a_bad_frame_closes_only_its_socket(kernel, sent, code):
-    with kernel.connect() as bystander, kernel.connect() as channels:
+    # After such a frame the server cannot find the client's answer to its close, and would wait for it.
+    with kernel.connect() as bystander, kernel.connect(close_timeout=0.01) as channels:
         channels.socket.sendall(sent)
         assert close_code(channels) == code
         assert run(bystander, "print(1)") == "1"
