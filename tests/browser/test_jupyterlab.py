@@ -67,7 +67,7 @@ def use_notebook(page):
 
 
 def test_a_notebook_runs_in_a_sandbox(page, tmp_path_factory, tmp_path):
-    # By default it drops a completion that takes over a second.
+    # It drops a completion that takes over a second, as anything may on a loaded machine.
     settings = tmp_path / ".jupyter/lab/user-settings/@jupyterlab/completer-extension"
     settings.mkdir(parents=True)
     (settings / "manager.jupyterlab-settings").write_text(json.dumps({"providerTimeout": 1000 * PATIENCE_SECONDS}))

@@ -148,6 +148,8 @@ class Shell(InteractiveShell):
 
 def create() -> Shell:
     config = Config()
+    # Jedi reads each library's stubs at its first use, which takes longer than JupyterLab waits.
+    config.Completer.use_jedi = False
     config.HistoryManager.enabled = False
     config.HistoryManager.hist_file = ":memory:"
     config.PlainTextFormatter.max_seq_length = MAX_SHOWN_ITEMS
