@@ -3,7 +3,7 @@
 
 const { setImmediate } = require("node:timers"); // A cell may replace the global one.
 const vm = require("node:vm");
-const { Message, send } = require("./channel");
+const { Message, send, waitForInit } = require("./channel");
 const environment = require("./environment");
 const interrupts = require("./interrupts");
 const modules = require("./modules");
@@ -107,11 +107,22 @@ class Helpers {
   value;
   import = modules.importForCell;
   importNames = modules.importNames;
+  bindImports = variables.bindImports;
   shadow = variables.shadow;
+  share = variables.share;
   checkAssignment = variables.checkAssignment;
 
   get meta() {
     return modules.describeCell();
+  }
+
+  /**
+   * Gives back its name to a function's text, which may be sent to a worker.
+   * @param {() => unknown} made
+   */
+  keepName(made) {
+    const text = String(made).replace("(", () => `${made.name}(`);
+    Object.defineProperty(made, "toString", { value: () => text, configurable: true, writable: true });
   }
 }
 
@@ -173,8 +184,9 @@ function bundleOf(value) {
  */
 function show(bundle, isMain) {
   const event = results.encodeResult(bundle, isMain);
-  if (running) send(Message.CELL_RESULT, event);
-  else note("A result was dropped, as no cell was running.");
+  if (!running) return note("A result was dropped, as no cell was running.");
+  send(Message.CELL_RESULT, event);
+  if (running.isForNotebook && !isMain) waitForInit(); // Or text that follows could overtake it.
 }
 
 /** Keeps the running cell from ending until answer() is called. */

@@ -87,6 +87,9 @@ async function importForCell(wanted, options) {
   try {
     return await importIn(base)(specifier, options);
   } catch (error) {
+    // Node keeps to itself where the mistake in an ES module is.
+    if (error instanceof SyntaxError && !error.stack?.includes("\n    at "))
+      error.stack += `\n    at ${file ?? specifier}, or a module that it imports`;
     const code = /** @type {NodeJS.ErrnoException | undefined} */ (error)?.code;
     if (!file || (code !== "ERR_MODULE_NOT_FOUND" && code !== "ERR_UNSUPPORTED_DIR_IMPORT")) throw error;
     return importIn(base)(pathToFileURL(file).href, options);
@@ -94,7 +97,7 @@ async function importForCell(wanted, options) {
 }
 
 /**
- * The values for an import declaration. A CommonJS module has more names than Node detects.
+ * A reader for each name of an import declaration. A CommonJS module has more names than Node detects.
  * @param {string} specifier
  * @param {(string | null)[]} wanted null stands for the whole module
  * @param {(string | null)[]} needed those whose absence is an error
@@ -103,10 +106,10 @@ async function importNames(specifier, wanted, needed) {
   const namespace = await importForCell(specifier);
   const exported = Object(namespace.default);
   return wanted.map((name) => {
-    if (name === null) return namespace;
-    if (exported.__esModule && name in exported) return exported[name];
-    if (name in namespace) return namespace[name];
-    if (name in exported || !needed.includes(name)) return exported[name];
+    if (name === null) return () => namespace;
+    if (exported.__esModule && name in exported) return () => exported[name];
+    if (name in namespace) return () => namespace[name];
+    if (name in exported || !needed.includes(name)) return () => exported[name];
     throw new SyntaxError(`The requested module '${specifier}' does not provide an export named '${name}'`);
   });
 }

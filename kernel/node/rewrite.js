@@ -71,14 +71,26 @@ class Rewriter {
       const { name, start, end } = node.id;
       const isFunction = node.type === "FunctionDeclaration";
       this.declared.set(name, isFunction ? "var" : "let");
-      this.edits.wrap(node, `${name} = `, "");
       // Within a named function expression, the name could never mean a later definition.
-      if (isFunction && mentions(node.body, name)) this.edits.replace(start, end, "");
+      if (isFunction && mentions(node.body, name)) {
+        this.edits.wrap(node, "$cell.keepName(", ")");
+        this.edits.replace(start, end, "");
+      }
+      this.shareAfter(node, [name].filter(variables.needsShadow));
+      this.edits.wrap(node, `${name} = `, "");
       (isFunction ? this.functions : this.others).push(node);
     } else {
       if (node.type === "VariableDeclaration" && node.kind !== "var") this.assignInstead(node);
       this.others.push(node);
     }
+  }
+
+  /**
+   * @param {Node} assignment
+   * @param {string[]} shadowed the names that it changes
+   */
+  shareAfter(assignment, shadowed) {
+    if (shadowed.length > 0) this.edits.wrap(assignment, "$cell.share(", `, ${shadowed.map((name) => `"${name}"`)})`);
   }
 
   /** @param {import("acorn").ImportDeclaration} node */
@@ -95,10 +107,10 @@ class Rewriter {
       const isUsed = (/** @type {Node} */ other) => other !== node && mentions(other, specifier.local.name);
       if (!this.parsed.hadTypes || this.parsed.tree.body.some(isUsed)) needed.push(wanted.at(-1));
     }
-    const targets = node.specifiers.map(({ local }) => local.name);
-    this.edits.replace(node.start, node.source.start, `[${targets}] = await $cell.importNames(`);
+    const targets = JSON.stringify(node.specifiers.map(({ local }) => local.name));
+    this.edits.replace(node.start, node.source.start, `$cell.bindImports(${targets}, await $cell.importNames(`);
     this.edits.replace(node.source.end, node.end, "");
-    this.edits.wrap(node.source, "", `, ${JSON.stringify(wanted)}, ${JSON.stringify(needed)}); ${tasks.CHECK}`);
+    this.edits.wrap(node.source, "", `, ${JSON.stringify(wanted)}, ${JSON.stringify(needed)})); ${tasks.CHECK}`);
     this.imports.push(node);
   }
 
@@ -108,13 +120,42 @@ class Rewriter {
    */
   assignInstead(node, parent) {
     const kind = node.kind === "var" || node.kind === "const" ? node.kind : "let";
+    if (this.parsed.hadTypes) for (const each of node.declarations) this.startEnumAfresh(each);
     for (const name of node.declarations.flatMap(({ id }) => namesIn(id))) this.declared.set(name, kind);
     const list = { start: node.declarations[0].start, end: node.declarations[node.declarations.length - 1].end };
     this.edits.replace(node.start, list.start, "");
     if (parent && "left" in parent && parent.left === node) return; // for (var x of ...)
     const needsEnd = list.end === node.end && !(parent?.type === "ForStatement" && parent.init === node);
     this.edits.wrap(list, "void (", needsEnd ? ");" : ")");
-    for (const each of node.declarations) if (!each.init && kind !== "var") this.edits.wrap(each, "", " = void 0");
+    for (const each of node.declarations) {
+      this.shareAfter(each, namesIn(each.id).filter(variables.needsShadow));
+      if (!each.init && kind !== "var") this.edits.wrap(each, "", " = void 0");
+    }
+  }
+
+  /**
+   * esbuild writes an enum as `var E = ((E2) => {...})(E || {})`, which would add to an earlier cell's.
+   * @param {import("acorn").VariableDeclarator} declarator
+   */
+  startEnumAfresh({ id, init }) {
+    if (id.type !== "Identifier" || this.declared.has(id.name) || init?.type !== "CallExpression") return;
+    const [old] = init.arguments;
+    if (
+      init.callee.type === "ArrowFunctionExpression" &&
+      old &&
+      this.parsed.code.slice(old.start, old.end) === `${id.name} || {}`
+    )
+      this.edits.replace(old.start, old.end, "{}");
+  }
+
+  /**
+   * esbuild writes some classes as `const _C = class {}; let C = _C`, which would be named `_C`.
+   * @param {import("acorn").VariableDeclarator} declarator
+   */
+  restoreClassName({ id, init }) {
+    if (id.type !== "Identifier" || init?.type !== "ClassExpression" || init.id) return;
+    const [name, at] = [id.name.slice(1), init.start + "class".length];
+    if (this.parsed.code.includes(`let ${name} = _${name};`)) this.edits.replace(at, at, ` ${name}`);
   }
 
   /** @param {Node | null | undefined} node the last statement, whose value is the cell's */
@@ -144,21 +185,38 @@ class Rewriter {
     /** @type {Set<string> | undefined} */
     let locals;
     /** @param {string} name */
-    const isConstant = (name) =>
-      (this.declared.get(name) ?? variables.kindOf(name)) === "const" && !(locals ??= localNames(statement)).has(name);
+    const isLocal = (name) => (locals ??= localNames(statement)).has(name);
+    /**
+     * @param {Node} target
+     * @param {Node} expression which must not run if the target is a constant
+     */
+    const protectConstant = (target, expression) => {
+      const name = namesIn(target).find(
+        (each) => (this.declared.get(each) ?? variables.kindOf(each)) === "const" && !isLocal(each),
+      );
+      if (name) this.edits.wrap(expression, `$cell.checkAssignment("${name}")((`, "))");
+    };
     walk(statement, (node) => {
       if (node.type === "AwaitExpression") {
         // Nothing here may begin with a bracket, or take a turn of the microtask queue.
-        this.edits.wrap(node, `globalThis.Array.of(${tasks.CHECK}, `, `, ${tasks.CHECK})[1]`);
-      } else if (node.type === "ForOfStatement" && node.await) {
-        this.edits.wrap(node.body, `{ ${tasks.CHECK}; `, "}");
+        this.edits.wrap(node, `globalThis.Array.of(${tasks.CHECK}, `, `, ${tasks.CHECK}).at(1)`);
+      } else if (node.type === "ForOfStatement" || node.type === "ForInStatement") {
+        protectConstant(node.left, node.right);
+        if ("await" in node && node.await) this.edits.wrap(node.body, `{ ${tasks.CHECK}; `, "}");
+      } else if (node.type === "VariableDeclarator" && this.parsed.hadTypes) {
+        this.restoreClassName(node);
       } else if (node.type === "ImportExpression") {
         this.edits.replace(node.start, node.start + "import".length, "$cell.import");
       } else if (node.type === "MetaProperty" && node.meta.name === "import") {
         this.edits.replace(node.start, node.end, "$cell.meta");
       } else if (node.type === "AssignmentExpression" || node.type === "UpdateExpression") {
-        const name = namesIn("left" in node ? node.left : node.argument).find(isConstant);
-        if (name) this.edits.wrap(node, `$cell.checkAssignment("${name}")(`, ")");
+        const target = "left" in node ? node.left : node.argument;
+        const isConditional = node.type === "AssignmentExpression" && ["||=", "&&=", "??="].includes(node.operator);
+        protectConstant(target, isConditional ? node.right : node);
+        this.shareAfter(
+          node,
+          namesIn(target).filter((name) => variables.needsShadow(name) && !isLocal(name)),
+        );
       }
     });
   }
@@ -180,7 +238,8 @@ function rewrite(parsed) {
   const isStrict = body.some((node) => "directive" in node && node.directive === "use strict");
   edits.add(`(async ($cell) => { ${isStrict ? '"use strict";' : ""}`);
   for (const name of variables.shadowedNames(declared.keys()))
-    edits.add(`let ${name} = $cell.shadow("${name}", () => ${name});`);
+    if (parsed.code.includes(name) || parsed.code.includes("eval"))
+      edits.add(`let ${name}; $cell.shadow("${name}", () => ${name}, ($value) => ${name} = $value);`);
   edits.addEdited([...functions, ...imports, ...others]);
   edits.add("})");
   return { edits, declared, isStrict };

@@ -9,19 +9,28 @@ const RETRY_MS = 1;
 const neverSet = new Int32Array(new SharedArrayBuffer(4));
 
 /**
- * @param {number} fd
- * @param {Uint8Array} bytes
+ * Repeats a read or a write until the descriptor is ready for it. The channel does not block, and a
+ * child process may change the pipes likewise.
+ * @template T
+ * @param {() => T} transfer
  */
-function writeAll(fd, bytes) {
-  for (let done = 0; done < bytes.length; ) {
+function whenReady(transfer) {
+  for (;;) {
     try {
-      done += writeSync(fd, bytes, done);
+      return transfer();
     } catch (error) {
-      // The channel does not block, and a child process may change the pipes likewise.
       if (/** @type {NodeJS.ErrnoException} */ (error).code !== "EAGAIN") throw error;
       Atomics.wait(neverSet, 0, 0, RETRY_MS);
     }
   }
+}
+
+/**
+ * @param {number} fd
+ * @param {Uint8Array} bytes
+ */
+function writeAll(fd, bytes) {
+  for (let done = 0; done < bytes.length; ) done += whenReady(() => writeSync(fd, bytes, done));
 }
 
 class BlockingStream extends Writable {
@@ -69,4 +78,4 @@ function note(sentence) {
   writeAll(2, Buffer.from(`[hutch] ${sentence}\n`));
 }
 
-module.exports = { install, note, writeAll };
+module.exports = { install, note, whenReady, writeAll };

@@ -105,7 +105,8 @@ function parseStatements(source, isTypeScript) {
  */
 function parse(text, isTypeScript) {
   const source = blankImportAttributes(text);
-  if (/^\s*\{.*\}\s*$/s.test(source)) {
+  // A block such as `{ if (x) {} }` could pass for an object with a method.
+  if (/^\s*\{(?!\s*(if|while|switch)\s*\().*\}\s*$/s.test(source)) {
     try {
       return parseStatements(`(${source})`, isTypeScript); // As in Node's REPL, it is an object if it can be.
     } catch (error) {

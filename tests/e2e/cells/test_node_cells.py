@@ -7,6 +7,7 @@ import pytest
 from harness.boundary import ways
 from harness.cells import node_text
 from harness.client import next_event
+from harness.kernels import Kernel, jupyter_client, send_cell
 from harness.waiting import wait_until
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
@@ -51,6 +52,18 @@ CELLS = [
     ("[process(1), URL, typeof globalThis.process.pid, typeof globalThis.URL].join()", "2,mine,number,function"),
     ("interface P { n: number }\nenum E { A, B }\nconst typed: P = { n: E.B } as P; typed.n", "1"),
     ("'use strict'; const strict = (function () { return this })(); strict === undefined", "true"),
+    ("let performance = 0; function tick() { return ++performance }", None),
+    ("tick(); [performance, (performance = 5), tick(), performance].join()", "1,5,6,6"),
+    ("const performance = 'again'; function URL() {} function kind() { return typeof URL }", None),
+    ("import { sep as URL } from 'path'; kind()", "string"),
+    ("let URL = 1; kind()", "number"),
+    ("function down(n) { return n ? down(n - 1) : 'end' } new Function(`${down}; return down(2)`)()", "end"),
+    ("(await function () { 'use strict'; return typeof this })()", "undefined"),
+    ("{ if (sum) { sum = 0 } }", "0"),
+    ("x ||= 2", "1"),
+    ("try { for (x of [2]); } catch (error) { error.name + x }", "TypeError1"),
+    ("enum Color { Green }\nenum Color { Grey = 1 }\nObject.keys(Color).join()", "0,1,Green,Grey"),
+    ("class Tree { static made: number = 0; static make() { return new Tree() } }\nTree.make()", "Tree {}"),
     ("require.main === module && __dirname", "/home/user"),
 ]
 
@@ -166,6 +179,13 @@ def test_output_and_displays(sandbox):
 
     [late] = js(sandbox, "$$.async(); setTimeout(() => $$.html('<p>'), 5)").results
     assert (late.html, late.is_main_result) == ("<p>", True)
+
+
+def test_a_notebook_gets_text_and_displays_in_order(server):
+    with Kernel(jupyter_client(server), name="javascript") as kernel, kernel.connect() as socket:
+        messages = send_cell(socket, "for (let i = 0; i < 20; i++) { display(i); console.log(i) }")
+        shown = [message["msg_type"] for message in messages if message["msg_type"] in ("display_data", "stream")]
+    assert shown == ["display_data", "stream"] * 20
 
 
 # Each prints once it is where it must be interrupted.
