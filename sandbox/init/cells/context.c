@@ -425,8 +425,7 @@ int context_new(struct kernels *kernels, struct notices *notices, const char *id
     AUTO_FREE char *own_cwd = strdup(cwd);
     if (!context || !own_cwd)
         return error_errno(err, "create a context");
-    if (kernel_process_init(&context->kernel, kernels, &ops, context, err) < 0)
-        return error_result(err);
+    kernel_process_init(&context->kernel, kernels, &ops, context);
     context->init = kernels->init;
     context->notices = notices;
     context->kind = kind;

@@ -28,7 +28,8 @@ static size_t read_text_once(struct kernel_process *process, enum text_stream st
 static void update_readers(struct kernel_process *process)
 {
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
-        if (process->is_paused || ev_is_active(&process->text_rest))
+        if (process->is_paused || ev_is_active(&process->text_rest) ||
+            process->readers[stream].fd < 0)
             ev_io_stop(process->init->loop, &process->readers[stream]);
         else
             ev_io_start(process->init->loop, &process->readers[stream]);
@@ -115,8 +116,8 @@ static void on_process_exit(struct ev_loop *loop, ev_child *watcher, UNUSED int 
 static const struct channel_ops channel_ops = { .on_frame = on_channel_frame,
                                                 .on_close = on_channel_close };
 
-int kernel_process_init(struct kernel_process *process, struct kernels *kernels,
-                        const struct kernel_process_ops *ops, void *owner, struct error *err)
+void kernel_process_init(struct kernel_process *process, struct kernels *kernels,
+                         const struct kernel_process_ops *ops, void *owner)
 {
     *process = (struct kernel_process){
         .init = kernels->init, .kernels = kernels, .ops = ops, .owner = owner
@@ -125,20 +126,27 @@ int kernel_process_init(struct kernel_process *process, struct kernels *kernels,
     ev_init(&process->exit_watcher, on_process_exit);
     ev_init(&process->text_rest, on_text_rest_over);
     process->exit_deadline.data = process->exit_watcher.data = process->text_rest.data = process;
-    int result = 0;
     for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
-        int ends[2] = { -1, -1 };
-        if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0)
-            result = error_errno(err, "create a pipe for the interpreter's output");
-        process->writer_fds[stream] = ends[1];
-        ev_io_init(&process->readers[stream], on_text_readable, ends[0], EV_READ);
+        process->writer_fds[stream] = -1;
+        ev_io_init(&process->readers[stream], on_text_readable, -1, EV_READ);
         process->readers[stream].data = process;
     }
-    if (result < 0)
-        kernel_process_done(process);
-    else
-        kernel_process_set_paused(process, false);
-    return result;
+}
+
+int kernel_process_open_pipes(struct kernel_process *process, struct error *err)
+{
+    for (enum text_stream stream = 0; stream < TEXT_STREAM_COUNT; stream++) {
+        int ends[2];
+        if (process->writer_fds[stream] >= 0)
+            continue;
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return error_errno(err, "create a pipe for the interpreter's output");
+        fcntl(ends[0], F_SETFL, O_NONBLOCK);
+        process->writer_fds[stream] = ends[1];
+        ev_io_set(&process->readers[stream], ends[0], EV_READ);
+    }
+    update_readers(process);
+    return 0;
 }
 
 void kernel_process_done(struct kernel_process *process)
@@ -207,6 +215,8 @@ int kernel_process_start(struct kernel_process *process, const struct kernel_kin
 {
     struct ev_loop *loop = process->init->loop;
     int pair[2];
+    if (kernel_process_open_pipes(process, err) < 0)
+        return error_result(err);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(err, "create a socket for the interpreter");
     AUTO_CLOSE int theirs = pair[1];

@@ -45,8 +45,10 @@ struct kernel_process {
     int writer_fds[TEXT_STREAM_COUNT];
 };
 
-int kernel_process_init(struct kernel_process *process, struct kernels *kernels,
-                        const struct kernel_process_ops *ops, void *owner, struct error *err);
+void kernel_process_init(struct kernel_process *process, struct kernels *kernels,
+                         const struct kernel_process_ops *ops, void *owner);
+/* The pipes for its text are opened when first needed, and outlast each process. */
+int kernel_process_open_pipes(struct kernel_process *process, struct error *err);
 /* Kills the process, and calls nothing back. */
 void kernel_process_done(struct kernel_process *process);
 int kernel_process_start(struct kernel_process *process, const struct kernel_kind *kind,

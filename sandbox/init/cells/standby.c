@@ -145,8 +145,11 @@ void standby_resume(struct standby *standby, struct kernel_process *kernel, enum
     uint32_t payload = kind;
     kernel->is_fork = standby->is_fork;
     kernel_process_adopt(kernel, standby->pid, take_pointer(&standby->channel));
-    if (channel_send_with_fds(kernel->channel, MESSAGE_RESUME, &payload, sizeof payload,
-                              kernel->writer_fds, TEXT_STREAM_COUNT) < 0)
+    int result = kernel_process_open_pipes(kernel, &(struct error){ 0 });
+    if (result < 0)
+        channel_fail(kernel->channel, -result);
+    else if (channel_send_with_fds(kernel->channel, MESSAGE_RESUME, &payload, sizeof payload,
+                                   kernel->writer_fds, TEXT_STREAM_COUNT) < 0)
         channel_fail(kernel->channel, errno);
     standby_free(standby);
 }
