@@ -69,6 +69,8 @@ struct kernel_kind {
 
     /* A result's text that starts with this only names the value's type. May be NULL. */
     const char *placeholder_text;
+    /* What it prints before it aborts at its own limit on memory. May be NULL. */
+    const char *out_of_memory_text;
 };
 
 static inline bool kernel_kind_forks(const struct kernel_kind *kind)

@@ -10,6 +10,8 @@
 
 #include <fcntl.h>
 
+#define NODE_OUT_OF_MEMORY "JavaScript heap out of memory"
+
 static const char *cold_python[] = { SANDBOX_KERNEL_DIR "/hutch-template", COLD_KERNEL_OPTION,
                                      NULL /* the path */, NULL };
 /* An interrupt may end a callback where it stands, which Node's checks would take for corruption.
@@ -69,6 +71,7 @@ static const struct kernel_kind kinds[] = {
         .alias = "js",
         .is_listed_from_start = true,
         .program = node,
+        .out_of_memory_text = NODE_OUT_OF_MEMORY,
         .notices_signals_late = true,
         .takes_inquiries = true,
         .has_notebook_cells = true,
@@ -77,6 +80,7 @@ static const struct kernel_kind kinds[] = {
         .name = "typescript",
         .alias = "ts",
         .program = node,
+        .out_of_memory_text = NODE_OUT_OF_MEMORY,
         .notices_signals_late = true,
         .takes_inquiries = true,
         .has_notebook_cells = true,

@@ -70,6 +70,7 @@ static enum execution_status status_of(const struct context *context, const stru
 
 void context_end_cell(struct context *context, const struct ending *ending)
 {
+    context->said_out_of_memory = false;
     notices_drain(context->notices);
     struct cell *cell = take_pointer(&context->running);
     if (cell_is_wanted(cell) && context->notice.name) {
@@ -236,6 +237,9 @@ static bool on_kernel_frame(void *owner, const struct frame *frame)
 static void on_kernel_text(void *owner, enum text_stream stream, const char *data, size_t size)
 {
     struct context *context = owner;
+    const char *sign = context->kind->out_of_memory_text;
+    if (sign && stream == TEXT_STDERR && memmem(data, size, sign, strlen(sign)))
+        context->said_out_of_memory = true;
     if (!context->running) {
         stray_output_add(&context->stray_output, data, size);
         return;

@@ -42,6 +42,7 @@ struct context {
     enum kernel_state kernel_state;
     enum stop_reason kill_reason; /* why we killed the kernel, if we did */
     uint32_t last_cell;           /* the execution count of the last one that it finished */
+    bool said_out_of_memory;      /* since the last cell ended */
     bool knows_trust;             /* the kernel has the variables of trust.h */
     struct checkpoints checkpoints;
     struct ending death;   /* while resuming: the cause, or no name for a branch */

@@ -101,6 +101,12 @@ static void describe_death(struct context *context, int wait_status)
     if (reason == STOP_NONE && memory_watch_explains(context->init->memory_watch, wait_status))
         reason = STOP_MEMORY;
     struct ending_cause cause = context_describe_cause(context, reason);
+    /* Its own limit is the sandbox's, so either may be reached first. */
+    if (reason == STOP_NONE && context->said_out_of_memory && WIFSIGNALED(wait_status) &&
+        WTERMSIG(wait_status) == SIGABRT) {
+        cause.reason = STOP_MEMORY;
+        cause.memory = "the interpreter's heap reached the sandbox's memory limit (--memory-mb)";
+    }
     ending_of_exit(&context->death, &cause, wait_status);
 }
 

@@ -151,6 +151,11 @@ def test_the_memory_limit_ends_a_cell_as_it_does_in_python(confined):
     assert (error.name, "variables and imports are lost" in error.value) == ("MemoryError", True)
     assert node_text(confined, "typeof kept") == "undefined"
 
+    # At times Node meets its own limit first, and this is how it then ends.
+    fatal = "console.error('FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory')"
+    assert js(confined, f"{fatal}; process.abort()").error.name == "MemoryError"
+    assert js(confined, "process.abort()").error.name == "KernelCrash"
+
 
 def test_output_and_displays(sandbox):
     printed = js(sandbox, "for (let i = 0; i < 3e4; i++) console.log(i); process.stderr.write('é'.repeat(3e5)); 0")
