@@ -13,7 +13,7 @@ info:
     | Files and commands | `49983` | `X-Access-Token` |
     | Cells and contexts | `49999` | `E2B-Traffic-Access-Token` |
 
-    Any other port is that of [a server in the sandbox](ports.md), whose routes are its own. Under `--domain`, the
+    Any other port is that of [a server in the sandbox](network.md#ports), whose routes are its own. Under `--domain`, the
     host name `<port>-<id>.<domain>` can take the place of the two headers.
 
     A stream is described as an array of its messages. In `application/x-ndjson` each is one line. In
@@ -525,7 +525,7 @@ paths:
       operationId: requestBuild
       tags: [Builds]
       summary: Ask for a build, which makes its template if that is new
-      description: 501 in the reduced mode and in a cluster. See builds.md.
+      description: 501 in the reduced mode and in a cluster. See packages.md.
       requestBody:
         required: true
         content:
@@ -1821,7 +1821,7 @@ paths:
       summary: Send a message or a batch of the Model Context Protocol
       description: |
         This is its streamable HTTP transport, with answers in plain JSON unless a call reports progress. Other HTTP methods answer 405. The
-        protocol defines `params` and `result`; `tools/list` and [the manual](mcp.md) describe the tools.
+        protocol defines `params` and `result`; `tools/list` and [the manual](agents.md#mcp) describe the tools.
       security: [bearer: [], apiKey: []]
       parameters:
         - name: Hutch-Sandbox-Id

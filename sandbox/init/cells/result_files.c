@@ -24,7 +24,7 @@
 #define GLANCE_MAX_ENTRIES 64
 #define ENTRIES_BETWEEN_CLOCK_READS 64
 
-/* These are not results. docs/contexts.md has the same lists. */
+/* These are not results. docs/cells.md has the same lists. */
 static const char *const left_out_paths[] = {
     "/dev",
     "/etc",

@@ -1,4 +1,4 @@
-/* The tools that a cell's request declares. See docs/tools.md. */
+/* The tools that a cell's request declares. See docs/agents.md. */
 #pragma once
 
 #include "common/error.h"

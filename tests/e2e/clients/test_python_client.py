@@ -1,4 +1,4 @@
-"""What docs/python-client.md promises. Tools are in test_tools.py."""
+"""What docs/clients.md promises. Tools are in test_tools.py."""
 
 import asyncio
 import base64

@@ -29,8 +29,9 @@ def test_the_readmes_example_prints_what_it_says(server, tmp_path):
     assert run_as_newcomer(server.env_file, tmp_path, [sys.executable, "-c", example]) == promised + "\n"
 
 
-def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} == set(re.findall(r"\((docs/[\w-]+\.md)\)", README))
+def test_the_contents_list_every_page():
+    listed = re.findall(r"(?m)^- \[.*?\]\(([\w-]+\.md)\)", (ROOT / "docs/README.md").read_text())
+    assert sorted([*listed, "README.md"]) == sorted(page.name for page in ROOT.glob("docs/*.md"))
 
 
 def test_every_link_leads_somewhere():

@@ -1,4 +1,4 @@
-"""Readiness, the drain and the service manager's socket, as docs/operating.md gives them."""
+"""Readiness, the drain and the service manager's socket, as docs/monitoring.md gives them."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The log and the Prometheus metrics, as docs/operating.md gives them. Each event is really made to happen."""
+"""The log and the Prometheus metrics, as docs/monitoring.md gives them. Each event is really made to happen."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ from harness.waiting import wait_until
 pytestmark = pytest.mark.sanitized
 
 METRICS = "/hutch/v1/metrics"
-MANUAL = (ROOT / "docs/operating.md").read_text()
+MANUAL = (ROOT / "docs/monitoring.md").read_text()
 MONITORED = ["--log-format", "json", "--metrics-key", "scraper"]
 MAX_SANDBOXES = 3
 

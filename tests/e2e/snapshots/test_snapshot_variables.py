@@ -1,4 +1,4 @@
-"""The variables that a copy carries, as docs/variables.md promises. One fork serves many cases."""
+"""The variables that a copy carries, as docs/pausing.md promises. One fork serves many cases."""
 
 import pytest
 from e2b import Sandbox

@@ -1,4 +1,4 @@
-"""What docs/templates.md promises."""
+"""What docs/configuration.md promises."""
 
 import os
 import signal

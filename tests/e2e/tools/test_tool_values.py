@@ -1,4 +1,4 @@
-"""A result, a host tool's arguments and what it returns are mapped to JSON alike (docs/tools.md)."""
+"""A result, a host tool's arguments and what it returns are mapped to JSON alike (docs/agents.md)."""
 
 import asyncio
 import json

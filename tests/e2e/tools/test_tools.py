@@ -1,4 +1,4 @@
-"""What docs/tools.md promises: first on the wire, then through the Python package."""
+"""What docs/agents.md promises: first on the wire, then through the Python package."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Defines the tools that a cell's request declares. Init has checked the declarations. See docs/tools.md."""
+"""Defines the tools that a cell's request declares. Init has checked the declarations. See docs/agents.md."""
 
 import ast
 import inspect

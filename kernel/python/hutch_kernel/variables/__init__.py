@@ -1,4 +1,4 @@
-"""Saving a context's variables to a stream, and loading them in another sandbox. See docs/variables.md.
+"""Saving a context's variables to a stream, and loading them in another sandbox. See docs/pausing.md.
 
 Both return sentences on what was not carried. Those of load() include those of save().
 """
