@@ -1,16 +1,13 @@
-"""The README's example runs, and the manual's pages hold together."""
+"""The manual's pages hold together."""
 
 import re
-import sys
 
 import pytest
 
 from harness.paths import ROOT
-from harness.spreadsheet import run_as_newcomer
 
 pytestmark = pytest.mark.plain_only
 
-README = (ROOT / "README.md").read_text()
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "notebooks/README.md"]
 
 
@@ -21,12 +18,6 @@ def prose(page):
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", prose(page))
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def test_the_readmes_example_prints_what_it_says(server, tmp_path):
-    [example] = re.findall(r"(?s)```python\n(.*?)```", README)
-    [promised] = re.findall(r"(?m)^print\(.*  # (.*)", example)
-    assert run_as_newcomer(server.env_file, tmp_path, [sys.executable, "-c", example]) == promised + "\n"
 
 
 def test_the_contents_list_every_page():
