@@ -404,6 +404,7 @@ paths:
       tags: [Pausing and copying]
       summary: Get a sandbox's tokens
       description: A running one answers 200, and its deadline may only move later. A paused one is resumed, with 201.
+      parameters: [$ref: "#/components/parameters/NeverResume"]
       requestBody: {$ref: "#/components/requestBodies/Resume"}
       responses:
         "200": {$ref: "#/components/responses/Access"}
@@ -2059,6 +2060,11 @@ components:
       in: header
       description: While its sandbox lasts, a repeat answers with that one, or with 409 if the body differs.
       schema: {type: string, minLength: 1, maxLength: 255}
+    NeverResume:
+      name: Hutch-Resume
+      in: header
+      description: A paused sandbox then stays paused, and the answer is 409. A sandbox's own routes take it too.
+      schema: {type: string, const: never}
     NextToken: {name: nextToken, in: query, description: The last page's `X-Next-Token`., schema: {type: string}}
 
   headers:

@@ -67,6 +67,8 @@ int e2b_resume(const struct call *call, struct error *err)
 
 int e2b_connect(const struct call *call, struct error *err)
 {
+    if (router_check_resume(call, err) < 0)
+        return error_result(err);
     if (call->sandbox->record.state == SANDBOX_PAUSED)
         return e2b_resume(call, err);
     struct resume_request request;

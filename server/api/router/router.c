@@ -217,6 +217,19 @@ static int resolve(const struct router *router, struct call *call, const struct 
     return 0;
 }
 
+int router_check_resume(const struct call *call, struct error *err)
+{
+    const char *wish = request_header(call->request, "Hutch-Resume");
+    if (!wish || !call->sandbox)
+        return 0;
+    if (!streq(wish, "never"))
+        return error_set(err, EINVAL, "the header Hutch-Resume can only be \"never\"");
+    if (call->sandbox->record.state == SANDBOX_PAUSED && call->sandbox->change == CHANGE_NONE)
+        return error_set(err, EALREADY, "the sandbox %s is paused, and Hutch-Resume is \"never\"",
+                         call->sandbox->record.id);
+    return 0;
+}
+
 static int body_too_large(struct error *err)
 {
     return error_set(err, EMSGSIZE, "the body is over the limit of %zu MiB",
@@ -279,7 +292,8 @@ static void continue_call(void *owner, const struct error *start_failure)
         err = *start_failure;
         result = error_result(&err);
     } else if (result == 0 && !sandbox_is_ready(call.sandbox, route->need)) {
-        if ((result = sandbox_await(call.sandbox, call.keys, !call.key, &pending->wake, &err)) == 0)
+        if ((result = router_check_resume(&call, &err)) == 0 &&
+            (result = sandbox_await(call.sandbox, call.keys, !call.key, &pending->wake, &err)) == 0)
             return;
     } else if (result == 0) {
         request_attach(call.request, NULL, NULL);

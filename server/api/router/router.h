@@ -53,6 +53,8 @@ struct router {
 const char *router_find_credential(const struct request *request, const char *scheme);
 /* For an authorize_fn: sets call->key to one that may run sandboxes, from a header or ?token=. */
 int router_check_token(struct call *call, struct error *err);
+/* Refuses a paused sandbox to a request that has Hutch-Resume: never. */
+int router_check_resume(const struct call *call, struct error *err);
 
 /* An http_handler_fn. */
 void router_handle(void *router, struct request *request);

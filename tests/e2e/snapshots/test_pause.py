@@ -158,6 +158,25 @@ def test_a_timeout_pauses_when_asked_and_a_resume_begins_a_new_run(server, creat
     assert (info.end_at - info.started_at).total_seconds() == pytest.approx(500, abs=0.001)
 
 
+def test_an_onlooker_can_ask_never_to_resume(server, create_sandbox):
+    sandbox = create_sandbox(lifecycle=RESUME_ON_USE)
+    never = {"Hutch-Resume": "never"}
+    control, cells = server.control.with_headers(never), server.interpreter(sandbox).with_headers(never)
+    files, connect_path = server.envd(sandbox).with_headers(never), f"/v2/sandboxes/{sandbox.sandbox_id}/connect"
+    ends_at = sandbox.get_info().end_at
+
+    assert control.post(connect_path, json={"timeout": 0}).json()["trafficAccessToken"] == sandbox.traffic_access_token
+    assert cells.get("/hutch/v1/executions").json() == []
+    assert sandbox.get_info().end_at == ends_at
+    sandbox.pause()
+
+    control.post(connect_path, json={"timeout": 0}).assert_error(409, "paused")
+    cells.get("/hutch/v1/executions").assert_error(409, "paused")
+    files.get("/files?path=/etc/hostname").assert_error(409, "paused")
+    cells.get("/hutch/v1/executions", headers={"Hutch-Resume": "no"}).assert_error(400, "Hutch-Resume")
+    assert state_of(server, sandbox) == "paused"
+
+
 FIRST_USES = {
     "cell": lambda server, sandbox: sandbox.run_code("value").text == "7",
     "command": lambda server, sandbox: sandbox.commands.run("cat note").stdout == "kept",
