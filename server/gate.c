@@ -43,10 +43,11 @@ static void on_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
     refresh_keys(timer->data);
 }
 
-void gate_init(struct gate *gate, struct router *router, const struct allowed_hosts *allowed_hosts,
-               bool listens_on_loopback)
+void gate_init(struct gate *gate, struct router *router, const struct console *console,
+               const struct allowed_hosts *allowed_hosts, bool listens_on_loopback)
 {
     *gate = (struct gate){ .router = router,
+                           .console = console,
                            .allowed_hosts = allowed_hosts,
                            .listens_on_loopback = listens_on_loopback };
     ev_timer_init(&gate->poll, on_poll, 0, POLL_SECONDS);
@@ -97,9 +98,14 @@ void gate_handle(void *owner, struct request *request)
     struct error err;
     if (destination_find(request, &gate->router->registry->options->domain, &destination, &err) <
             0 ||
-        check_pages(gate, request, &destination, &err) < 0)
+        check_pages(gate, request, &destination, &err) < 0) {
         request_fail(request, &err);
-    else if (!refresh_keys(gate))
+        return;
+    }
+    if (destination.service == SERVICE_CONTROL && !destination.is_named &&
+        console_handle(gate->console, request))
+        return;
+    if (!refresh_keys(gate))
         refuse_for_keys(request);
     else
         router_handle(gate->router, request);

@@ -66,6 +66,7 @@ struct server {
     struct registry registry;
     struct library library;
     struct router router;
+    struct console console;
     struct gate gate;
     struct http_server *http;
 };
@@ -363,9 +364,10 @@ static void on_use_elsewhere(void *owner, const char *sandbox_id)
 /* Nothing is read from the network until the loop next runs. */
 static int start_http(struct server *server, struct error *err)
 {
+    console_init(&server->console, server->options->registry.node[0] != 0);
     server->router = (struct router){ &server->registry, &server->keys, route_tables };
-    gate_init(&server->gate, &server->router, &server->options->listen.allowed_hosts,
-              server->listener.is_loopback);
+    gate_init(&server->gate, &server->router, &server->console,
+              &server->options->listen.allowed_hosts, server->listener.is_loopback);
     server->supervision->on_connection = on_passed_connection;
     server->supervision->on_use = on_use_elsewhere;
     server->supervision->owner = server;
@@ -486,6 +488,7 @@ int serve(struct options *options, const struct serve_start *start, struct error
 
     http_server_free(take_pointer(&server.http));
     gate_done(&server.gate);
+    console_done(&server.console);
     tls_done(&server.tls);
     builds_done(&server.library);
     fleet_end(&server.registry);

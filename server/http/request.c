@@ -158,6 +158,13 @@ void request_reply_empty(struct request *request, unsigned status)
     reply_bytes(request, status, "", 0);
 }
 
+void request_reply_static(struct request *request, const void *data, size_t size)
+{
+    detach(request);
+    set_reply(request, 200,
+              MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_PERSISTENT));
+}
+
 void request_reply_json(struct request *request, unsigned status, json_t *json)
 {
     static const char out_of_memory[] =

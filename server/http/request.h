@@ -82,6 +82,8 @@ void request_share_with_pages(struct request *request);
 /* Takes over the reference to json. NULL, as from a failed json_pack, gives a 500. */
 void request_reply_json(struct request *request, unsigned status, json_t *json);
 void request_reply_empty(struct request *request, unsigned status);
+/* A 200 whose body is not copied, and so must outlive the HTTP server. */
+void request_reply_static(struct request *request, const void *data, size_t size);
 void request_reply_error(struct request *request, unsigned status, const char *message);
 unsigned request_status_for(const struct error *err);
 /* The status follows from the errno. Once a streamed reply has begun, this cuts it off instead. */

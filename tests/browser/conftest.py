@@ -7,7 +7,11 @@ import socket
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
-from harness.waiting import PATIENCE_SECONDS
+pytest.register_assert_rewrite("console_page")
+
+from console_page import Console  # noqa: E402
+
+from harness.waiting import PATIENCE_SECONDS  # noqa: E402
 
 
 def pytest_configure():
@@ -34,3 +38,11 @@ def page(browser):
     with browser.new_context(ignore_https_errors=True) as context:
         context.set_default_timeout(1000 * PATIENCE_SECONDS)
         yield context.new_page()
+
+
+@pytest.fixture
+def console(page):
+    """Fails the test on an error in the browser's log, a policy violation, another origin, or a key in a URL."""
+    console = Console(page)
+    yield console
+    console.check()

@@ -1,0 +1,59 @@
+// Bundles the console into a folder, after installing the locked packages if they are missing.
+//
+// Usage, from this folder: node build.js FOLDER
+//
+// Every file but the two documents has a hash of its content in its name, so browsers may keep it for good.
+// A document refers to such a file as {{main.js}}.
+import { execFileSync } from "node:child_process";
+import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+
+const LOCK = "package-lock.json";
+const STAMP = "node_modules/.stamp";
+// The index comes last, as the build system takes it for proof of the rest.
+const DOCUMENTS = ["src/sandbox/frame.html", "src/index.html"];
+
+function installPackages() {
+  if (existsSync(STAMP) && readFileSync(STAMP).equals(readFileSync(LOCK))) return;
+  const quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"];
+  execFileSync("npm", ["ci", "--ignore-scripts", ...quiet], { stdio: "inherit" });
+  copyFileSync(LOCK, STAMP);
+}
+
+async function bundle(outdir) {
+  const { build } = await import("esbuild");
+  const shared = {
+    bundle: true,
+    minify: true,
+    write: false,
+    outdir,
+    target: "es2022",
+    entryNames: "[name]-[hash]",
+    chunkNames: "part-[hash]",
+    loader: { ".svg": "copy" },
+  };
+  const results = await Promise.all([
+    build({ ...shared, entryPoints: ["src/main.tsx", "src/icon.svg"], format: "esm", splitting: true }),
+    // The frame has no origin, so it could not load a module.
+    build({ ...shared, entryPoints: ["src/sandbox/frame.ts"], format: "iife" }),
+  ]);
+  return results.flatMap((result) => result.outputFiles);
+}
+
+const folder = process.argv[2];
+if (!folder) throw new Error("usage: node build.js FOLDER");
+installPackages();
+const files = await bundle(folder);
+const hashedNames = new Map(files.map(({ path }) => [basename(path).replace(/-\w+\./, "."), basename(path)]));
+
+process.umask(0o022);
+rmSync(folder, { recursive: true, force: true });
+mkdirSync(folder, { recursive: true });
+for (const file of files) writeFileSync(file.path, file.contents);
+for (const path of DOCUMENTS) {
+  const text = readFileSync(path, "utf8").replace(/{{(.+?)}}/g, (_, name) => {
+    if (!hashedNames.has(name)) throw new Error(`${path} refers to ${name}, which was not built`);
+    return hashedNames.get(name);
+  });
+  writeFileSync(join(folder, basename(path)), text);
+}

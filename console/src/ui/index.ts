@@ -1,0 +1,11 @@
+export { Badge, StateBadge, type Tone } from "./badge";
+export { Brand } from "./brand";
+export { Button, CopyButton } from "./button";
+export { Confirmations, confirm, Dialog } from "./dialog";
+export { Field, SearchBox } from "./field";
+export { Icon, type IconName } from "./icon";
+export { Card, Facts, Meter, PageHeader, Time } from "./layout";
+export { Async, Empty, ErrorState, Loading, Notice } from "./states";
+export { type Column, Table } from "./table";
+export { Segments, Tabs } from "./tabs";
+export { attempt, Toasts, toast } from "./toast";
