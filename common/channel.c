@@ -327,15 +327,21 @@ void channel_fail(struct channel *channel, int code)
     ev_io_start(channel->loop, &channel->writer);
 }
 
-void channel_free_with_error(struct channel *channel, const struct error *err)
+void channel_free_with_frame(struct channel *channel, uint32_t type, const void *payload,
+                             size_t size)
 {
-    struct frame_header header = { MESSAGE_FAILED, (uint32_t)error_wire_size(err) };
+    struct frame_header header = { type, (uint32_t)size };
     struct iovec parts[] = { { (void *)buffer_data(&channel->out), buffer_size(&channel->out) },
                              { &header, sizeof header },
-                             { (void *)err, header.size } };
+                             { (void *)payload, size } };
     if (channel->piped_bytes == 0 && STAILQ_EMPTY(&channel->enclosures))
         send_with_fds(channel->writer.fd, parts, ARRAY_SIZE(parts), NULL, 0, MSG_DONTWAIT);
     channel_free(channel);
+}
+
+void channel_free_with_error(struct channel *channel, const struct error *err)
+{
+    channel_free_with_frame(channel, MESSAGE_FAILED, err, error_wire_size(err));
 }
 
 void channel_free_with_farewell(struct channel *channel, uint32_t type)

@@ -29,7 +29,10 @@ struct channel *channel_new(struct ev_loop *loop, int fd, size_t max_frame_bytes
 struct channel *channel_try_new(struct ev_loop *loop, int *socket, size_t max_frame_bytes,
                                 const struct channel_ops *ops, void *owner);
 void channel_free(struct channel *channel);
-/* First sends what is queued and then the error, if the socket has room. It needs no memory. */
+/* These two first send what is queued and then a frame, if the socket has room. They need no
+ * memory. */
+void channel_free_with_frame(struct channel *channel, uint32_t type, const void *payload,
+                             size_t size);
 void channel_free_with_error(struct channel *channel, const struct error *err);
 /*
  * First sends an empty frame, even to a peer that is not reading. Queued frames are dropped, apart

@@ -151,6 +151,7 @@ enum message_type {
     MESSAGE_JUPYTER,
     /* To a kernel, for the next cell: JSON "silent", "store_history" and any "user_expressions" */
     MESSAGE_CELL_NOTEBOOK,
+    MESSAGE_TRAFFIC, /* from egress: struct traffic, of what it has relayed since the last */
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \

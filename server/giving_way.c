@@ -2,6 +2,7 @@
 
 #include "server/builds/builds.h"
 #include "server/sandboxes/fleet.h"
+#include "server/sandboxes/metering.h"
 
 /* New connections wait during a lull, so the first is short, and each failure doubles the next. */
 #define FIRST_LULL_SECONDS 2
@@ -103,6 +104,7 @@ _Noreturn void giving_way_linger(const struct giving_way *way, double seconds)
     if (!run_until(way, has_lingered_enough, seconds, 1))
         log_info("the replaced server cuts its last streams (--drain-seconds)");
     http_server_say_farewell(way->http);
+    metering_save(way->registry);
     supervision_done(way->supervision);
     _exit(EXIT_SUCCESS);
 }

@@ -24,6 +24,7 @@
 #include "server/http/http.h"
 #include "server/http/listener.h"
 #include "server/sandboxes/fleet.h"
+#include "server/sandboxes/metering.h"
 #include "server/sandboxes/stopping.h"
 #include "server/sandboxes/volume_use.h"
 
@@ -361,6 +362,13 @@ static void on_use_elsewhere(void *owner, const char *sandbox_id)
     volume_use_note_elsewhere(&server->registry, sandbox_id);
 }
 
+static void on_traffic_elsewhere(void *owner, const void *message, size_t size)
+{
+    struct server *server = owner;
+    if (server->http)
+        metering_take_over(&server->registry, message, size);
+}
+
 /* Nothing is read from the network until the loop next runs. */
 static int start_http(struct server *server, struct error *err)
 {
@@ -370,6 +378,7 @@ static int start_http(struct server *server, struct error *err)
               &server->options->listen.allowed_hosts, server->listener.is_loopback);
     server->supervision->on_connection = on_passed_connection;
     server->supervision->on_use = on_use_elsewhere;
+    server->supervision->on_traffic = on_traffic_elsewhere;
     server->supervision->owner = server;
     const struct tls *tls = server->options->listen.tls_key ? &server->tls : NULL;
     return http_server_new(server->loop, take_fd(&server->listener.fd), tls, gate_handle,

@@ -57,6 +57,14 @@ static void refuse(struct connection *connection, const char *reason)
     connection_free(connection, false);
 }
 
+static void on_pump_read(void *owner, enum pump_side from, size_t size)
+{
+    const struct connection *connection = owner;
+    tenant_count_traffic(connection->tenant, from == PUMP_SANDBOX
+                                                 ? (struct traffic){ .sent_bytes = size }
+                                                 : (struct traffic){ .received_bytes = size });
+}
+
 static void on_pump_end(void *owner, enum pump_ending ending, const struct error *err)
 {
     if (ending == PUMP_REFUSED)
@@ -209,6 +217,7 @@ void connection_open(struct tenant *tenant, int fd)
         .pump = { .loop = egress->loop,
                   .pipe_fds = egress->relay_pipe,
                   .on_end = on_pump_end,
+                  .on_read = on_pump_read,
                   .owner = connection },
     };
     LIST_INSERT_HEAD(&tenant->connections, connection, link);

@@ -51,6 +51,7 @@ struct interception {
     struct buffer requests;  /* read, and not yet rewritten */
     struct rewriter rewriter;
     bool was_refused;
+    struct traffic counted;
     struct turn turn;
     ev_timer timeout;
     interception_end_fn *on_end;
@@ -283,6 +284,19 @@ static enum outcome linger(struct interception *interception)
     return count > 0 || (count < 0 && errno == EAGAIN) ? OUTCOME_WAITS : OUTCOME_FINISHED;
 }
 
+/* On the side of the host, where the bytes are those that the pump would have relayed. */
+static void count_traffic(struct interception *interception)
+{
+    const SSL *tls = interception->outer.tls;
+    if (!tls)
+        return;
+    struct traffic before = interception->counted;
+    struct traffic now = { BIO_number_written(SSL_get_wbio(tls)),
+                           BIO_number_read(SSL_get_rbio(tls)) };
+    interception->counted = now;
+    tenant_count_traffic(interception->tenant, traffic_subtract(now, before));
+}
+
 static void watch(struct ev_loop *loop, struct end *end)
 {
     ev_io *watcher = &end->socket;
@@ -308,6 +322,7 @@ static void take_turn(void *owner)
     interception->inner.wanted_events = interception->outer.wanted_events = 0;
     ERR_clear_error(); /* all connections share the queue of errors */
     enum outcome outcome = steps[interception->stage](interception);
+    count_traffic(interception);
     if (outcome == OUTCOME_GOES_ON) {
         turns_ask(&tenant->turns, &interception->turn);
     } else if (outcome == OUTCOME_WAITS) {

@@ -74,5 +74,6 @@ int main(int argc, char **argv)
     ev_run(egress.loop, EVRUN_NOWAIT);
     while (tenants_are_busy(&egress))
         ev_run(egress.loop, EVRUN_ONCE);
+    tenants_close_all(&egress);
     _exit(EXIT_SUCCESS); /* exit handlers would meet the filter */
 }

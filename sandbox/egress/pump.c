@@ -36,6 +36,12 @@ static int note_read(struct pump_flow *flow, ssize_t count, struct error *err)
     return count < 0 && errno != EAGAIN ? error_errno(err, "read") : 0;
 }
 
+static void count_read(const struct pump *pump, enum pump_side from, size_t size)
+{
+    if (pump->on_read)
+        pump->on_read(pump->owner, from, size);
+}
+
 /* Without a copy, through the shared pipe. What the receiver does not take at once is held. */
 static ssize_t splice_through(struct pump *pump, enum pump_side from, size_t max_bytes,
                               struct error *err)
@@ -46,6 +52,7 @@ static ssize_t splice_through(struct pump *pump, enum pump_side from, size_t max
         splice(pump->sockets[from].fd, NULL, pump->pipe_fds[1], NULL, max_bytes, SPLICE_F_NONBLOCK);
     if (count <= 0)
         return note_read(flow, count, err);
+    count_read(pump, from, (size_t)count);
 
     ssize_t sent = splice(pump->pipe_fds[0], NULL, pump->sockets[other(from)].fd, NULL,
                           (size_t)count, SPLICE_F_NONBLOCK);
@@ -69,6 +76,7 @@ static int read_for_check(struct pump *pump, struct error *err)
     if (count <= 0)
         return note_read(flow, count, err);
     buffer_commit(&flow->held, (size_t)count);
+    count_read(pump, PUMP_SANDBOX, (size_t)count);
     return 0;
 }
 

@@ -34,6 +34,7 @@ struct pump {
     const int *pipe_fds;
     struct name_check check; /* may be set before pump_start */
     void (*on_end)(void *owner, enum pump_ending ending, const struct error *err);
+    void (*on_read)(void *owner, enum pump_side from, size_t size); /* may be NULL */
     void *owner;
     ev_io sockets[2];
     struct pump_flow flows[2]; /* by the side that they come from */

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#define REPORT_SECONDS 0.5
 #define LOG_BURST_LINES 1000.0
 #define LOG_LINES_PER_SECOND 50.0
 
@@ -52,6 +53,26 @@ void tenant_alert(struct tenant *tenant, const char *format, ...)
 void tenant_report_block(struct tenant *tenant, const char *what, const char *reason)
 {
     tenant_alert(tenant, "%s was blocked by the network policy: %s", what, reason);
+}
+
+static void on_report_due(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct tenant *tenant = timer->data;
+    if (channel_is_congested(tenant->link))
+        return;
+    ev_timer_stop(loop, timer);
+    channel_send(tenant->link, MESSAGE_TRAFFIC, &tenant->unreported, sizeof tenant->unreported);
+    tenant->unreported = (struct traffic){ 0 };
+}
+
+void tenant_count_traffic(struct tenant *tenant, struct traffic traffic)
+{
+    traffic_add(&tenant->unreported, traffic);
+    if (ev_is_active(&tenant->report) || traffic_is_none(traffic))
+        return;
+    ev_timer_init(&tenant->report, on_report_due, REPORT_SECONDS, REPORT_SECONDS);
+    tenant->report.data = tenant;
+    ev_timer_start(tenant->egress->loop, &tenant->report);
 }
 
 const struct authority *tenant_get_authority(struct tenant *tenant)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/channel.h"
+#include "common/traffic.h"
 #include "sandbox/egress/policy.h"
 #include "sandbox/egress/resolver.h"
 #include "sandbox/egress/tls_ends.h"
@@ -40,6 +41,8 @@ struct tenant {
     ev_timer accept_pause;
     LIST_HEAD(, connection) connections;
     size_t connection_count;
+    struct traffic unreported;
+    ev_timer report; /* active while there is any */
 
     double log_credit, log_credited_at;
     uint64_t unlogged;
@@ -50,6 +53,9 @@ PRINTF_LIKE(2) void tenant_log(struct tenant *tenant, const char *format, ...);
 /* Also to the running cell's stderr. Call it before the client can see the failure. */
 PRINTF_LIKE(2) void tenant_alert(struct tenant *tenant, const char *format, ...);
 void tenant_report_block(struct tenant *tenant, const char *what, const char *reason);
+
+/* hutchd hears of it within a second, or as the link closes. */
+void tenant_count_traffic(struct tenant *tenant, struct traffic traffic);
 
 /* NULL if its policy has none, or it cannot be made. */
 const struct authority *tenant_get_authority(struct tenant *tenant);

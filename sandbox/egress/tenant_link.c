@@ -66,7 +66,9 @@ static void on_link_close(void *owner, UNUSED int code)
     for (size_t i = 0; i < tenant->listener_count; i++)
         close_watcher(loop, &tenant->listeners[i]);
     LIST_REMOVE(tenant, sibling);
-    channel_free(tenant->link);
+    ev_timer_stop(loop, &tenant->report);
+    channel_free_with_frame(tenant->link, MESSAGE_TRAFFIC, &tenant->unreported,
+                            sizeof tenant->unreported);
     policy_done(&tenant->policy);
     authority_done(&tenant->authority);
     free(tenant);
@@ -134,6 +136,14 @@ void tenants_retire(struct egress *egress)
             close_watcher(egress->loop, &tenant->listeners[i]);
         tenant->listener_count = 0;
         names_send_recent(tenant);
+    }
+}
+
+void tenants_close_all(struct egress *egress)
+{
+    for (struct tenant *next = LIST_FIRST(&egress->tenants), *tenant; (tenant = next);) {
+        next = LIST_NEXT(tenant, sibling);
+        on_link_close(tenant, 0);
     }
 }
 

@@ -11,3 +11,5 @@ int tenant_attach(struct egress *egress, struct packet *packet);
 void tenants_retire(struct egress *egress);
 /* Whether any has a connection open, or awaits an answer about a name. */
 bool tenants_are_busy(const struct egress *egress);
+/* Each sends its last report of traffic. */
+void tenants_close_all(struct egress *egress);

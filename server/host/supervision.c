@@ -156,6 +156,8 @@ static void receive(struct supervision *supervision, bool stands_still)
     else if (packet.type == SUPERVISION_IN_USE && packet.size > 0 &&
              packet.payload[packet.size - 1] == '\0' && supervision->on_use && !stands_still)
         supervision->on_use(supervision->owner, packet.payload);
+    else if (packet.type == SUPERVISION_TRAFFIC && supervision->on_traffic)
+        supervision->on_traffic(supervision->owner, packet.payload, packet.size);
 }
 
 void supervision_receive(struct supervision *supervision)
@@ -232,6 +234,13 @@ void supervision_report_use(const struct supervision *supervision, const char *s
     send_packet(supervision, SUPERVISION_IN_USE,
                 (struct iovec){ (void *)sandbox_id, strlen(sandbox_id) + 1 }, NULL, 0, MSG_DONTWAIT,
                 &(struct error){ 0 });
+}
+
+bool supervision_report_traffic(const struct supervision *supervision, const void *message,
+                                size_t size)
+{
+    return send_packet(supervision, SUPERVISION_TRAFFIC, (struct iovec){ (void *)message, size },
+                       NULL, 0, MSG_DONTWAIT, &(struct error){ 0 }) == 0;
 }
 
 void supervision_report_failure(const struct supervision *supervision, const struct error *err)

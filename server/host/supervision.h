@@ -30,6 +30,7 @@ struct supervision {
     struct error failure; /* in receiving the holdings; its code is 0 if there was none */
     void (*on_connection)(void *owner, int fd);          /* takes it over; may be NULL */
     void (*on_use)(void *owner, const char *sandbox_id); /* only from the loop; may be NULL */
+    void (*on_traffic)(void *owner, const void *message, size_t size); /* may be NULL */
     void *owner;
 };
 
@@ -66,6 +67,9 @@ int supervision_hold(const struct supervision *supervision, const void *payload,
                      const int *fds, size_t fd_count, struct error *err);
 /* Never waits either. The serving server's on_use hears of it, as a rule. */
 void supervision_report_use(const struct supervision *supervision, const char *sandbox_id);
+/* The same, for its on_traffic. Returns whether it was sent. */
+bool supervision_report_traffic(const struct supervision *supervision, const void *message,
+                                size_t size);
 /* These wait briefly if the supervisor is behind. */
 int supervision_say(const struct supervision *supervision, enum supervision_message type,
                     struct error *err);

@@ -257,6 +257,7 @@ bool request_uses_tls(const struct request *request)
 
 int request_admit(struct request *request, const struct claim *claim, struct error *err)
 {
+    request->traffic = claim->traffic;
     return seat_begin_request(&request->client->seat, claim, err);
 }
 
@@ -321,8 +322,11 @@ static enum MHD_Result receive_body(struct request *request, const char *data, s
 {
     request->server->took_bulk |= *size >= BULK_PIECE_BYTES;
     await_body(request);
-    if (request->ops && request->ops->on_body)
-        *size -= request->ops->on_body(request->owner, data, *size);
+    if (request->ops && request->ops->on_body) {
+        size_t taken = request->ops->on_body(request->owner, data, *size);
+        request_count(request, (struct traffic){ .received_bytes = taken });
+        *size -= taken;
+    }
     if (*size == 0)
         return MHD_YES;
     if (request->ops && request->ops->on_body) {
@@ -331,6 +335,7 @@ static enum MHD_Result receive_body(struct request *request, const char *data, s
     }
     if (*size > request->discard_budget_bytes)
         return MHD_NO;
+    request_count(request, (struct traffic){ .received_bytes = *size });
     request->discard_budget_bytes -= *size;
     *size = 0;
     return MHD_YES;
@@ -339,7 +344,10 @@ static enum MHD_Result receive_body(struct request *request, const char *data, s
 static bool on_tunnel_input(void *owner, const char *data, size_t size)
 {
     const struct request *request = owner;
-    return !request->ops || request->ops->on_body(request->owner, data, size) > 0;
+    if (request->ops && request->ops->on_body(request->owner, data, size) == 0)
+        return false;
+    request_count(request, (struct traffic){ .received_bytes = size });
+    return true;
 }
 
 static void on_tunnel_input_end(void *owner)

@@ -23,6 +23,7 @@ struct request {
     const char *method, *path;
     LIST_ENTRY(request) link;
     struct trace trace;
+    struct traffic *traffic; /* of the key that it was admitted for, or NULL */
 
     const struct request_ops *ops; /* NULL when nobody owns it */
     void *owner;
@@ -45,6 +46,12 @@ struct request {
     bool suspended;
     bool dropped; /* the connection is to be closed */
 };
+
+static inline void request_count(const struct request *request, struct traffic traffic)
+{
+    if (request->traffic)
+        traffic_add(request->traffic, traffic);
+}
 
 /* Only from within libmicrohttpd's callbacks for this request. */
 void http_suspend(struct request *request);

@@ -149,6 +149,7 @@ static void detach(struct request *request)
 static void reply_bytes(struct request *request, unsigned status, const char *data, size_t size)
 {
     detach(request);
+    request_count(request, (struct traffic){ .sent_bytes = size });
     set_reply(request, status,
               MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_MUST_COPY));
 }
@@ -256,16 +257,22 @@ void request_begin_stream_with_status(struct request *request, unsigned status,
     request_add_reply_header(request, "X-Content-Type-Options", "nosniff");
 }
 
-void request_write(struct request *request, const void *data, size_t size)
+static void queue_output(struct request *request, const void *data, size_t size)
 {
     if (request->out_state == BODY_OPEN && buffer_append(&request->out, data, size) < 0)
         request->out_state = BODY_ABORTED;
     http_resume(request);
 }
 
+void request_write(struct request *request, const void *data, size_t size)
+{
+    request_count(request, (struct traffic){ .sent_bytes = size });
+    queue_output(request, data, size);
+}
+
 static void write_text(struct request *request, const char *text)
 {
-    request_write(request, text, strlen(text));
+    queue_output(request, text, strlen(text));
 }
 
 /* libmicrohttpd has no part in this reply, so it is the first thing in the tunnel. */

@@ -24,6 +24,8 @@ struct network_link {
     struct ev_loop *loop;
     struct egress_process *egress;
     struct sandbox_log *log;
+    struct traffic *traffic;
+    struct last_reports *last_reports;
     const int *sockets;
     size_t socket_count;
     uint16_t open_ports[POLICY_PORTS_MAX]; /* of the TCP sockets, in their order */
@@ -91,6 +93,8 @@ static void on_close(void *owner, UNUSED int code)
 static void on_frame(void *owner, const struct frame *frame)
 {
     struct network_link *link = owner;
+    if (last_report_count(frame, link->traffic))
+        return;
     if (frame->type == MESSAGE_DECISION)
         sandbox_log_add(link->log, "network: %.*s", (int)frame->size, frame->payload);
     else if (frame->type != MESSAGE_ACCEPTED || link->unconfirmed_policies == 0)
@@ -108,13 +112,13 @@ static void forget_earlier(void *owner, UNUSED int code)
     channel_free(earlier->channel);
 }
 
-/* The supervisor has the sockets too, so closing them would not be enough. */
 static void drop_earlier(struct network_link *link, bool cuts_connections)
 {
     for (struct earlier_link *next = LIST_FIRST(&link->earlier), *earlier; (earlier = next);) {
         next = LIST_NEXT(earlier, link);
         if (cuts_connections)
-            shutdown(earlier->fd, SHUT_RDWR);
+            last_report_await(link->last_reports, take_pointer(&earlier->channel), earlier->fd,
+                              link->traffic);
         forget_earlier(earlier, 0);
     }
 }
@@ -122,6 +126,8 @@ static void drop_earlier(struct network_link *link, bool cuts_connections)
 static void on_earlier_frame(void *owner, const struct frame *frame)
 {
     const struct network_link *link = ((struct earlier_link *)owner)->successor;
+    if (last_report_count(frame, link->traffic))
+        return;
     if (frame->type == MESSAGE_DECISION)
         sandbox_log_add(link->log, "network: %.*s", (int)frame->size, frame->payload);
     else if (frame->type == MESSAGE_NAME && link->channel && !channel_is_congested(link->channel))
@@ -147,12 +153,15 @@ void network_link_add_earlier(struct network_link *link, int fd, const char *pol
     AUTO_CLOSE int socket = fd;
     char own_digest[SECRET_HASH_BYTES];
     network_link_describe(link, own_digest);
-    AUTO_FREE struct earlier_link *earlier =
-        streq(own_digest, policy_digest) ? malloc(sizeof *earlier) : NULL;
+    AUTO_FREE struct earlier_link *earlier = malloc(sizeof *earlier);
     struct channel *channel =
         earlier ? channel_try_new(link->loop, &socket, DECISION_MAX_BYTES, &ops, earlier) : NULL;
     if (!channel) {
         shutdown(socket, SHUT_RDWR);
+        return;
+    }
+    if (!streq(own_digest, policy_digest)) {
+        last_report_await(link->last_reports, channel, fd, link->traffic);
         return;
     }
     *earlier = (struct earlier_link){ .successor = link, .fd = fd, .channel = channel };
@@ -236,6 +245,13 @@ struct network_link *network_link_new(struct ev_loop *loop, struct egress_proces
     return link;
 }
 
+void network_link_count_in(struct network_link *link, struct traffic *total,
+                           struct last_reports *reports)
+{
+    link->traffic = total;
+    link->last_reports = reports;
+}
+
 void network_link_free(struct network_link *link)
 {
     if (!link)
@@ -245,15 +261,18 @@ void network_link_free(struct network_link *link)
     drop_earlier(link, true);
     egress_unqueue(&link->ticket);
     ev_timer_stop(link->loop, &link->reattach);
-    channel_free(link->channel);
+    if (link->channel)
+        last_report_await(link->last_reports, link->channel, link->channel_fd, link->traffic);
     buffer_done(&link->policy);
     free(link);
 }
 
 void network_link_let_go(struct network_link *link)
 {
-    if (link)
-        drop_earlier(link, false);
+    if (!link)
+        return;
+    drop_earlier(link, false);
+    channel_free(take_pointer(&link->channel));
     network_link_free(link);
 }
 

@@ -10,6 +10,7 @@
 #include "server/base/secret.h"
 #include "server/base/waiter.h"
 #include "server/network/egress.h"
+#include "server/network/last_report.h"
 
 struct network_link;
 
@@ -20,6 +21,9 @@ typedef void policy_applied_fn(void *owner, const struct error *err);
 struct network_link *network_link_new(struct ev_loop *loop, struct egress_process *egress,
                                       const int *sockets, size_t socket_count,
                                       struct sandbox_log *log);
+/* Call at once. What egress relays is added to total, which must outlast the reports. */
+void network_link_count_in(struct network_link *link, struct traffic *total,
+                           struct last_reports *reports);
 /* A waiter gets -ENOENT. */
 void network_link_free(struct network_link *link);
 

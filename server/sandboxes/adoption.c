@@ -198,6 +198,9 @@ int adoption_take(struct adoption *adoption, json_t *row, struct error *err)
         return error_result(err);
     }
     sandbox_take_instance(sandbox, instance);
+    /* After a crash that reading may be an old one, from a replacement that failed. */
+    if (!registry->supply.host->supervision->follows_crash)
+        meter_restore(&sandbox->meter, json_get(live, "meter"));
     sandbox->holds_place = true;
     registry->places_held++;
     if (json_is_true(json_get(live, "isUtility"))) {

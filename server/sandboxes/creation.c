@@ -10,6 +10,7 @@ static void on_first_launched(struct sandbox *sandbox)
     struct sandbox_record *record = &sandbox->record;
     sandbox_begin_run(sandbox, record->lifecycle.timeout_seconds);
     record->has_unsaved_work = true;
+    sandbox->meter.key->totals.sandboxes_created++;
     if (sandbox->disk_is_unrecorded)
         sandbox_record_new(sandbox);
     sandbox->registry->spawn_counts[record->settings - sandbox->registry->templates->items]++;

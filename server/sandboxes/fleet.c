@@ -7,6 +7,7 @@
 #include "server/sandboxes/disk_shortage.h"
 #include "server/sandboxes/host_memory.h"
 #include "server/sandboxes/launch.h"
+#include "server/sandboxes/metering.h"
 #include "server/sandboxes/outdated.h"
 #include "server/sandboxes/saving.h"
 #include "server/sandboxes/shortage.h"
@@ -24,6 +25,7 @@ int fleet_start(struct registry *registry, struct ev_loop *loop, const struct ho
 {
     *registry = (struct registry){ .options = options,
                                    .templates = templates,
+                                   .last_reports = { .loop = loop },
                                    .supply = { .loop = loop, .host = host } };
     struct instance_supply *supply = &registry->supply;
     uint32_t generation = host->supervision ? host->supervision->generation : 0;
@@ -128,12 +130,14 @@ int fleet_open_store(struct registry *registry, int data_fd, struct fleet_stock 
         registry->supply.host->has_disks ? STORE_WITH_DISKS_DEFAULT_MB : STORE_DEFAULT_MB;
     struct store_quota quota = { registry->options->store_mb ?: default_mb,
                                  registry->options->key_store_mb };
+    bool is_planned = supervision && supervision->generation > 0 && !supervision->follows_crash;
     *stock = (struct fleet_stock){ 0 };
     if (adoption_init(&stock->adoption, registry, supervision,
                       supervision && !supervision->follows_crash, err) < 0 ||
         stored_disks_check_records(registry, data_fd, err) < 0 ||
         store_open(registry->supply.loop, data_fd, quota, &registry->store, err) < 0 ||
         secrets_load(&registry->secrets, registry->store, err) < 0 ||
+        usage_load(&registry->usage, registry->store, is_planned, err) < 0 ||
         store_load_sandboxes(registry->store, &stock->sandboxes, err) < 0 ||
         layers_load(&registry->layers, registry->store, registry->supply.disks, err) < 0 ||
         records_read(registry->store->db, RECORDS_OF_VOLUMES, &stock->volumes, err) < 0 ||
@@ -180,6 +184,7 @@ int fleet_load(struct registry *registry, struct fleet_stock *stock, struct erro
     layers_remove_unheld(&registry->layers);
     adoption_finish(&stock->adoption);
     outdated_follow(registry);
+    metering_start(registry);
     registry->supply.is_on_trial = false;
     for (size_t i = 0; i < registry->templates->count; i++)
         pool_tend(registry->pools[i]);
@@ -216,6 +221,7 @@ void fleet_follow_keys(struct registry *registry, const struct keys *keys)
     volumes_follow_keys(&registry->volumes, keys);
     secrets_follow_keys(&registry->secrets, keys);
     snapshots_follow_keys(&registry->snapshots, keys);
+    usage_follow_keys(&registry->usage, keys);
 }
 
 bool fleet_is_at_rest(const struct registry *registry)
@@ -279,6 +285,8 @@ static int lend_link(const struct sandbox *sandbox, int egress_fd, struct error 
 int fleet_prepare_handover(struct registry *registry, struct error *err)
 {
     AUTO_CLOSE int egress_fd = registry->egress ? egress_open_process(registry->egress) : -1;
+    metering_save(registry);
+    fleet_flush(registry);
     const struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
         if (sandbox_write_live_record(sandbox, true, err) < 0 ||
@@ -328,9 +336,15 @@ void fleet_end(struct registry *registry)
 {
     if (!registry->options)
         return;
+    /* A successor that has given up must leave the store to the server that goes on. */
+    bool has_served = registry->usage.store && !registry->supply.is_on_trial;
     stop_watching(registry);
     while (!TAILQ_EMPTY(&registry->sandboxes))
         sandbox_free(TAILQ_FIRST(&registry->sandboxes));
+    metering_stop(registry);
+    last_reports_finish(&registry->last_reports);
+    if (has_served)
+        metering_save(registry);
     if (registry->store)
         store_flush(registry->store);
     if (registry->is_stopping)
@@ -341,6 +355,7 @@ void fleet_end(struct registry *registry)
     snapshots_free(&registry->snapshots);
     layers_free(&registry->layers);
     store_free(take_pointer(&registry->store));
+    usage_done(&registry->usage);
     free_pools(registry);
     egress_free(take_pointer(&registry->egress));
 

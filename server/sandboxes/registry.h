@@ -5,10 +5,12 @@
 #pragma once
 
 #include "server/network/egress.h"
+#include "server/network/last_report.h"
 #include "server/sandboxes/pool.h"
 #include "server/sandboxes/snapshot.h"
 #include "server/sandboxes/volume.h"
 #include "server/secrets/secrets.h"
+#include "server/store/usage.h"
 
 #define REGISTRY_DRAINING_MESSAGE "the server is draining, and takes no new sandboxes"
 #define REGISTRY_ENDINGS_MAX 64
@@ -27,6 +29,9 @@ struct registry {
     void *by_id;                                 /* a tsearch tree of the sandboxes */
     struct snapshots snapshots;
     struct secrets secrets; /* its vault is for whoever starts the fleet to set */
+    struct usage usage;
+    struct last_reports last_reports;
+    ev_timer usage_tick, usage_save; /* see metering.h */
     struct layers layers;
     struct volumes volumes;
     struct library *library;                  /* of keys' templates; NULL outside a server */

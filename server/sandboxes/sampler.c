@@ -75,10 +75,15 @@ static void await_next_check(struct sampler *sampler)
 /* Also begins the next span. */
 static struct sample measure(struct sampler *sampler, bool has_answer)
 {
-    struct cgroup_usage usage = { .cpu_us = sampler->answer.cpu_us };
+    uint64_t claimed_bytes =
+        MIN(sampler->answer.memory_bytes, sampler->instance->limits.memory_mb * MIB);
+    struct cgroup_usage usage = { .cpu_us = sampler->answer.cpu_us, .memory_bytes = claimed_bytes };
+    if (read_cgroup(sampler, &usage) ||
+        !sampler->instance->supply->host->cgroups.has[CGROUP_CPUACCT])
+        meter_note(sampler->meter, &usage);
     /* Only init knows what the limit excuses, such as standbys. */
-    if (!read_cgroup(sampler, &usage) || has_answer)
-        usage.memory_bytes = sampler->answer.memory_bytes;
+    if (has_answer)
+        usage.memory_bytes = claimed_bytes;
 
     double now = ev_now(loop_of(sampler));
     struct sample sample = {
@@ -187,8 +192,9 @@ static void stop(struct sampler *sampler)
     waiters_finish(&sampler->waiters, NULL);
 }
 
-void sampler_init(struct sampler *sampler)
+void sampler_init(struct sampler *sampler, struct meter *meter)
 {
+    sampler->meter = meter;
     ev_init(&sampler->timer, on_timer);
     sampler->timer.data = sampler;
     TAILQ_INIT(&sampler->waiters);

@@ -14,10 +14,12 @@
 #include "server/base/waiter.h"
 #include "server/sandboxes/history.h"
 #include "server/sandboxes/instance.h"
+#include "server/sandboxes/meter.h"
 
 struct sampler {
     const struct instance *instance; /* NULL until one runs */
     struct history history;
+    struct meter *meter; /* which hears of each reading */
     ev_timer timer; /* active while the sandbox runs: for the next sample, or for init's answer */
     bool is_sampling;
     double interval_seconds;
@@ -31,7 +33,7 @@ struct sampler {
     struct waiters waiters;
 };
 
-void sampler_init(struct sampler *sampler);
+void sampler_init(struct sampler *sampler, struct meter *meter);
 /* For an instance whose CPU time so far an earlier server has counted. */
 void sampler_begin_from_now(struct sampler *sampler, const struct instance *instance);
 /* Starts or stops, as its sandbox resumes or pauses. */

@@ -40,9 +40,10 @@ int sandbox_new(struct registry *registry, struct sandbox_record *record, struct
                 struct error *err)
 {
     AUTO_FREE struct sandbox *sandbox = malloc(sizeof *sandbox);
-    if (!sandbox)
-        return error_errno(err, "create a sandbox");
-    *sandbox = (struct sandbox){ .record = *record, .registry = registry };
+    struct key_usage *usage = usage_find(&registry->usage, record->owner);
+    if (!sandbox || !usage)
+        return error_set(err, ENOMEM, "no memory for a sandbox");
+    *sandbox = (struct sandbox){ .record = *record, .registry = registry, .meter.key = usage };
     sandbox->limits = profile_limits(record->profile, record->settings->limits);
     struct sandbox **slot = tsearch(sandbox, &registry->by_id, compare_ids);
     if (!slot || *slot != sandbox)
@@ -51,7 +52,7 @@ int sandbox_new(struct registry *registry, struct sandbox_record *record, struct
     append(registry, sandbox);
     TAILQ_INIT(&sandbox->waiters);
     TAILQ_INIT(&sandbox->disk_waiters);
-    sampler_init(&sandbox->sampler);
+    sampler_init(&sandbox->sampler, &sandbox->meter);
     sandbox_log_init(&sandbox->log, sandbox->record.id);
     *out = take_pointer(&sandbox);
     return 0;
@@ -157,6 +158,8 @@ int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, str
         json_pack("{so sb so* so*}", "row", record_make_row(&sandbox->record), "isUtility",
                   sandbox->is_utility, "log", with_logs ? sandbox_log_export(&sandbox->log) : NULL,
                   "samples", with_logs ? history_export(&sandbox->sampler.history) : NULL);
+    if (with_logs && json_object_set_new(live, "meter", meter_export(&sandbox->meter)) < 0)
+        return error_set(err, ENOMEM, "no memory for the sandbox's live record");
     return live_record_write(sandbox->instance->live_record_fd, live, err);
 }
 
@@ -191,6 +194,7 @@ void sandbox_drop_instance(struct sandbox *sandbox)
     if (sandbox->instance)
         instance_fail_streams(sandbox->instance, &gone);
     sampler_forget_instance(&sandbox->sampler);
+    meter_stop(&sandbox->meter);
     network_link_free(take_pointer(&sandbox->network));
     instance_release(take_pointer(&sandbox->instance));
     sandbox->registry->places_held -= sandbox->holds_place;
@@ -356,10 +360,17 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
         act_on_deadline(sandbox);
 }
 
+static void update_meter(struct sandbox *sandbox)
+{
+    meter_set_running(&sandbox->meter,
+                      sandbox->record.state != SANDBOX_PAUSED && sandbox->pause_retry_at == 0);
+}
+
 /* Call after any change of its state or its times. Returns how many seconds are left. */
 static double arm_deadline(struct sandbox *sandbox)
 {
     note_change(sandbox);
+    update_meter(sandbox);
     double seconds = next_deadline(sandbox) - ev_now(loop_of(sandbox));
     ev_timer_stop(loop_of(sandbox), &sandbox->deadline);
     ev_timer_init(&sandbox->deadline, on_deadline, MAX(seconds, 0), 0);
@@ -554,7 +565,7 @@ int sandbox_open_port_stream(struct sandbox *sandbox, const struct instance_stre
 /* Nobody waits for egress: until it has the policy, what the sandbox sends waits in its sockets. */
 int sandbox_connect_network(struct sandbox *sandbox, struct error *err)
 {
-    const struct registry *registry = sandbox->registry;
+    struct registry *registry = sandbox->registry;
     const struct instance *instance = sandbox->instance;
     if (instance->socket_count == 0)
         return 0;
@@ -562,6 +573,8 @@ int sandbox_connect_network(struct sandbox *sandbox, struct error *err)
                                         instance->socket_count, &sandbox->log);
     if (!sandbox->network)
         return error_set(err, ENOMEM, "no memory for the sandbox's network");
+    network_link_count_in(sandbox->network, &sandbox->meter.key->totals.network,
+                          &registry->last_reports);
     if (instance->serial < registry->supply.first_serial) {
         AUTO_JSON json_t *policy = network_settings_make_policy(&sandbox->record.settings->network,
                                                                 sandbox->record.network_rules);
@@ -595,12 +608,15 @@ void sandbox_take_instance(struct sandbox *sandbox, struct instance *instance)
                                              .on_incident = on_incident };
     sandbox->instance = instance;
     instance_set_owner(instance, &ops, sandbox);
+    meter_start(&sandbox->meter, instance);
+    update_meter(sandbox);
 }
 
 void sandbox_let_go(struct sandbox *sandbox)
 {
     ev_timer_stop(loop_of(sandbox), &sandbox->deadline);
     sampler_forget_instance(&sandbox->sampler);
+    meter_stop(&sandbox->meter);
     network_link_let_go(take_pointer(&sandbox->network));
     sandbox->disk_is_unrecorded = false;
     sandbox->pause_retry_at = 0;

@@ -71,6 +71,7 @@ struct sandbox {
     ev_timer deadline;
     struct sandbox_log log;
     struct sampler sampler;
+    struct meter meter;
     const char *wake_note; /* why it has no instance, for its next cell; static, or NULL */
 
     /* Its first cells need not wait for the row that names its disk, but other requests do. */

@@ -80,6 +80,15 @@ static const char *const format_steps[STORE_FORMAT_VERSION] = {
     " status TEXT NOT NULL, created_at REAL NOT NULL, updated_at REAL NOT NULL,"
     " cpu_count INTEGER NOT NULL, memory_mb INTEGER NOT NULL, log JSON NOT NULL, reason JSON,"
     " template TEXT NOT NULL, layer TEXT, profile JSON, steps JSON);",
+
+    /* What each key has used. */
+    "CREATE TABLE usage ("
+    " owner TEXT NOT NULL PRIMARY KEY, since REAL NOT NULL, storage_counted_at REAL NOT NULL,"
+    " sandboxes_created INTEGER NOT NULL, sandbox_seconds REAL NOT NULL,"
+    " cpu_seconds REAL NOT NULL, memory_byte_seconds REAL NOT NULL,"
+    " storage_byte_seconds REAL NOT NULL, network_sent_bytes INTEGER NOT NULL,"
+    " network_received_bytes INTEGER NOT NULL, api_sent_bytes INTEGER NOT NULL,"
+    " api_received_bytes INTEGER NOT NULL);",
 };
 
 static const struct {
@@ -120,6 +129,14 @@ static const struct {
                          " :created_at, :updated_at, :cpu_count, :memory_mb, :log, :reason,"
                          " :template, :layer, :profile, :steps)",
           [RECORD_DELETE] = "DELETE FROM builds WHERE owner = :owner AND id = :id" },
+    },
+    [RECORDS_OF_USAGE] = {
+        "SELECT * FROM usage",
+        { [RECORD_PUT] = "REPLACE INTO usage VALUES (:owner, :since, :storage_counted_at,"
+                         " :sandboxes_created, :sandbox_seconds, :cpu_seconds,"
+                         " :memory_byte_seconds, :storage_byte_seconds, :network_sent_bytes,"
+                         " :network_received_bytes, :api_sent_bytes, :api_received_bytes)",
+          [RECORD_DELETE] = "DELETE FROM usage WHERE owner = :owner" },
     },
     [RECORDS_OF_LAYERS] = {
         "SELECT * FROM layers ORDER BY rowid",

@@ -9,7 +9,7 @@
 #include <sqlite3.h>
 
 /* Covers the tables and the names of files. What is inside an archive has its own version. */
-#define STORE_FORMAT_VERSION 4
+#define STORE_FORMAT_VERSION 5
 
 enum record_table {
     RECORDS_OF_SANDBOXES,
@@ -19,6 +19,7 @@ enum record_table {
     RECORDS_OF_SECRETS,
     RECORDS_OF_TEMPLATES,
     RECORDS_OF_BUILDS,
+    RECORDS_OF_USAGE,
 };
 
 enum record_change {

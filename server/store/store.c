@@ -190,7 +190,9 @@ static void on_committed(void *owner)
 
 static bool is_of_same_row(const struct change *a, const struct change *b)
 {
-    return a->table == b->table && json_equal(json_get(a->row, "id"), json_get(b->row, "id")) &&
+    return a->table == b->table &&
+           (a->table == RECORDS_OF_USAGE ||
+            json_equal(json_get(a->row, "id"), json_get(b->row, "id"))) &&
            json_equal(json_get(a->row, "owner"), json_get(b->row, "owner"));
 }
 

@@ -52,6 +52,8 @@ enum supervision_message {
     SUPERVISION_REPLACE,  /* it was sent the signal for a replacement */
     SUPERVISION_NOTIFY,   /* text for the service manager */
     SUPERVISION_NOTIFY_IF_IDLE,
+
+    SUPERVISION_TRAFFIC, /* from a retired server to the serving one: see metering.h */
 };
 
 /* The first packet, from the process that is about to become the supervisor. */

@@ -198,10 +198,11 @@ static void on_servers_packet(struct succession *succession, struct packet *pack
     }
 }
 
-/* News of a use may be dropped, since a call in progress speaks again. */
+/* News is dropped while no server serves. A call in progress speaks again. */
 static void on_retired_packet(struct succession *succession, struct packet *packet)
 {
-    if (packet->type == SUPERVISION_IN_USE && is_served(succession))
+    if ((packet->type == SUPERVISION_IN_USE || packet->type == SUPERVISION_TRAFFIC) &&
+        is_served(succession))
         packet_send(succession->server->link.fd, packet->type, packet->payload, packet->size, NULL,
                     0);
     else if (packet->type == SUPERVISION_CONNECTION && packet->fd_count == 1 &&

@@ -319,8 +319,13 @@ static size_t hold_body_back(UNUSED void *owner, UNUSED const char *data, UNUSED
 
 static int admit(const struct call *call, const struct route *route, struct error *err)
 {
+    const char *owner = call->key ? call->key->hash : call->sandbox->record.owner;
+    struct key_usage *usage = usage_find(&call->registry->usage, owner);
+    if (!usage)
+        return error_set(err, ENOMEM, "no memory for the key's usage");
     const struct claim claim = {
-        .owner = call->key ? call->key->hash : call->sandbox->record.owner,
+        .owner = owner,
+        .traffic = &usage->totals.api,
         .tenant_count = call->registry->tenant_count,
         .is_urgent = route->is_urgent,
         .is_for_port = route->service == SERVICE_PORT,
