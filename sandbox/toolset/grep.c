@@ -50,20 +50,28 @@ static int add_argument(struct buffer *arguments, const char *argument)
     return buffer_append(arguments, &argument, sizeof argument);
 }
 
+/* Links are left out, as grep follows those that it is given. */
+static int is_searched_in_root(const struct dirent *entry)
+{
+    const char *name = entry->d_name;
+    return !streq(name, ".") && !streq(name, "..") && !streq(name, "proc") &&
+           entry->d_type != DT_LNK;
+}
+
 /* The root is searched as what it holds, less /proc: --exclude-dir would skip every folder of that
- * name. Links are left out, as grep follows those that it is given. */
+ * name. In order of name, /home comes before the large /opt and /usr, which may use up the time. */
 static int add_paths(struct buffer *arguments, const char *path)
 {
     if (!streq(path, "/"))
         return add_argument(arguments, path);
-    AUTO_CLOSEDIR DIR *root = open_directory_at(AT_FDCWD, "/");
-    for (const struct dirent *entry; (entry = next_in_directory(root));) {
-        char *each; /* lasts until the exec */
-        if (!streq(entry->d_name, "proc") && entry->d_type != DT_LNK &&
-            (asprintf(&each, "/%s", entry->d_name) < 0 || add_argument(arguments, each) < 0))
+    struct dirent **entries; /* they and the paths last until the exec */
+    int count = scandir("/", &entries, is_searched_in_root, alphasort);
+    for (int i = 0; i < count; i++) {
+        char *each;
+        if (asprintf(&each, "/%s", entries[i]->d_name) < 0 || add_argument(arguments, each) < 0)
             return -ENOMEM;
     }
-    return -errno;
+    return count < 0 ? -errno : 0;
 }
 
 static int list_arguments(const char *pattern, const char *path, struct buffer *out)
