@@ -152,6 +152,8 @@ enum message_type {
     /* To a kernel, for the next cell: JSON "silent", "store_history" and any "user_expressions" */
     MESSAGE_CELL_NOTEBOOK,
     MESSAGE_TRAFFIC, /* from egress: struct traffic, of what it has relayed since the last */
+    /* As DOWNLOAD, but it refuses the files of /proc, which show the environments of processes */
+    MESSAGE_DOWNLOAD_OUTSIDE_PROC,
 };
 
 #define MEMORY_SHORTAGE_CAUSE                                                                      \

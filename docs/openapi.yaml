@@ -16,6 +16,9 @@ info:
     Any other port is that of [a server in the sandbox](network.md#ports), whose routes are its own. Under `--domain`, the
     host name `<port>-<id>.<domain>` can take the place of the two headers.
 
+    An [administrator](administration.md) may send `X-API-Key` with `Hutch-Owner: NAME`, and no token, to read as the key
+    of that name. The operations that accept this are marked with `x-hutch-owner`, and all others answer 403.
+
     A stream is described as an array of its messages. In `application/x-ndjson` each is one line. In
     `application/connect+json` each follows a byte of flags and its length in four bytes, big-endian; the last of a
     reply has the flag 2.
@@ -33,6 +36,7 @@ security: [apiKey: []]
 tags:
   - name: Server
   - name: Monitoring
+  - name: Administration
   - name: Sandboxes
   - name: Pausing and copying
   - name: Volumes
@@ -113,6 +117,7 @@ paths:
   /v2/templates:
     get:
       operationId: listTemplates
+      x-hutch-owner: true
       tags: [Server]
       summary: List the templates
       parameters: [$ref: "#/components/parameters/Limit", $ref: "#/components/parameters/NextToken"]
@@ -123,6 +128,7 @@ paths:
   /templates:
     get:
       operationId: listTemplatesV1
+      x-hutch-owner: true
       tags: [Server]
       summary: List the templates, as under /v2
       parameters: [$ref: "#/components/parameters/Limit", $ref: "#/components/parameters/NextToken"]
@@ -159,6 +165,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: listSandboxes
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: List the key's sandboxes
       parameters: &sandbox-filters
@@ -191,6 +198,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: listSandboxesV1
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: List as under /v2, but by default only those that are running
       parameters: *sandbox-filters
@@ -202,6 +210,7 @@ paths:
     parameters: [$ref: "#/components/parameters/SandboxID"]
     get:
       operationId: getSandbox
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: Describe a sandbox
       responses:
@@ -217,6 +226,99 @@ paths:
       summary: Kill a sandbox, running or paused
       responses:
         "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/overview:
+    get:
+      operationId: getOverview
+      tags: [Administration]
+      summary: Describe the server's boundary and load
+      description: An ordinary key gets the boundary and a count of its own sandboxes, and no other figures.
+      responses:
+        "200":
+          description: The overview.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Overview"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/key:
+    get:
+      operationId: getKey
+      x-hutch-owner: true
+      tags: [Administration]
+      summary: Describe the caller's key
+      responses:
+        "200":
+          description: The key.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Key"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/admin/keys:
+    get:
+      operationId: adminListKeys
+      tags: [Administration]
+      summary: List all keys, by name
+      responses:
+        "200":
+          description: The keys.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Key"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/admin/sandboxes:
+    parameters: [{name: key, in: query, description: Only those of the key with this name., schema: {type: string}}]
+    get:
+      operationId: adminListSandboxes
+      tags: [Administration]
+      summary: List the sandboxes of all keys
+      parameters: *sandbox-filters
+      responses:
+        "200":
+          description: One page.
+          headers: {X-Next-Token: {$ref: "#/components/headers/NextToken"}}
+          content:
+            application/json:
+              schema: {type: array, items: {allOf: [$ref: "#/components/schemas/ListedSandbox", {required: [key]}]}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/admin/sandboxes/{sandboxID}:
+    parameters: [$ref: "#/components/parameters/SandboxID"]
+    get:
+      operationId: adminGetSandbox
+      tags: [Administration]
+      summary: Describe any key's sandbox
+      responses:
+        "200":
+          description: The sandbox, without its token and its header rules.
+          content:
+            application/json:
+              schema: {allOf: [$ref: "#/components/schemas/SandboxDetail", {required: [key]}]}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: adminKillSandbox
+      tags: [Administration]
+      summary: Kill any key's sandbox
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/admin/sandboxes/{sandboxID}/pause:
+    parameters: [$ref: "#/components/parameters/SandboxID"]
+    post:
+      operationId: adminPauseSandbox
+      tags: [Administration]
+      summary: Pause any key's sandbox
+      description: 409 if it is already paused.
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {memory: {$ref: "#/components/schemas/WithMemory"}}}
+      responses:
+        "204": {description: Its archive is safe on disk.}
         default: {$ref: "#/components/responses/Error"}
 
   /sandboxes/{sandboxID}/timeout:
@@ -269,6 +371,7 @@ paths:
     parameters: [$ref: "#/components/parameters/SandboxID"]
     get:
       operationId: getLogs
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: Read a sandbox's log
       parameters:
@@ -289,6 +392,7 @@ paths:
     parameters: [$ref: "#/components/parameters/SandboxID"]
     get:
       operationId: getLogsV1
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: Read a sandbox's log, in the older form too
       parameters:
@@ -321,6 +425,7 @@ paths:
     parameters: [$ref: "#/components/parameters/SandboxID"]
     get:
       operationId: getMetrics
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: Read what a sandbox has used over time
       parameters:
@@ -337,6 +442,7 @@ paths:
   /sandboxes/metrics:
     get:
       operationId: listMetrics
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: Read what several sandboxes are using
       parameters:
@@ -360,6 +466,7 @@ paths:
     parameters: [$ref: "#/components/parameters/SandboxID"]
     get:
       operationId: getPolicy
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: Report the boundary of a running sandbox
       responses:
@@ -493,6 +600,7 @@ paths:
   /snapshots:
     get:
       operationId: listSnapshots
+      x-hutch-owner: true
       tags: [Pausing and copying]
       summary: List the key's snapshots
       parameters:
@@ -512,6 +620,7 @@ paths:
   /default-templates:
     get:
       operationId: listDefaultTemplates
+      x-hutch-owner: true
       tags: [Builds]
       summary: List the server's own templates
       parameters:
@@ -631,6 +740,7 @@ paths:
       - {name: buildID, in: path, required: true, schema: {type: string}}
     get:
       operationId: getBuildStatus
+      x-hutch-owner: true
       tags: [Builds]
       summary: Get a build's status and a page of its log
       parameters:
@@ -659,6 +769,7 @@ paths:
       - {name: buildID, in: path, required: true, schema: {type: string}}
     get:
       operationId: getBuildLogs
+      x-hutch-owner: true
       tags: [Builds]
       summary: Get a build's log from a time on
       parameters:
@@ -680,6 +791,7 @@ paths:
       - {name: name, in: path, required: true, schema: {type: string}}
     get:
       operationId: listBuilds
+      x-hutch-owner: true
       tags: [Builds]
       summary: List a template's builds
       parameters:
@@ -702,6 +814,7 @@ paths:
       - {name: name, in: path, required: true, schema: {type: string}}
     get:
       operationId: listTags
+      x-hutch-owner: true
       tags: [Builds]
       summary: List a template's tags
       responses:
@@ -761,6 +874,7 @@ paths:
       - {name: name, in: path, required: true, schema: {type: string}}
     get:
       operationId: getTemplate
+      x-hutch-owner: true
       tags: [Builds]
       summary: Describe a template
       responses:
@@ -798,6 +912,7 @@ paths:
       - {name: name, in: path, required: true, schema: {type: string}}
     get:
       operationId: getTemplateWithBuilds
+      x-hutch-owner: true
       tags: [Builds]
       summary: Describe a template, with its newest builds
       responses:
@@ -856,6 +971,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: listVolumes
+      x-hutch-owner: true
       tags: [Volumes]
       summary: List the key's volumes
       responses:
@@ -1002,6 +1118,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: listSecrets
+      x-hutch-owner: true
       tags: [Secrets]
       summary: List the key's secrets
       parameters:
@@ -1057,6 +1174,7 @@ paths:
         schema: {type: integer}
     get:
       operationId: downloadFile
+      x-hutch-owner: true
       tags: [Files]
       summary: Download a file
       description: Also heeds the `If-*` headers of HTTP.
@@ -1080,6 +1198,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     head:
       operationId: checkFile
+      x-hutch-owner: true
       tags: [Files]
       summary: Get the headers of a download
       security: [accessToken: [], signature: []]
@@ -1158,6 +1277,7 @@ paths:
     parameters: &envd [$ref: "#/components/parameters/Sandbox", $ref: "#/components/parameters/EnvdPort"]
     get:
       operationId: downloadFolder
+      x-hutch-owner: true
       tags: [Files]
       summary: Download a folder
       security: [accessToken: []]
@@ -1185,6 +1305,7 @@ paths:
         schema: {type: integer, minimum: 0, default: 90}
     post:
       operationId: statPath
+      x-hutch-owner: true
       tags: [Files]
       summary: Describe a file or folder
       security: [accessToken: []]
@@ -1240,6 +1361,7 @@ paths:
     parameters: *connect
     post:
       operationId: listFolder
+      x-hutch-owner: true
       tags: [Files]
       summary: List a folder
       security: [accessToken: []]
@@ -1577,6 +1699,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: listContexts
+      x-hutch-owner: true
       tags: [Cells]
       summary: List the contexts
       security: [trafficToken: []]
@@ -1650,6 +1773,7 @@ paths:
     parameters: *interpreter
     get:
       operationId: listExecutions
+      x-hutch-owner: true
       tags: [History]
       summary: List the cells that the sandbox remembers
       security: [trafficToken: []]
@@ -1676,6 +1800,7 @@ paths:
       - {name: executionID, in: path, required: true, schema: {type: string}}
     get:
       operationId: getExecution
+      x-hutch-owner: true
       tags: [History]
       summary: Describe a cell, or wait for it
       security: [trafficToken: []]
@@ -1696,6 +1821,7 @@ paths:
     parameters: *execution
     get:
       operationId: followExecution
+      x-hutch-owner: true
       tags: [History]
       summary: Stream a cell's events to its end
       description: Closing the connection leaves the cell running. A stream that ends without `end_of_execution` was cut.
@@ -1758,6 +1884,7 @@ paths:
     parameters: *context
     get:
       operationId: downloadNotebook
+      x-hutch-owner: true
       tags: [History]
       summary: Download a context's cells as a Jupyter notebook
       security: [trafficToken: []]
@@ -2328,14 +2455,15 @@ components:
             metadata: {$ref: "#/components/schemas/Strings"}
             pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
             volumeMounts: {$ref: "#/components/schemas/VolumeMounts"}
+            key: {type: string, description: The name of its owner. Only an administrator gets it.}
             expiresAt: {type: [string, "null"], format: date-time, description: When a paused one will be removed.}
     SandboxDetail:
       allOf:
         - $ref: "#/components/schemas/ListedSandbox"
         - type: object
-          required: [envdAccessToken, domain, network, lifecycle]
+          required: [domain, network, lifecycle]
           properties:
-            envdAccessToken: {type: string}
+            envdAccessToken: {type: string, description: Always present for its owner. An administrator never gets it.}
             domain: {$ref: "#/components/schemas/Domain"}
             allowInternetAccess: {type: boolean}
             network: {$ref: "#/components/schemas/Network"}
@@ -2346,6 +2474,103 @@ components:
               type: object
               required: [onTimeout, autoResume]
               properties: {onTimeout: {enum: [kill, pause]}, autoResume: {type: boolean}}
+    Key:
+      type: object
+      required: [name, admin, createdAt, quotas, current, usage]
+      properties:
+        name: {type: string}
+        admin: {type: boolean}
+        createdAt: {type: [string, "null"], format: date-time}
+        quotas:
+          description: Null means that the key has no limit of its own.
+          type: object
+          required: [maxSandboxes, maxStorageBytes]
+          properties: {maxSandboxes: {type: [integer, "null"]}, maxStorageBytes: {type: [integer, "null"]}}
+        current:
+          type: object
+          required: [sandboxes, running, paused, memoryBytes, storageBytes]
+          properties:
+            sandboxes: {type: integer}
+            running: {type: integer}
+            paused: {type: integer}
+            memoryBytes: {type: integer, description: From the latest sample of each sandbox that is in memory.}
+            storageBytes: {type: integer, description: What counts against the storage quota.}
+        usage:
+          description: Totals for the key.
+          type: object
+          required:
+            [since, sandboxesCreated, sandboxSeconds, cpuSeconds, memoryByteSeconds, storageByteSeconds, networkSentBytes,
+             networkReceivedBytes, apiSentBytes, apiReceivedBytes]
+          properties:
+            since: {$ref: "#/components/schemas/Time"}
+            sandboxesCreated: {type: integer}
+            sandboxSeconds: {type: number}
+            cpuSeconds: {type: number}
+            memoryByteSeconds: {type: number}
+            storageByteSeconds: {type: number}
+            networkSentBytes: {type: integer, description: From its sandboxes to the network.}
+            networkReceivedBytes: {type: integer}
+            apiSentBytes: {type: integer, description: From the server to its clients.}
+            apiReceivedBytes: {type: integer}
+    Quantiles:
+      description: Estimates from a histogram, or null if the count is 0.
+      type: object
+      required: [count, medianMs, p95Ms]
+      properties: {count: {type: integer}, medianMs: {type: [number, "null"]}, p95Ms: {type: [number, "null"]}}
+    Latency:
+      description: Since the server started. `recent` covers the last five to ten minutes.
+      allOf:
+        - $ref: "#/components/schemas/Quantiles"
+        - {required: [recent], properties: {recent: {$ref: "#/components/schemas/Quantiles"}}}
+    Overview:
+      type: object
+      required: [version, node, startedAt, boundary, load]
+      properties:
+        version: {type: string}
+        node: {type: [string, "null"]}
+        startedAt: {$ref: "#/components/schemas/Time"}
+        boundary:
+          type: object
+          required: [mode, layers]
+          properties:
+            mode: {enum: [full, reduced]}
+            layers:
+              type: array
+              items:
+                type: object
+                required: [name, state, detail]
+                properties: {name: {type: string}, state: {enum: ["on", weak, "off"]}, detail: {type: string}}
+        load:
+          type: object
+          required: [sandboxes]
+          properties:
+            sandboxes:
+              description: Counts by state, as in the metric `hutch_sandboxes`.
+              type: object
+              required: [starting, running, stopped, frozen, paused]
+              additionalProperties: {type: integer}
+            maxSandboxes: {type: integer}
+            roomPercent: {type: integer}
+            draining: {type: boolean}
+            memory: {type: [object, "null"], properties: {availableBytes: {type: integer}, totalBytes: {type: integer}}}
+            store: {type: object, properties: {usedBytes: {type: integer}, limitBytes: {type: integer}}}
+        pools:
+          type: array
+          items:
+            type: object
+            required: [template, up, size, ready, misses, created]
+            properties:
+              template: {type: string}
+              up: {type: boolean}
+              size: {type: integer}
+              ready: {type: integer}
+              misses: {type: integer}
+              created: {type: integer}
+        latency:
+          type: object
+          required: [starts, restores, saves, requests]
+          additionalProperties: {$ref: "#/components/schemas/Latency"}
+        refusals: {type: object, description: Counts by reason., additionalProperties: {type: integer}}
     LogEntries:
       type: array
       items:

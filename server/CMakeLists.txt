@@ -5,7 +5,7 @@ target_link_libraries(hutch_server
   PUBLIC hutch_egress hutch_keeper PkgConfig::libmicrohttpd PkgConfig::gnutls PkgConfig::libcrypto PkgConfig::sqlite3
   PkgConfig::libxxhash PkgConfig::zlib llhttp ${WSLAY_LIBRARY})
 
-set_source_files_properties(main.c serve.c api/mcp/catalog.c api/native/metrics.c
+set_source_files_properties(main.c serve.c api/mcp/catalog.c api/native/metrics.c api/native/overview.c
   PROPERTIES COMPILE_DEFINITIONS HUTCH_VERSION="${PROJECT_VERSION}")
 
 # These declare what outlives a server. See supervisor/protocol.h.

@@ -13,6 +13,8 @@
 
 static const char usage[] =
     "Usage: hutchd keys create NAME [--max-sandboxes N]   print a new key, this once\n"
+    "                          [--admin]                  it can also see and stop other keys' "
+    "sandboxes\n"
     "       hutchd keys list [--json]\n"
     "       hutchd keys revoke NAME                       also deletes its sandboxes and "
     "snapshots\n"
@@ -23,7 +25,7 @@ static const char usage[] =
 struct invocation {
     const struct action *action;
     const char *operand;
-    uint32_t max_sandboxes;
+    struct key rights; /* of a new key */
     bool wants_json, wants_help;
     struct options options;
 };
@@ -31,7 +33,7 @@ struct invocation {
 struct action {
     const char *word;
     int (*run)(const struct invocation *invocation, struct keys *keys, struct error *err);
-    const char *own_option;
+    const char *own_options[2];
     const char *operand; /* what it is called; NULL if there is none */
     int (*check_operand)(const char *operand, struct error *err);
     bool creates_state;
@@ -41,7 +43,11 @@ struct action {
 static int create_key(const struct invocation *invocation, struct keys *keys, struct error *err)
 {
     char secret[KEY_SECRET_BYTES];
-    if (keys_add(keys, invocation->operand, invocation->max_sandboxes, secret, err) < 0)
+    const char *metrics_key = invocation->options.registry.metrics_key;
+    if (invocation->rights.is_admin && metrics_key && streq(metrics_key, invocation->operand))
+        return error_set(err, EINVAL, "--metrics-key names '%s', so it cannot be an administrator",
+                         metrics_key);
+    if (keys_add(keys, invocation->operand, invocation->rights, secret, err) < 0)
         return error_result(err);
     if (puts(secret) < 0 || fflush(stdout) != 0)
         return error_errno(err, "the key '%s' is stored but lost, so revoke it: print it",
@@ -74,9 +80,9 @@ static int print_json(const struct keys *keys, struct error *err)
     char text[TIMESTAMP_BYTES];
     for (const struct key *key = keys->items; key < keys->items + keys->count; key++) {
         json_t *quota = key->max_sandboxes ? json_integer(key->max_sandboxes) : json_null();
-        if (json_array_append_new(list, json_pack("{ss so ss?}", "name", key->name, "max_sandboxes",
-                                                  quota, "created", format_creation(key, text))) <
-            0)
+        if (json_array_append_new(list, json_pack("{ss sb so ss?}", "name", key->name, "admin",
+                                                  key->is_admin, "max_sandboxes", quota, "created",
+                                                  format_creation(key, text))) < 0)
             return error_set(err, ENOMEM, "no memory to list the keys");
     }
     if (json_dumpf(list, stdout, JSON_INDENT(2)) < 0 || putchar('\n') < 0)
@@ -89,14 +95,17 @@ static void print_table(const struct keys *keys)
     int width = (int)strlen("NAME");
     for (size_t i = 0; i < keys->count; i++)
         width = MAX(width, (int)strlen(keys->items[i].name));
-    printf("%-*s  %-20s  MAX SANDBOXES\n", width, "NAME", "CREATED");
+    printf("%-*s  %-20s  MAX SANDBOXES  ROLE\n", width, "NAME", "CREATED");
     for (const struct key *key = keys->items; key < keys->items + keys->count; key++) {
         char text[TIMESTAMP_BYTES];
-        printf("%-*s  %-20s  ", width, key->name, format_creation(key, text) ? text : "-");
+        char quota[16] = "-";
         if (key->max_sandboxes)
-            printf("%u\n", key->max_sandboxes);
+            snprintf(quota, sizeof quota, "%u", key->max_sandboxes);
+        printf("%-*s  %-20s  ", width, key->name, format_creation(key, text) ? text : "-");
+        if (key->is_admin)
+            printf("%-13s  admin\n", quota);
         else
-            puts("-");
+            puts(quota);
     }
 }
 
@@ -133,8 +142,13 @@ static int import_keys(const struct invocation *invocation, struct keys *keys, s
 }
 
 static const struct action actions[] = {
-    { "create", create_key, "--max-sandboxes", "name", keys_check_name, .creates_state = true },
-    { "list", list_keys, .own_option = "--json" },
+    { "create",
+      create_key,
+      { "--max-sandboxes", "--admin" },
+      "name",
+      keys_check_name,
+      .creates_state = true },
+    { "list", list_keys, .own_options = { "--json" } },
     { "revoke", revoke_key, .operand = "name", .check_operand = keys_check_name },
     { "export", .run = export_keys },
     { "import", import_keys, .operand = "file", .creates_state = true, .replaces_keys = true },
@@ -157,7 +171,8 @@ static int find_action(const char *word, const struct action **out, struct error
 static int find_option(const struct action *action, const char *word, const char **out,
                        struct error *err)
 {
-    const char *const names[] = { "--state-dir", "--config", action->own_option };
+    const char *const names[] = { "--state-dir", "--config", action->own_options[0],
+                                  action->own_options[1] };
     char typed[64];
     snprintf(typed, sizeof typed, "%.*s", (int)strcspn(word, "="), word);
     struct spelling spelling = { .typed = typed };
@@ -176,12 +191,12 @@ static int find_option(const struct action *action, const char *word, const char
 static int read_quota(struct invocation *invocation, const char *text, struct error *err)
 {
     uint64_t quota;
-    if (invocation->max_sandboxes)
+    if (invocation->rights.max_sandboxes)
         return error_set(err, EINVAL, "--max-sandboxes is given twice");
     if (!parse_unsigned(text, INT32_MAX, &quota) || quota == 0)
         return error_set(err, EINVAL, "--max-sandboxes: expected a whole number above 0, not '%s'",
                          text);
-    invocation->max_sandboxes = (uint32_t)quota;
+    invocation->rights.max_sandboxes = (uint32_t)quota;
     return 0;
 }
 
@@ -193,9 +208,9 @@ static int read_option(struct invocation *invocation, char ***cursor, char ***pa
     const char *option;
     if (find_option(invocation->action, word, &option, err) < 0)
         return error_result(err);
-    if (streq(option, "--json")) {
-        invocation->wants_json = true;
-        return equals ? error_set(err, EINVAL, "--json takes no value") : 0;
+    if (streq(option, "--json") || streq(option, "--admin")) {
+        *(streq(option, "--json") ? &invocation->wants_json : &invocation->rights.is_admin) = true;
+        return equals ? error_set(err, EINVAL, "%s takes no value", option) : 0;
     }
     char *value = equals ? equals + 1 : **cursor ? *(*cursor)++ : NULL;
     if (!value)

@@ -53,6 +53,7 @@ struct server {
     char url[HOST_NAME_BYTES + sizeof "https://:65535"];
     struct tls tls;
     struct keys keys;
+    struct audit audit;
     struct vault vault;
 
     struct ev_loop *loop;
@@ -330,10 +331,16 @@ static int save_sandboxes(struct server *server)
 static void announce(const struct server *server)
 {
     const struct options *options = server->options;
-    if (options->registry.metrics_key &&
-        !keys_find_name(&server->keys, options->registry.metrics_key))
+    const char *metrics_name = options->registry.metrics_key;
+    const struct key *metrics_key =
+        metrics_name ? keys_find_name(&server->keys, metrics_name) : NULL;
+    if (metrics_name && !metrics_key)
         log_warning("--metrics-key: there is no key named '%s' yet; see hutchd keys --help",
-                    options->registry.metrics_key);
+                    metrics_name);
+    if (metrics_key && metrics_key->is_admin)
+        log_warning("--metrics-key: '%s' may only read the metrics, although it was created with "
+                    "--admin",
+                    metrics_name);
     if (!cgroup_can_freeze(&server->host.cgroups))
         log_warning("pausing is to disk only: the server has no writable cgroup freezer");
     /* A collector of JSON usually reads stdout too. */
@@ -373,7 +380,9 @@ static void on_traffic_elsewhere(void *owner, const void *message, size_t size)
 static int start_http(struct server *server, struct error *err)
 {
     console_init(&server->console, server->options->registry.node[0] != 0);
-    server->router = (struct router){ &server->registry, &server->keys, route_tables };
+    server->audit.loop = server->loop;
+    server->router =
+        (struct router){ &server->registry, &server->keys, &server->audit, route_tables };
     gate_init(&server->gate, &server->router, &server->console,
               &server->options->listen.allowed_hosts, server->listener.is_loopback);
     server->supervision->on_connection = on_passed_connection;
@@ -498,6 +507,7 @@ int serve(struct options *options, const struct serve_start *start, struct error
     http_server_free(take_pointer(&server.http));
     gate_done(&server.gate);
     console_done(&server.console);
+    audit_done(&server.audit);
     tls_done(&server.tls);
     builds_done(&server.library);
     fleet_end(&server.registry);

@@ -124,6 +124,7 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
     case MESSAGE_UPLOAD:
         return file_receiver_start(&services->receivers, stream, frame, err);
     case MESSAGE_DOWNLOAD:
+    case MESSAGE_DOWNLOAD_OUTSIDE_PROC:
         return download_start(stream, frame, err);
     case MESSAGE_DOWNLOAD_FOLDER:
         return folder_download_start(stream, frame, err);

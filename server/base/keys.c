@@ -69,11 +69,12 @@ static int decode_key(struct keys *keys, json_t *entry, struct error *err)
     const char *name, *hash;
     json_t *unused;
     struct key key = { 0 };
-    if (json_unpack(entry, "{ss ss s?o s?o !}", "name", &name, "sha256", &hash, "max_sandboxes",
-                    &unused, "created_at", &unused) < 0)
+    if (json_unpack(entry, "{ss ss s?o s?o s?o !}", "name", &name, "sha256", &hash, "max_sandboxes",
+                    &unused, "created_at", &unused, "admin", &unused) < 0)
         return error_set(err, EINVAL, "it lacks a name or a hash, or has an unknown member");
     if (json_get_unsigned(entry, "max_sandboxes", &key.max_sandboxes, err) < 0 ||
-        json_get_unsigned(entry, "created_at", &key.created_at, err) < 0)
+        json_get_unsigned(entry, "created_at", &key.created_at, err) < 0 ||
+        json_get_bool(entry, "admin", &key.is_admin, err) < 0)
         return error_result(err);
     return append_key(keys, name, hash, key, err);
 }
@@ -186,6 +187,7 @@ static int note_revoked(struct keys *keys, const char *hash, struct error *err)
     return 0;
 }
 
+/* Only an administrator has "admin", so that without one older releases still read the file. */
 static int encode(const struct keys *keys, json_t *revoked, struct buffer *out, struct error *err)
 {
     json_t *entries = json_array();
@@ -193,8 +195,9 @@ static int encode(const struct keys *keys, json_t *revoked, struct buffer *out, 
     for (const struct key *key = keys->items; key < keys->items + keys->count; key++)
         failed |= json_array_append_new(
             entries,
-            json_pack("{ss ss sI sI}", "name", key->name, "sha256", key->hash, "max_sandboxes",
-                      (json_int_t)key->max_sandboxes, "created_at", (json_int_t)key->created_at));
+            json_pack("{ss ss sI sI so*}", "name", key->name, "sha256", key->hash, "max_sandboxes",
+                      (json_int_t)key->max_sandboxes, "created_at", (json_int_t)key->created_at,
+                      "admin", key->is_admin ? json_true() : NULL));
 
     AUTO_JSON json_t *file =
         json_pack("{si so sO*}", "format", KEYS_FORMAT, "keys", entries, "revoked", revoked);
@@ -263,8 +266,8 @@ int keys_import(struct keys *keys, const char *path, struct error *err)
     return save(keys, err);
 }
 
-int keys_add(struct keys *keys, const char *name, uint32_t max_sandboxes,
-             char secret[KEY_SECRET_BYTES], struct error *err)
+int keys_add(struct keys *keys, const char *name, struct key rights, char secret[KEY_SECRET_BYTES],
+             struct error *err)
 {
     AUTO_CLOSE int lock_fd = lock_and_load(keys, err);
     if (lock_fd < 0 ||
@@ -272,8 +275,8 @@ int keys_add(struct keys *keys, const char *name, uint32_t max_sandboxes,
         return error_result(err);
     char hash[SECRET_HASH_BYTES];
     secret_hash(secret, hash);
-    struct key key = { .max_sandboxes = max_sandboxes, .created_at = (uint32_t)time(NULL) };
-    return append_key(keys, name, hash, key, err) < 0 ? error_result(err) : save(keys, err);
+    rights.created_at = (uint32_t)time(NULL);
+    return append_key(keys, name, hash, rights, err) < 0 ? error_result(err) : save(keys, err);
 }
 
 static int no_such_key(const struct keys *keys, const char *name, struct error *err)

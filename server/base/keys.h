@@ -24,7 +24,14 @@ struct key {
     char hash[SECRET_HASH_BYTES];
     uint32_t max_sandboxes; /* 0 for no quota */
     uint32_t created_at;    /* Unix time; 0 if unknown */
+    bool is_admin;
 };
+
+/* The key that --metrics-key names, which may be NULL, never is one. */
+static inline bool key_is_admin(const struct key *key, const char *metrics_key)
+{
+    return key->is_admin && !(metrics_key && streq(metrics_key, key->name));
+}
 
 struct keys {
     int data_fd; /* borrowed */
@@ -55,8 +62,9 @@ int keys_encode(const struct keys *keys, struct buffer *out, struct error *err);
 
 int keys_check_name(const char *name, struct error *err);
 /* These block: each takes the lock, loads the keys again, changes them and saves them. */
-int keys_add(struct keys *keys, const char *name, uint32_t max_sandboxes,
-             char secret[KEY_SECRET_BYTES], struct error *err);
+/* Of rights, only max_sandboxes and is_admin count. */
+int keys_add(struct keys *keys, const char *name, struct key rights, char secret[KEY_SECRET_BYTES],
+             struct error *err);
 /* name may also be the hash of a key that is missing. */
 int keys_revoke(struct keys *keys, const char *name, struct error *err);
 /* Blocks too. Replaces all the keys, even damaged ones, with an export's, and revokes the rest. */

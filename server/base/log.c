@@ -163,7 +163,7 @@ static bool tell_of_dropped_lines(void)
     return true;
 }
 
-static void write_line(enum log_level level, const char *message, const struct log_field *own,
+static bool write_line(enum log_level level, const char *message, const struct log_field *own,
                        uint64_t skipped)
 {
     const struct log_context *context = &state.context;
@@ -188,7 +188,14 @@ static void write_line(enum log_level level, const char *message, const struct l
         !try_write(level, message, fields, kept)) {
         state.dropped_count++;
         state.untold_count++;
+        return false;
     }
+    return true;
+}
+
+bool log_always(const struct log_field *fields, const char *message)
+{
+    return write_line(LOG_LEVEL_INFO, message, fields, 0);
 }
 
 void log_line(enum log_level level, const struct log_field *fields, const char *format, ...)

@@ -51,6 +51,8 @@ struct log_context {
 
 PRINTF_LIKE(3)
 void log_line(enum log_level level, const struct log_field *fields, const char *format, ...);
+/* At the level info, though whatever level is set. False if the line was dropped. */
+bool log_always(const struct log_field *fields, const char *message);
 
 void log_set_level(enum log_level level);
 void log_set_format(enum log_format format);

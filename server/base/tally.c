@@ -29,20 +29,7 @@ const struct event_kind incident_kinds[INCIDENT_COUNT] = {
 };
 /* clang-format on */
 
-const double histogram_bounds_seconds[HISTOGRAM_BUCKETS] = {
-    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300,
-};
-
 struct tally tally;
-
-void histogram_add(struct histogram *histogram, double seconds)
-{
-    size_t bucket = 0;
-    while (bucket < HISTOGRAM_BUCKETS && seconds > histogram_bounds_seconds[bucket])
-        bucket++;
-    histogram->counts[bucket]++;
-    histogram->sum_seconds += seconds;
-}
 
 void tally_request(const char *method, const char *pattern, unsigned status, double seconds)
 {

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "common/protocol.h"
+#include "server/base/histogram.h"
 
-#define HISTOGRAM_BUCKETS 16
-#define TALLY_ROUTES_MAX 128
+#define TALLY_ROUTES_MAX 192
 #define TALLY_STATUS_CLASSES 6 /* by first digit; 0 for a request that got no reply */
 
 enum refusal {
@@ -30,12 +30,6 @@ struct event_kind {
 };
 
 extern const struct event_kind refusal_kinds[REFUSAL_COUNT], incident_kinds[INCIDENT_COUNT];
-extern const double histogram_bounds_seconds[HISTOGRAM_BUCKETS];
-
-struct histogram {
-    uint64_t counts[HISTOGRAM_BUCKETS + 1]; /* not cumulative; the last is beyond every bound */
-    double sum_seconds;
-};
 
 struct route_tally {
     const char *method, *pattern;
@@ -52,8 +46,6 @@ struct tally {
 };
 
 extern struct tally tally;
-
-void histogram_add(struct histogram *histogram, double seconds);
 
 /* The strings must be static. */
 void tally_request(const char *method, const char *pattern, unsigned status, double seconds);

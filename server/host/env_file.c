@@ -56,7 +56,7 @@ static int make_key(struct keys *keys, char secret[KEY_SECRET_BYTES], struct err
     char name[KEY_NAME_BYTES] = "default";
     for (unsigned number = 2; keys_find_name(keys, name); number++)
         snprintf(name, sizeof name, "default-%u", number);
-    return keys_add(keys, name, 0, secret, err);
+    return keys_add(keys, name, (struct key){ 0 }, secret, err);
 }
 
 int env_file_prepare(const struct state_dir *state, struct keys *keys, const char *url,

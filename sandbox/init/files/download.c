@@ -135,6 +135,9 @@ static int open_file(struct download *download, const struct frame *path, struct
         rights_act_as(&scope, account, err) < 0 ||
         (download->fd = path_find_file(absolute, &found, &status, err)) < 0)
         return error_result(err);
+    if (found.is_in_proc && path->type == MESSAGE_DOWNLOAD_OUTSIDE_PROC)
+        return error_set(err, EACCES, "%.500s is in /proc, which only the sandbox's owner can read",
+                         absolute);
     if (found.is_in_proc)
         return read_proc_file(download, absolute, facts, err);
     *facts = (struct file_facts){ .size = (uint64_t)status.st_size,

@@ -23,6 +23,8 @@ static const struct connect_code codes[] = {
     { EMSGSIZE, 400, "invalid_argument" },
     { EXDEV, 400, "invalid_argument" },
     { ENOTEMPTY, 400, "failed_precondition" },
+    { EALREADY, 409, "aborted" },
+    { ETIMEDOUT, 503, "unavailable" },
     { EPIPE, 400, "failed_precondition" },
     { EKEYREJECTED, 401, "unauthenticated" },
     { EACCES, 403, "permission_denied" },

@@ -10,7 +10,9 @@
 
 int e2b_get(const struct call *call, UNUSED struct error *err)
 {
-    request_reply_json(call->request, 200, describe_detail(call->sandbox));
+    request_reply_json(call->request, 200,
+                       call->admin ? describe_for_admin(call->sandbox, call->key)
+                                   : describe_detail(call->sandbox));
     return 0;
 }
 

@@ -58,26 +58,37 @@ json_t *describe_listed(const struct sandbox *sandbox)
     /* clang-format on */
 }
 
-static json_t *describe_network(const struct sandbox *sandbox)
+static json_t *describe_network(const struct sandbox *sandbox, bool with_header_rules)
 {
     const json_t *rules = sandbox->record.network_rules;
     json_t *inward =
         port_settings_describe(sandbox->record.ports, sandbox->registry->options->public_ports);
-    json_t *outward =
-        json_pack("{sO* sO* sO*}", "allowOut", json_object_get(rules, "allowOut"), "denyOut",
-                  json_object_get(rules, "denyOut"), "rules", header_rules_shown(rules));
+    json_t *outward = json_pack("{sO* sO* sO*}", "allowOut", json_object_get(rules, "allowOut"),
+                                "denyOut", json_object_get(rules, "denyOut"), "rules",
+                                with_header_rules ? header_rules_shown(rules) : NULL);
     return json_pack("{sO* so}", "allowInternetAccess",
                      json_object_get(rules, "allowInternetAccess"), "network",
                      json_merge(inward, outward));
 }
 
-json_t *describe_detail(const struct sandbox *sandbox)
+static json_t *describe_settings(const struct sandbox *sandbox, bool with_header_rules)
 {
     const struct sandbox_record *record = &sandbox->record;
-    return json_merge(json_merge(describe_listed(sandbox), describe_network(sandbox)),
-                      json_pack("{so ss ss s{ss sb}}", "notCarried",
-                                json_incref(record->not_carried) ?: json_array(), "envdAccessToken",
-                                record->envd_token, "domain", domain_of(sandbox), "lifecycle",
-                                "onTimeout", record->lifecycle.pauses_on_timeout ? "pause" : "kill",
-                                "autoResume", record->lifecycle.resumes_on_use));
+    return json_merge(
+        json_merge(describe_listed(sandbox), describe_network(sandbox, with_header_rules)),
+        json_pack("{so ss s{ss sb}}", "notCarried",
+                  json_incref(record->not_carried) ?: json_array(), "domain", domain_of(sandbox),
+                  "lifecycle", "onTimeout", record->lifecycle.pauses_on_timeout ? "pause" : "kill",
+                  "autoResume", record->lifecycle.resumes_on_use));
+}
+
+json_t *describe_detail(const struct sandbox *sandbox)
+{
+    return json_merge(describe_settings(sandbox, true),
+                      json_pack("{ss}", "envdAccessToken", sandbox->record.envd_token));
+}
+
+json_t *describe_for_admin(const struct sandbox *sandbox, const struct key *owner)
+{
+    return json_merge(describe_settings(sandbox, false), json_pack("{ss}", "key", owner->name));
 }

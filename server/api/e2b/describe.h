@@ -11,5 +11,7 @@ json_t *describe_access(const struct sandbox *sandbox);
 /* For a listing: no tokens. */
 json_t *describe_listed(const struct sandbox *sandbox);
 json_t *describe_detail(const struct sandbox *sandbox);
+/* The detail with its owner's name, and without its token and its header rules. */
+json_t *describe_for_admin(const struct sandbox *sandbox, const struct key *owner);
 
 uint32_t describe_cpu_count(const struct sandbox_limits *limits);

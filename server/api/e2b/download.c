@@ -30,5 +30,7 @@ int e2b_download(const struct call *call, struct error *err)
         return error_set(err, EINVAL, "the query parameter path is required");
     if (fields_check_user(call, err) < 0)
         return error_result(err);
-    return relay_start_as(call, &kind, fields_user(call), MESSAGE_DOWNLOAD, path, err);
+    return relay_start_as(call, &kind, fields_user(call),
+                          call->admin ? MESSAGE_DOWNLOAD_OUTSIDE_PROC : MESSAGE_DOWNLOAD, path,
+                          err);
 }

@@ -1,6 +1,8 @@
-/* GET /v2/sandboxes: the caller's own, filtered and paged. The cursor is a sandbox's serial. */
+/* GET /v2/sandboxes: the caller's own, or for an administrator every key's, filtered and paged. The
+ * cursor is a sandbox's serial. */
 #include "server/api/e2b/routes.h"
 
+#include "common/json.h"
 #include "server/api/e2b/describe.h"
 #include "server/api/e2b/fields.h"
 #include "server/api/e2b/page.h"
@@ -10,7 +12,7 @@
 #include <time.h>
 
 struct query {
-    const char *owner;
+    const char *owner; /* NULL for any */
     const char *template_id;
     json_t *metadata;
     double started_after;
@@ -98,7 +100,7 @@ static bool matches(const struct query *query, const struct sandbox *sandbox)
     bool is_wanted =
         sandbox->record.state == SANDBOX_PAUSED ? query->wants_paused : query->wants_running;
     if (!sandbox_is_visible(sandbox) || !is_wanted || !past_cursor ||
-        !streq(sandbox->record.owner, query->owner) ||
+        (query->owner && !streq(sandbox->record.owner, query->owner)) ||
         sandbox->record.started_at < query->started_after ||
         (query->template_id && !streq(query->template_id, sandbox->record.template_id)))
         return false;
@@ -125,32 +127,62 @@ static struct sandbox *next_match(const struct query *query, const struct sandbo
     return sandbox;
 }
 
-int e2b_list(const struct call *call, struct error *err)
+/* Gives the id for which the name of one of the caller's templates stands. */
+static const char *resolve_template(const struct call *call, const char *name,
+                                    struct template_choice *choice)
+{
+    struct error unknown; /* sandboxes outlive their snapshot */
+    struct template_path path;
+    if (template_path_find(call, name, strlen(name), &path, &unknown) == 0 && path.tpl)
+        return path.tpl->id;
+    return fields_find_template(call, name, choice, &unknown) == 0 ? choice->id : name;
+}
+
+/* The sandboxes of a key that is missing are not offered, even to an administrator. */
+static bool add_with_owner(struct page *page, const struct keys *keys,
+                           const struct sandbox *sandbox)
+{
+    const struct key *owner = keys_find_hash(keys, sandbox->record.owner);
+    return !owner ||
+           page_add(page,
+                    json_merge(describe_listed(sandbox), json_pack("{ss}", "key", owner->name)),
+                    sandbox->serial);
+}
+
+static int list(const struct call *call, const char *owner, bool wants_paused, struct error *err)
 {
     AUTO_JSON json_t *metadata = json_object();
-    /* The older route has no paused ones. */
-    struct query query = { .owner = call->key->hash,
-                           .metadata = metadata,
-                           .wants_running = true,
-                           .wants_paused = skip_prefix(request_path(call->request), "/v2/") };
+    struct query query = {
+        .owner = owner, .metadata = metadata, .wants_running = true, .wants_paused = wants_paused
+    };
     if (read_query(call->request, &query, err) < 0)
         return error_result(err);
     struct template_choice choice;
-    struct error unknown; /* sandboxes outlive their snapshot */
-    struct template_path path;
-    if (query.template_id &&
-        template_path_find(call, query.template_id, strlen(query.template_id), &path, &unknown) ==
-            0 &&
-        path.tpl)
-        query.template_id = path.tpl->id;
-    else if (query.template_id &&
-             fields_find_template(call, query.template_id, &choice, &unknown) == 0)
-        query.template_id = choice.id;
+    if (query.template_id)
+        query.template_id = resolve_template(call, query.template_id, &choice);
 
     struct sandbox *sandbox = NULL;
     while ((sandbox = next_match(&query, &call->registry->sandboxes, sandbox)) &&
-           page_add(&query.page, describe_listed(sandbox), sandbox->serial))
+           (call->admin ? add_with_owner(&query.page, call->keys, sandbox)
+                        : page_add(&query.page, describe_listed(sandbox), sandbox->serial)))
         continue;
     page_reply(call->request, &query.page);
     return 0;
+}
+
+/* The older route has no paused ones. */
+int e2b_list(const struct call *call, struct error *err)
+{
+    return list(call, call->key->hash, skip_prefix(request_path(call->request), "/v2/"), err);
+}
+
+int e2b_list_across_keys(const struct call *call, struct error *err)
+{
+    const char *name = request_query(call->request, "key");
+    if (!name)
+        return list(call, NULL, true, err);
+    struct call narrowed = *call;
+    if (!(narrowed.key = keys_find_name(call->keys, name)))
+        return error_set(err, ENOENT, "key must be the name of a key");
+    return list(&narrowed, narrowed.key->hash, true, err);
 }

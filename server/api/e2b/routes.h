@@ -10,7 +10,7 @@ handler_fn e2b_get, e2b_kill, e2b_set_timeout, e2b_refresh;       /* control.c *
 handler_fn e2b_pause, e2b_resume, e2b_connect, e2b_set_retention; /* pause.c */
 handler_fn e2b_create_snapshot, e2b_list_snapshots;               /* snapshots.c */
 handler_fn e2b_fork;                                              /* fork.c */
-handler_fn e2b_list;                                              /* list.c */
+handler_fn e2b_list, e2b_list_across_keys;                        /* list.c */
 handler_fn e2b_update_network;                                    /* network.c */
 handler_fn e2b_metrics, e2b_list_metrics;                         /* metrics.c */
 handler_fn e2b_list_templates, e2b_find_template;                 /* templates.c */

@@ -42,8 +42,8 @@ static int execute(const struct call *call, struct error *err)
 /* clang-format off */
 const struct route e2b_sandbox_routes[] = {
     { "GET",    "/health",  acknowledge,    .service = SERVICE_ENVD, AT_ONCE },
-    { "GET",    "/files",   e2b_download,   .service = SERVICE_ENVD, AT_ONCE },
-    { "HEAD",   "/files",   e2b_download,   .service = SERVICE_ENVD },
+    { "GET",    "/files",   e2b_download,   .service = SERVICE_ENVD, AT_ONCE, .act = ACT_READ_FILES },
+    { "HEAD",   "/files",   e2b_download,   .service = SERVICE_ENVD, .act = ACT_READ_FILES },
     { "POST",   "/files",   e2b_upload,     .service = SERVICE_ENVD, .streams_body = true },
 
     { "GET",     "/files",  e2b_download,   .authorize = signature_authorize },
@@ -62,11 +62,11 @@ const struct route e2b_sandbox_routes[] = {
     { "POST",   "/process.Process/SendSignal", e2b_unary_rpc,     CONNECT_ROUTE },
     { "POST",   "/process.Process/Update",     e2b_unary_rpc,     CONNECT_ROUTE },
 
-    { "POST",   "/filesystem.Filesystem/Stat",    e2b_unary_rpc, CONNECT_ROUTE },
+    { "POST",   "/filesystem.Filesystem/Stat",    e2b_unary_rpc, CONNECT_ROUTE, .act = ACT_READ_FILES },
     { "POST",   "/filesystem.Filesystem/MakeDir", e2b_unary_rpc, CONNECT_ROUTE },
     { "POST",   "/filesystem.Filesystem/Move",    e2b_unary_rpc, CONNECT_ROUTE },
     { "POST",   "/filesystem.Filesystem/Remove",  e2b_unary_rpc, CONNECT_ROUTE },
-    { "POST",   "/filesystem.Filesystem/ListDir", e2b_unary_rpc, CONNECT_ROUTE },
+    { "POST",   "/filesystem.Filesystem/ListDir", e2b_unary_rpc, CONNECT_ROUTE, .act = ACT_READ_FILES },
 
     { "POST",   "/filesystem.Filesystem/WatchDir",         e2b_streaming_rpc, CONNECT_ROUTE },
     { "POST",   "/filesystem.Filesystem/CreateWatcher",    e2b_unary_rpc,     CONNECT_ROUTE },
@@ -76,7 +76,7 @@ const struct route e2b_sandbox_routes[] = {
     { "GET",    "/health",  acknowledge,    .service = SERVICE_INTERPRETER, AT_ONCE },
     { "POST",   "/execute", execute,        .service = SERVICE_INTERPRETER, .streams_body = true, AT_ONCE },
     { "POST",   "/contexts",              e2b_create_context, .service = SERVICE_INTERPRETER },
-    { "GET",    "/contexts",              e2b_list_contexts,  .service = SERVICE_INTERPRETER },
+    { "GET",    "/contexts",              e2b_list_contexts,  .service = SERVICE_INTERPRETER, .act = ACT_READ_HISTORY },
     { "DELETE", "/contexts/{id}",         e2b_remove_context, .service = SERVICE_INTERPRETER },
     { "POST",   "/contexts/{id}/restart", e2b_act_on_context, .service = SERVICE_INTERPRETER },
 

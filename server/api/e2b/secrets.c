@@ -182,7 +182,7 @@ int e2b_list_secrets(const struct call *call, struct error *err)
     TAILQ_FOREACH_REVERSE (secret, &call->registry->secrets.list, secret_list, link)
         if (streq(secret->owner, call->key->hash) &&
             (!page.cursor || secret->serial < page.cursor) &&
-            !page_add(&page, describe(secret, true), secret->serial))
+            !page_add(&page, describe(secret, !call->admin), secret->serial))
             break;
     page_reply(call->request, &page);
     return 0;

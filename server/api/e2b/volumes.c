@@ -102,7 +102,7 @@ static int destroy(const struct call *call, struct error *err)
 /* clang-format off */
 const struct route e2b_volume_routes[] = {
     { "POST",   "/volumes",   .handler = create },
-    { "GET",    "/volumes",   .handler = list },
+    { "GET",    "/volumes",   .handler = list, .act = ACT_LIST },
     { "GET",    "/volumes/*", .handler = get },
     { "DELETE", "/volumes/*", .handler = destroy },
     { 0 },

@@ -5,6 +5,7 @@
 #include "server/api/native/routes.h"
 
 #include "server/base/tally.h"
+#include "server/sandboxes/census.h"
 #include "server/sandboxes/host_memory.h"
 #include "server/sandboxes/room.h"
 #include "server/store/store.h"
@@ -45,8 +46,8 @@ static void add_histogram(const struct page *page, const char *labels,
     uintmax_t count = 0;
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
         fprintf(page->out, "%s_bucket{%sle=\"%g\"} %ju\n", page->name, labels,
-                histogram_bounds_seconds[i], count += histogram->counts[i]);
-    count += histogram->counts[HISTOGRAM_BUCKETS];
+                histogram_bounds_seconds[i], count += histogram->all.counts[i]);
+    count += histogram->all.counts[HISTOGRAM_BUCKETS];
     fprintf(page->out, "%s_bucket{%sle=\"+Inf\"} %ju\n", page->name, labels, count);
 
     char own[LABELS_BYTES + sizeof "{}"] = "";
@@ -83,24 +84,13 @@ static void add_server(struct page *page, const struct registry *registry)
 
 static void add_sandboxes(struct page *page, const struct registry *registry)
 {
-    unsigned starting = 0, running = 0, stopped = 0, frozen = 0, paused = 0;
-    const struct sandbox *sandbox;
-    TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
-        if (sandbox->is_utility)
-            continue;
-        if (sandbox->change == CHANGE_STARTING)
-            starting++;
-        else if (sandbox->record.state == SANDBOX_RUNNING)
-            ++*(sandbox->instance ? &running : &stopped);
-        else
-            ++*(sandbox->instance ? &frozen : &paused);
-    }
+    struct census census = census_take(registry, NULL);
     begin(page, "gauge", "hutch_sandboxes", "Sandboxes, by state.");
-    add(page, "state", "starting", starting);
-    add(page, "state", "running", running);
-    add(page, "state", "stopped", stopped);
-    add(page, "state", "frozen", frozen);
-    add(page, "state", "paused", paused);
+    add(page, "state", "starting", census.starting);
+    add(page, "state", "running", census.running);
+    add(page, "state", "stopped", census.stopped);
+    add(page, "state", "frozen", census.frozen);
+    add(page, "state", "paused", census.paused);
     add_single(page, "gauge", "hutch_sandboxes_limit", "From --max-sandboxes.",
                registry->options->max_sandboxes);
     add_single(page, "counter", "hutch_sandboxes_lost_total",

@@ -41,7 +41,8 @@ static json_t *describe_mounts(const struct share_list *shares)
     return take_pointer(&mounts);
 }
 
-static json_t *describe_network(const struct network_settings *settings, const json_t *rules)
+static json_t *describe_network(const struct network_settings *settings, const json_t *rules,
+                                bool with_header_rules)
 {
     AUTO_JSON json_t *services = json_array();
     size_t index;
@@ -54,7 +55,8 @@ static json_t *describe_network(const struct network_settings *settings, const j
     return json_pack("{ss sO? sO* sO so sO*}", "mode", settings->is_off ? "none" : "public",
                      "allowDomains", settings->allow_domains, "templateAllowDomains",
                      settings->template_domains, "services", services, "rules",
-                     network_rules_in_effect(rules), "headerRules", header_rules_shown(rules));
+                     network_rules_in_effect(rules), "headerRules",
+                     with_header_rules ? header_rules_shown(rules) : NULL);
 }
 
 static json_t *describe_ports(const json_t *settings, const struct registry_options *options)
@@ -89,7 +91,8 @@ int native_get_policy(const struct call *call, UNUSED struct error *err)
         "hostUidIsShared", instance->slot == 0,
         "mounts", describe_mounts(&settings->shares),
         "volumes", volume_mounts_describe(call->sandbox->record.volume_mounts),
-        "network", describe_network(&settings->network, call->sandbox->record.network_rules),
+        "network", describe_network(&settings->network, call->sandbox->record.network_rules,
+                                    !call->admin),
         "ports", describe_ports(call->sandbox->record.ports, options),
         "limits", describe_limits(&instance->limits, options, host->cgroups.version)));
     /* clang-format on */

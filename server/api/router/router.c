@@ -5,6 +5,8 @@
 
 #define JSON_BODY_MAX_BYTES MIB
 #define TRAFFIC_TOKEN_HEADER "E2B-Traffic-Access-Token"
+#define OWNER_HEADER "Hutch-Owner"
+#define ADMIN_PREFIX "/hutch/v1/admin/"
 #define ID_PLACEHOLDER "{id}"
 
 struct match {
@@ -139,6 +141,20 @@ int router_check_token(struct call *call, struct error *err)
                      "Authorization: token, or ?token=,", err);
 }
 
+/* Another key's sandbox looks the same as none. A NULL owner stands for any key that there is. */
+static int find_sandbox(struct call *call, const struct key *owner, const char *text, size_t length,
+                        struct error *err)
+{
+    char id[SANDBOX_ID_BYTES + 1]; /* one more, so that a longer id is not cut to a real one */
+    snprintf(id, sizeof id, "%.*s", (int)MIN(length, sizeof id), text);
+    call->sandbox = sandbox_find(call->registry, id);
+    if (call->sandbox && (owner ? streq(call->sandbox->record.owner, owner->hash)
+                                : keys_find_hash(call->keys, call->sandbox->record.owner) != NULL))
+        return 0;
+    error_format(err, ENOENT, "The sandbox %.*s was not found", (int)MIN(length, 100), text);
+    return registry_explain_absence(call->registry, id, err);
+}
+
 static int authorize_by_key(struct call *call, const struct match *match, struct error *err)
 {
     bool takes_bearer = match->route && match->route->takes_bearer;
@@ -150,28 +166,76 @@ static int authorize_by_key(struct call *call, const struct match *match, struct
     if (check_key(call, match->route, secret, takes_bearer ? "Authorization: Bearer" : "X-API-Key",
                   err) < 0)
         return error_result(err);
+    return match->id ? find_sandbox(call, call->key, match->id, match->id_length, err) : 0;
+}
+
+static int check_admin(struct call *call, struct error *err)
+{
+    if (check_key(call, NULL, request_header(call->request, "X-API-Key"), "X-API-Key", err) < 0)
+        return error_result(err);
+    if (!key_is_admin(call->key, call->registry->options->metrics_key))
+        return error_set(err, EACCES,
+                         "only an administrator's key may act across keys (hutchd keys create "
+                         "--admin)");
+    call->admin = call->key;
+    return 0;
+}
+
+static int authorize_admin_route(struct call *call, const struct match *match, struct error *err)
+{
+    if (check_admin(call, err) < 0)
+        return error_result(err);
     if (!match->id)
         return 0;
+    if (find_sandbox(call, NULL, match->id, match->id_length, err) < 0)
+        return error_result(err);
+    call->key = keys_find_hash(call->keys, call->sandbox->record.owner);
+    return 0;
+}
 
-    char id[SANDBOX_ID_BYTES + 1]; /* one more, so that a longer id is not cut to a real one */
-    snprintf(id, sizeof id, "%.*s", (int)MIN(match->id_length, sizeof id), match->id);
-    call->sandbox = sandbox_find(call->registry, id);
-    /* Another key's sandbox looks the same as none. */
-    if (call->sandbox && streq(call->sandbox->record.owner, call->key->hash))
-        return 0;
-    error_format(err, ENOENT, "The sandbox %.*s was not found", (int)MIN(match->id_length, 100),
-                 match->id);
-    return registry_explain_absence(call->registry, id, err);
+static bool is_admin_route(const struct call *call)
+{
+    return call->destination.service == SERVICE_CONTROL &&
+           skip_prefix(request_path(call->request), ADMIN_PREFIX);
+}
+
+static int authorize_as_owner(struct call *call, const struct match *match, const char *name,
+                              struct error *err)
+{
+    if (check_admin(call, err) < 0)
+        return error_result(err);
+    if (!match->route || match->route->act == ACT_NONE || is_admin_route(call))
+        return error_set(err, EACCES,
+                         "this route does not take " OWNER_HEADER ", with which an administrator "
+                         "can only read another key's listings, logs, history and files");
+    /* The name is not quoted, as it might be a key itself. */
+    if (!(call->key = keys_find_name(call->keys, name)))
+        return error_set(err, ENOENT, OWNER_HEADER " must be the name of a key");
+    const char *id = call->destination.id;
+    if (call->destination.service != SERVICE_CONTROL)
+        return find_sandbox(call, call->key, id, strlen(id), err);
+    return match->id ? find_sandbox(call, call->key, match->id, match->id_length, err) : 0;
 }
 
 static int authorize(struct call *call, enum service service, const struct match *match,
                      struct error *err)
 {
+    const char *owner = request_header(call->request, OWNER_HEADER);
+    if (owner)
+        return authorize_as_owner(call, match, owner, err);
+    if (is_admin_route(call))
+        return authorize_admin_route(call, match, err);
     if (service != SERVICE_CONTROL)
         return authorize_by_token(call, service, err);
     if (match->route && match->route->authorize)
         return match->route->authorize(call, err);
     return match->route && match->route->is_public ? 0 : authorize_by_key(call, match, err);
+}
+
+/* NULL for a request that has only a token. */
+static const struct key *caller_of(const struct call *call)
+{
+    return call->admin ?: call->key;
 }
 
 /* A sandbox is named only to those who may use it, so a stranger cannot write its history. */
@@ -180,8 +244,8 @@ static int identify(struct call *call, enum service service, const struct match 
 {
     int result = authorize(call, service, match, err);
     struct log_context *context = request_log_context(call->request);
-    if (call->key)
-        snprintf(context->key, sizeof context->key, "%s", call->key->name);
+    if (caller_of(call))
+        snprintf(context->key, sizeof context->key, "%s", caller_of(call)->name);
     if (result == 0 && call->sandbox)
         snprintf(context->sandbox, sizeof context->sandbox, "%s", call->sandbox->record.id);
     if (result == -EKEYREJECTED || result == -EACCES) {
@@ -278,6 +342,20 @@ static int call_with_body(const struct route *route, struct call *call, const st
     return route->handler(call, err);
 }
 
+/* One that is overdue counts as paused, since a stream would begin a new run of it. */
+static bool would_resume(const struct call *call, const struct route *route)
+{
+    const struct sandbox *sandbox = call->sandbox;
+    return call->admin && route->service != SERVICE_CONTROL && sandbox->change == CHANGE_NONE &&
+           (sandbox->record.state == SANDBOX_PAUSED || sandbox->pause_retry_at != 0);
+}
+
+static int refuse_to_resume(const struct call *call, struct error *err)
+{
+    return error_set(err, EALREADY, "the sandbox %s is paused, and only its owner can resume it",
+                     call->sandbox->record.id);
+}
+
 /* Resolves again, since the sandbox or the key may have gone while the request was waiting. */
 static void continue_call(void *owner, const struct error *start_failure)
 {
@@ -291,6 +369,8 @@ static void continue_call(void *owner, const struct error *start_failure)
     if (result == 0 && start_failure) {
         err = *start_failure;
         result = error_result(&err);
+    } else if (result == 0 && would_resume(&call, route)) {
+        result = refuse_to_resume(&call, &err);
     } else if (result == 0 && !sandbox_is_ready(call.sandbox, route->need)) {
         if ((result = router_check_resume(&call, &err)) == 0 &&
             (result = sandbox_await(call.sandbox, call.keys, !call.key, &pending->wake, &err)) == 0)
@@ -319,7 +399,7 @@ static size_t hold_body_back(UNUSED void *owner, UNUSED const char *data, UNUSED
 
 static int admit(const struct call *call, const struct route *route, struct error *err)
 {
-    const char *owner = call->key ? call->key->hash : call->sandbox->record.owner;
+    const char *owner = caller_of(call) ? caller_of(call)->hash : call->sandbox->record.owner;
     struct key_usage *usage = usage_find(&call->registry->usage, owner);
     if (!usage)
         return error_set(err, ENOMEM, "no memory for the key's usage");
@@ -331,6 +411,21 @@ static int admit(const struct call *call, const struct route *route, struct erro
         .is_for_port = route->service == SERVICE_PORT,
     };
     return request_admit(call->request, &claim, err);
+}
+
+static int record_act(const struct router *router, const struct call *call,
+                      const struct route *route, struct error *err)
+{
+    if (route->act == ACT_NONE)
+        return error_set(err, EACCES, "this route is not open to administrators");
+    const struct audit_event event = {
+        .act = route->act,
+        .admin = call->admin->name,
+        .owner = is_admin_route(call) && !call->sandbox ? "*" : call->key->name,
+        .sandbox = request_log_context(call->request)->sandbox,
+        .route = route->pattern,
+    };
+    return audit_record(router->audit, &event, err);
 }
 
 static int begin_call(const struct router *router, struct request *request, struct error *err)
@@ -347,9 +442,10 @@ static int begin_call(const struct router *router, struct request *request, stru
     LOG_WITHIN(request_log_context(request));
     if (route->is_public)
         return route->handler(&call, err);
-    if (admit(&call, route, err) < 0)
+    if (admit(&call, route, err) < 0 || (call.admin && record_act(router, &call, route, err) < 0))
         return error_result(err);
-    if (route->streams_body && sandbox_is_ready(call.sandbox, route->need))
+    if (route->streams_body && !would_resume(&call, route) &&
+        sandbox_is_ready(call.sandbox, route->need))
         return route->handler(&call, err);
 
     if (!route->streams_body && request_declared_length(request) > JSON_BODY_MAX_BYTES)

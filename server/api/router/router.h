@@ -2,9 +2,14 @@
  * From a request to its handler. The router checks credentials, finds the sandbox, wakes it and
  * reads a JSON body, so a handler cannot forget to. In a route, an omitted field is the strict
  * choice.
+ *
+ * An administrator reaches other keys' things under /hutch/v1/admin/, or by naming their owner in
+ * Hutch-Owner. Either way the route must name its act, which the router logs before the handler
+ * runs.
  */
 #pragma once
 
+#include "server/api/router/audit.h"
 #include "server/api/router/destination.h"
 #include "server/base/keys.h"
 #include "server/sandboxes/waking.h"
@@ -15,8 +20,9 @@ struct call {
     struct destination destination;
     struct registry *registry;
     const struct keys *keys;
-    const struct key *key;   /* on control routes */
-    struct sandbox *sandbox; /* named by the destination or by {id}, and the caller's own */
+    const struct key *key;   /* on control routes, and with Hutch-Owner, where it is the owner's */
+    const struct key *admin; /* the caller's, if it acts across keys: then reply with no secret */
+    struct sandbox *sandbox; /* named by the destination or by {id}, and that key's */
     json_t *body;            /* an object, empty if the request had no body */
 };
 
@@ -36,8 +42,9 @@ struct route {
     authorize_fn *authorize;     /* for a control route whose URL carries its own credentials */
     enum service service;
     enum need need;
-    bool is_public;    /* the handler runs at once and must reply: no stranger's body is kept */
-    bool takes_bearer; /* the key may come in Authorization too */
+    enum admin_act act; /* opens it to administrators, so its replies must hold no secret then */
+    bool is_public;     /* the handler runs at once and must reply: no stranger's body is kept */
+    bool takes_bearer;  /* the key may come in Authorization too */
     bool is_for_metrics_key; /* that key alone may use it, and may use nothing else */
     bool is_urgent;    /* work that fills the server may be waiting for it: see struct claim */
     bool streams_body; /* the handler runs at once and reads the body itself */
@@ -46,6 +53,7 @@ struct route {
 struct router {
     struct registry *registry;
     struct keys *keys;
+    struct audit *audit;
     const struct route *const *tables; /* NULL-terminated; each ends with an empty route */
 };
 

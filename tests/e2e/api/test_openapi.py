@@ -95,6 +95,21 @@ def test_the_check_refuses_a_field_that_is_new_missing_or_retyped():
                 check(method, path, place(wrong))
 
 
+@pytest.mark.one_server
+def test_tag_administration(api, tenant):
+    admin = CheckedClient(tenant("operator", "--admin").control, api.seen)
+    for client in (api.control, admin):
+        client("GET", "/hutch/v1/overview")
+        client("GET", "/hutch/v1/key")
+    admin("GET", "/hutch/v1/admin/keys")
+    assert admin("GET", "/hutch/v1/admin/sandboxes?state=running&limit=1&key=default")
+    admin("GET", api.own, headers={"Hutch-Owner": "default"})
+    admin("GET", f"/hutch/v1/admin{api.own}")
+    admin("POST", f"/hutch/v1/admin{api.own}/pause", {"memory": False}, status=204)
+    admin("DELETE", f"/hutch/v1/admin{api.own}", status=204)
+    assert_covered(api, "Administration")
+
+
 @needs_root
 @pytest.mark.one_server
 def test_tag_volumes(api, server):
