@@ -2,24 +2,46 @@ import "./styles/tokens.css";
 import "./styles/base.css";
 import "./styles/components.css";
 import "./styles/shell.css";
+import "./styles/screens.css";
 
 import { render } from "preact";
-import { session } from "./api/session";
-import type { KeyInfo } from "./api/types";
+import { otherOwner, session } from "./api/session";
 import { href, useRoute } from "./router";
 import { SandboxPage } from "./sandbox/page";
+import { OverviewScreen } from "./screens/overview";
+import { SandboxesScreen } from "./screens/sandboxes";
+import { SecretsScreen } from "./screens/secrets";
 import { SignIn } from "./screens/sign-in";
+import { SnapshotsScreen } from "./screens/snapshots";
+import { TemplateScreen } from "./screens/template";
+import { TemplatesScreen } from "./screens/templates";
+import { UsageScreen } from "./screens/usage";
+import { VolumesScreen } from "./screens/volumes";
 import { Shell } from "./shell";
 import { useStore } from "./store";
 import { Empty, PageHeader } from "./ui";
 
-function Screen({ account }: { account: KeyInfo }) {
+function Screen() {
   const { segments, query } = useRoute();
   const [section = "", id, part] = segments;
-  const named = query.get("owner");
-  const owner = account.admin && named && named !== account.name ? named : undefined;
+  const owner = otherOwner(query.get("owner") ?? undefined);
 
-  if (section === "sandboxes" && id) return <SandboxPage key={`${id} ${owner}`} id={id} owner={owner} tab={part} />;
+  switch (section) {
+    case "":
+      return <OverviewScreen />;
+    case "sandboxes":
+      return id ? <SandboxPage key={`${id} ${owner}`} id={id} owner={owner} tab={part} /> : <SandboxesScreen />;
+    case "templates":
+      return id ? <TemplateScreen key={`${id} ${owner}`} id={id} owner={owner} buildId={part} /> : <TemplatesScreen />;
+    case "snapshots":
+      return <SnapshotsScreen />;
+    case "volumes":
+      return <VolumesScreen />;
+    case "secrets":
+      return <SecretsScreen />;
+    case "usage":
+      return <UsageScreen name={id} />;
+  }
   return (
     <>
       <PageHeader title="Not found" />
@@ -33,7 +55,7 @@ function App() {
   if (!current.key) return <SignIn notice={current.notice} />;
   return (
     <Shell account={current.key}>
-      <Screen account={current.key} />
+      <Screen />
     </Shell>
   );
 }

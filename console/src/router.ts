@@ -46,3 +46,12 @@ export function navigate(target: string, { replace = false } = {}): void {
   history[replace ? "replaceState" : "pushState"](null, "", target);
   route.set(readRoute());
 }
+
+/** Notes a screen's filters in its address, for a reload or the Back button, without showing the screen afresh. */
+export function remember(target: string): void {
+  try {
+    history.replaceState(null, "", target);
+  } catch {
+    // Safari limits how often a page may do this.
+  }
+}

@@ -14,6 +14,12 @@ export function currentKey(): KeyInfo {
   return session.value.key;
 }
 
+/** The name to read as, if a thing belongs to another key than the one that is signed in. */
+export function otherOwner(name: string | undefined): string | undefined {
+  const { admin, name: own } = currentKey();
+  return admin && name && name !== own ? name : undefined;
+}
+
 export function savedSecret(): string | null {
   return sessionStorage.getItem(STORAGE_NAME);
 }

@@ -4,7 +4,7 @@ export interface KeyInfo {
   name: string;
   admin: boolean;
   createdAt: string | null;
-  quotas: Record<string, number | null | undefined>;
+  quotas: { maxSandboxes: number | null; maxStorageBytes: number | null };
   current: { sandboxes: number; running: number; paused: number; memoryBytes: number; storageBytes: number };
   usage: {
     since: string | null;
@@ -45,4 +45,82 @@ export interface EndedSandbox {
   endedAt: string;
   reason: string;
   key?: string;
+}
+
+export interface Template {
+  templateID: string;
+  names: string[];
+  /** Whether it is the operator's, which every key may use. */
+  isDefault: boolean;
+  buildStatus: string;
+  error?: string;
+  cpuCount: number;
+  memoryMB: number;
+  diskSizeMB: number;
+  spawnCount: number;
+  updatedAt: string;
+}
+
+export interface Build {
+  buildID: string;
+  status: string;
+  createdAt: string;
+  finishedAt?: string;
+  tags: string[];
+}
+
+export interface BuildLogEntry {
+  timestamp: string;
+  level: string;
+  message: string;
+}
+
+export interface BuildStatus {
+  status: string;
+  logEntries: BuildLogEntry[];
+  reason?: { message: string };
+}
+
+export interface Snapshot {
+  snapshotID: string;
+  sandboxID: string;
+  createdAt: string;
+  sizeBytes: number;
+}
+
+export interface Volume {
+  volumeID: string;
+  name: string;
+  sizeMB: number;
+}
+
+export interface Secret {
+  secretID: string;
+  name: string;
+  currentVersion: number;
+  metadata: Record<string, string>;
+  updatedAt: string;
+}
+
+export interface Durations {
+  count: number;
+  medianMs: number | null;
+  p95Ms: number | null;
+}
+
+/** The optional parts are given only to an administrator. */
+export interface Overview {
+  version: string;
+  startedAt: string;
+  boundary: { mode: "full" | "reduced"; layers: { name: string; state: "on" | "weak" | "off"; detail: string }[] };
+  load: {
+    sandboxes: { starting: number; running: number; stopped: number; frozen: number; paused: number };
+    maxSandboxes?: number;
+    draining?: boolean;
+    memory?: { availableBytes: number; totalBytes: number } | null;
+    store?: { usedBytes: number; limitBytes: number };
+  };
+  pools?: { template: string; up: boolean; size: number; ready: number; misses: number; created: number }[];
+  latency?: Record<"starts" | "restores" | "saves" | "requests", Durations & { recent: Durations }>;
+  refusals?: Record<string, number>;
 }
