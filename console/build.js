@@ -16,7 +16,7 @@ const DOCUMENTS = ["src/sandbox/frame.html", "src/index.html"];
 function installPackages() {
   if (existsSync(STAMP) && readFileSync(STAMP).equals(readFileSync(LOCK))) return;
   const quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"];
-  execFileSync("npm", ["ci", "--ignore-scripts", ...quiet], { stdio: "inherit" });
+  execFileSync("npm", ["ci", "--ignore-scripts", "--include=dev", ...quiet], { stdio: "inherit" });
   copyFileSync(LOCK, STAMP);
 }
 
@@ -40,6 +40,12 @@ async function bundle(outdir) {
   return results.flatMap((result) => result.outputFiles);
 }
 
+// Those of the libraries that are in the bundle.
+function licences() {
+  const names = Object.keys(JSON.parse(readFileSync("package.json", "utf8")).dependencies);
+  return names.map((name) => `${name}\n\n${readFileSync(`node_modules/${name}/LICENSE`, "utf8")}`).join("\n\n");
+}
+
 const folder = process.argv[2];
 if (!folder) throw new Error("usage: node build.js FOLDER");
 installPackages();
@@ -50,6 +56,7 @@ process.umask(0o022);
 rmSync(folder, { recursive: true, force: true });
 mkdirSync(folder, { recursive: true });
 for (const file of files) writeFileSync(file.path, file.contents);
+writeFileSync(join(folder, "LICENSES"), licences());
 for (const path of DOCUMENTS) {
   const text = readFileSync(path, "utf8").replace(/{{(.+?)}}/g, (_, name) => {
     if (!hashedNames.has(name)) throw new Error(`${path} refers to ${name}, which was not built`);

@@ -8,7 +8,7 @@ install(TARGETS hutch-egress hutch-keeper hutch-supervise DESTINATION lib/hutch)
 install(TARGETS hutch-template hutch-node hutch-archive hutch-step hutch-toolset sudo hutch-monitor hutch-stand-in DESTINATION lib/hutch/kernel)
 install(PROGRAMS ${tree}/lib/hutch/kernel/apt ${tree}/lib/hutch/kernel/pull DESTINATION lib/hutch/kernel)
 install(FILES ${tree}/lib/hutch/kernel/apt.conf DESTINATION lib/hutch/kernel)
-install(DIRECTORY ${tree}/lib/hutch/templates ${tree}/lib/hutch/console DESTINATION lib/hutch)
+install(DIRECTORY ${tree}/lib/hutch/templates DESTINATION lib/hutch)
 install(DIRECTORY ${tree}/lib/hutch/kernel DESTINATION lib/hutch FILES_MATCHING REGEX "\\.(pyc?|js)$")
 
 set(builder ${tree}/bin/hutch-build-runtime)

@@ -21,6 +21,8 @@ if grep -q -s -x VERSION_CODENAME=bookworm /etc/os-release; then
 else
     build_packages+=(libllhttp-dev)
 fi
+# For the console. Node is often installed from elsewhere, and Debian's npm would conflict with it.
+command -v npm >/dev/null || build_packages+=(nodejs npm)
 # With no other uids to give its files, mmdebstrap has to pretend.
 ((EUID == 0)) || grep -q -s -E "^($(id -un)|$EUID):" /etc/subuid || build_packages+=(fakechroot fakeroot)
 readonly build_packages

@@ -106,9 +106,11 @@ static void print_ports(const struct registry_options *options)
 }
 
 void banner_print(const struct options *options, const struct host *host,
-                  const struct listener *listener, const char *url)
+                  const struct listener *listener, const struct console *console, const char *url)
 {
     printf("Hutch is ready at %s\n\n", url);
+    if (!console->absence.code)
+        printf("  Console     %s" CONSOLE_PATH "\n", url);
     if (!listener->is_loopback)
         printf("  Listening   on %s, beyond this machine, %s\n", listener->bound,
                skip_prefix(url, "https:") ? "with TLS" : "WITHOUT TLS: keys travel in the clear");

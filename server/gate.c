@@ -91,6 +91,18 @@ static int check_pages(const struct gate *gate, struct request *request,
     return error_result(err);
 }
 
+/* Under a name that is not ours, the page would load and then fail without saying why. */
+static void serve_console(const struct gate *gate, struct request *request)
+{
+    struct error err;
+    if (origin_check_own_page(gate->allowed_hosts, request_header(request, "Host"), &err) == 0) {
+        console_reply(gate->console, request);
+        return;
+    }
+    tally_refusal(REFUSAL_ORIGIN);
+    request_fail(request, &err);
+}
+
 void gate_handle(void *owner, struct request *request)
 {
     struct gate *gate = owner;
@@ -98,14 +110,12 @@ void gate_handle(void *owner, struct request *request)
     struct error err;
     if (destination_find(request, &gate->router->registry->options->domain, &destination, &err) <
             0 ||
-        check_pages(gate, request, &destination, &err) < 0) {
+        check_pages(gate, request, &destination, &err) < 0)
         request_fail(request, &err);
-        return;
-    }
-    if (destination.service == SERVICE_CONTROL && !destination.is_named &&
-        console_handle(gate->console, request))
-        return;
-    if (!refresh_keys(gate))
+    else if (destination.service == SERVICE_CONTROL && !destination.is_named &&
+             console_is_asked_for(gate->console, request))
+        serve_console(gate, request);
+    else if (!refresh_keys(gate))
         refuse_for_keys(request);
     else
         router_handle(gate->router, request);

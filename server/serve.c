@@ -347,7 +347,7 @@ static void announce(const struct server *server)
     if (options->log_format == LOG_FORMAT_JSON)
         log_line(LOG_LEVEL_INFO, LOG_FIELDS(LOG_TEXT("url", server->url)), "ready");
     else
-        banner_print(options, &server->host, &server->listener, server->url);
+        banner_print(options, &server->host, &server->listener, &server->console, server->url);
     log_show_times();
 }
 
@@ -379,7 +379,6 @@ static void on_traffic_elsewhere(void *owner, const void *message, size_t size)
 /* Nothing is read from the network until the loop next runs. */
 static int start_http(struct server *server, struct error *err)
 {
-    console_init(&server->console, server->options->registry.node[0] != 0);
     server->audit.loop = server->loop;
     server->router =
         (struct router){ &server->registry, &server->keys, &server->audit, route_tables };
@@ -474,6 +473,8 @@ static void serve_until_told(struct server *server)
 static int run(struct server *server, struct error *err)
 {
     bool is_first = !server->start->foundation;
+    /* The server's own account may be unable to reach the installation. */
+    console_init(&server->console, server->options->registry.node[0] != 0);
     if ((is_first ? prepare_first : prepare_successor)(server, err) < 0 ||
         start_loop(server, err) < 0 ||
         fleet_start(&server->registry, server->loop, &server->host, &server->options->registry,

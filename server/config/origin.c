@@ -36,6 +36,20 @@ static bool is_loopback(const char *name)
             ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
 }
 
+/* Only a name can be pointed elsewhere, so a page that came from an address is that server's own.
+ */
+static bool is_address(const char *authority)
+{
+    char name[HOST_NAME_BYTES];
+    struct in6_addr address;
+    bool is_v6 = *authority == '[';
+    size_t length = name_length(authority);
+    if (length < 2 || length >= sizeof name || (authority[length] && authority[length] != ':'))
+        return false;
+    snprintf(name, sizeof name, "%.*s", (int)(is_v6 ? length - 2 : length), authority + is_v6);
+    return inet_pton(is_v6 ? AF_INET6 : AF_INET, name, &address) == 1;
+}
+
 /* Any port will do, since a tunnel changes it. */
 static bool is_known(const struct allowed_hosts *hosts, const char *authority)
 {
@@ -61,18 +75,28 @@ static bool origin_is_host(const char *origin, const char *host)
     return host && authority && strcasecmp(authority, host) == 0;
 }
 
+static int refuse_host(const char *host, struct error *err)
+{
+    return error_set(err, EACCES,
+                     "the Host '%.100s' is not a name of this server; --allow-host adds one", host);
+}
+
+int origin_check_own_page(const struct allowed_hosts *hosts, const char *host, struct error *err)
+{
+    return !host || is_address(host) || is_known(hosts, host) ? 0 : refuse_host(host, err);
+}
+
 int origin_check(const struct allowed_hosts *hosts, bool listens_on_loopback, const char *host,
                  const char *origin, bool is_upgrade, struct error *err)
 {
     if (listens_on_loopback && host && !is_known(hosts, host))
-        return error_set(err, EACCES,
-                         "the Host '%.100s' is not a name of this server; --allow-host adds one",
-                         host);
+        return refuse_host(host, err);
     /*
      * Some WebSocket libraries give the server as their Origin, by whatever name they used. A page
      * could do that only by rebinding its name, and could then send any GET without an Origin.
      */
-    if (origin && !(origin_is_host(origin, host) && (is_upgrade || is_known(hosts, host))))
+    if (origin && !(origin_is_host(origin, host) &&
+                    (is_upgrade || is_address(host) || is_known(hosts, host))))
         return error_set(err, EACCES, "the Origin '%.100s' is foreign: web pages may not use Hutch",
                          origin);
     return 0;

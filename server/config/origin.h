@@ -20,3 +20,5 @@ int allowed_hosts_add(struct allowed_hosts *hosts, const char *name, struct erro
 /* host and origin are the headers, or NULL. Fails with EACCES. */
 int origin_check(const struct allowed_hosts *hosts, bool listens_on_loopback, const char *host,
                  const char *origin, bool is_upgrade, struct error *err);
+/* Whether origin_check would pass the requests of a page that we serve under this Host. */
+int origin_check_own_page(const struct allowed_hosts *hosts, const char *host, struct error *err);

@@ -127,22 +127,20 @@ static void reply_file(struct request *request, const struct console_file *file)
         request_add_reply_header(request, "Cross-Origin-Opener-Policy", "same-origin");
 }
 
-static bool leads_to_console(const struct console *console, const struct request *request)
+bool console_is_asked_for(const struct console *console, const struct request *request)
 {
-    const char *path = request_path(request);
-    return streq(path, "/console") ||
-           (streq(path, "/") && !console->absence.code &&
-            strstr(request_header(request, "Accept") ?: "", "text/html"));
+    const char *method = request_method(request), *path = request_path(request);
+    if (!streq(method, "GET") && !streq(method, "HEAD"))
+        return false;
+    if (streq(path, "/"))
+        return !console->absence.code &&
+               strstr(request_header(request, "Accept") ?: "", "text/html");
+    return streq(path, "/console") || skip_prefix(path, CONSOLE_PATH);
 }
 
-bool console_handle(const struct console *console, struct request *request)
+void console_reply(const struct console *console, struct request *request)
 {
-    const char *method = request_method(request);
     const char *name = skip_prefix(request_path(request), CONSOLE_PATH);
-    if ((!streq(method, "GET") && !streq(method, "HEAD")) ||
-        (!name && !leads_to_console(console, request)))
-        return false;
-
     request_set_route(request, "GET", CONSOLE_PATH "*");
     const struct console_file *file = name ? find_file(console, *name ? name : INDEX_NAME) : NULL;
     if (console->absence.code) {
@@ -155,5 +153,4 @@ bool console_handle(const struct console *console, struct request *request)
     } else {
         request_reply_error(request, 404, "the console has no such file");
     }
-    return true;
 }

@@ -27,5 +27,6 @@ void console_init(struct console *console, bool is_in_cluster);
 /* Only once no request is left. Accepts a zeroed console. */
 void console_done(struct console *console);
 
-/* Replies, if the request is for the console. It must not be one for a sandbox. */
-bool console_handle(const struct console *console, struct request *request);
+/* Judges by the method and the path. The caller must rule out requests for a sandbox. */
+bool console_is_asked_for(const struct console *console, const struct request *request);
+void console_reply(const struct console *console, struct request *request);

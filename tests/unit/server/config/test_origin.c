@@ -27,6 +27,12 @@ static const struct {
     { "localhost:7480", "null", false, false },
     { "localhost:7480", "", false, false },
     { "page.example:7480", "http://page.example:7480", false, false },
+    { "192.0.2.1:7480", "http://192.0.2.1:7480", false, true },
+    { "[2001:db8::1]", "https://[2001:db8::1]", false, true },
+    { "192.0.2.1:7480", "http://192.0.2.1:3000", false, false },
+    { "192.0.2.1:7480", "http://192.0.2.2:7480", false, false },
+    { "192.0.2.1.page.example", "http://192.0.2.1.page.example", false, false },
+    { "192.0.2.1!.page.example", "http://192.0.2.1!.page.example", false, false },
     { NULL, "http://localhost", false, false },
 };
 
@@ -50,6 +56,16 @@ TEST(a_websocket_may_give_its_own_host_as_its_origin)
     ck_assert_int_eq(origin_check(&none, true, "box:7480", "http://box:7480", true, &err), -EACCES);
     ck_assert_int_eq(origin_check(&none, false, "box:7480", "http://page.example", true, &err),
                      -EACCES);
+}
+
+TEST(our_page_is_served_only_where_its_requests_would_pass)
+{
+    struct allowed_hosts hosts = { 0 };
+    struct error err;
+    assert_ok(allowed_hosts_add(&hosts, "hutch.example", &err));
+    assert_ok(origin_check_own_page(&hosts, "hutch.example:7480", &err));
+    assert_ok(origin_check_own_page(&hosts, "192.0.2.1:7480", &err));
+    ck_assert_int_eq(origin_check_own_page(&hosts, "page.example:7480", &err), -EACCES);
 }
 
 static const char *const not_names[] = { "", "*", "*.example", "a.example:443",
