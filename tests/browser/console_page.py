@@ -25,8 +25,9 @@ class Console:
         page.on("framenavigated", lambda frame: self.requests.append(frame.url))
 
     def open(self, server, route=""):
-        self.url = f"{server.url}/console/"
-        self._origins.append(f"{server.url}/")
+        origin = server.url.replace("127.0.0.1", "localhost")  # The browser may reach only such names.
+        self.url = f"{origin}/console/"
+        self._origins.append(f"{origin}/")
         self.go(route)
 
     def go(self, route):

@@ -72,7 +72,7 @@ def test_a_key_is_kept_for_the_tab_until_it_signs_out(console, page, server):
 
 def test_the_servers_address_leads_to_the_console(console, page, server):
     console.open(server)
-    page.goto(server.url)
+    page.goto(console.url.removesuffix("console/"))
     expect(page).to_have_title("Sign in · Hutch")
 
 
