@@ -18,6 +18,7 @@ import textwrap
 
 import pytest
 
+from harness.accounts import needs_root
 from harness.keys import Tenant
 from harness.mirror import repackaged, server_with_index
 from harness.paths import HUTCHD, ROOT
@@ -28,6 +29,7 @@ pytestmark = [pytest.mark.plain_only, pytest.mark.one_server]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHELL_PAGES = [ROOT / "docs/clients.md", ROOT / "docs/tutorials.md"]
 BLOCK = re.compile(r"(?ms)^(?P<skip> *<!-- not run[^\n]*\n)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$")
+FULL_MODE_ONLY = re.compile(r'\b(Volume|Template\.build|sudo|apt-get)\b|user="root"')
 END_OF_BLOCK = "\x1e"
 
 
@@ -50,6 +52,12 @@ def examples(page, language):
         for block, after in zip(blocks, [*blocks[1:], None], strict=False)
         if block["language"] == language and not block["skip"]
     ]
+
+
+def python_pages():
+    for page in PAGES:
+        if code := "".join(block.code for block in examples(page, "python")):
+            yield pytest.param(page, id=page.stem, marks=[needs_root] if FULL_MODE_ONLY.search(code) else [])
 
 
 def check_output(page, line, printed, promised):
@@ -81,7 +89,7 @@ def run(request, server, tenant, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(python_pages()))
 def test_python_examples(run, page):
     blocks = examples(page, "python")
     program = [sys.executable, ROOT / "tests/e2e/programs/run_examples.py", page]
