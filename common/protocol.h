@@ -125,7 +125,8 @@ enum message_type {
      * A stream's first frame. JSON: an "action", an "id" and a "number".
      *   list       A context's id or null, and a limit -> ACCEPTED with the uint64_t count of the
      *              dropped, DATA... END of JSON
-     *   follow     The lines to leave out -> as for EXECUTE
+     *   follow     The lines to leave out -> as for EXECUTE. With "onlooker", they do not count as
+     *              delivered
      *   describe   The seconds to wait -> ACCEPTED, DATA... END of JSON, as for interrupt
      */
     MESSAGE_HISTORY,

@@ -194,7 +194,7 @@ bool execution_is_awaited(const struct execution *execution)
 {
     const struct follower *follower;
     LIST_FOREACH (follower, &execution->followers, link)
-        if (follower->role != FOLLOWER_STARTER)
+        if (follower->role != FOLLOWER_STARTER && follower->role != FOLLOWER_ONLOOKER)
             return true;
     return false;
 }

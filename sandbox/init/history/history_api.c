@@ -61,13 +61,13 @@ static int describe(struct job_stream *stream, struct execution *execution, uint
     return 0;
 }
 
-static int follow(struct job_stream *stream, struct execution *execution, uint64_t from,
-                  struct error *err)
+static int follow(struct job_stream *stream, struct execution *execution, enum follower_role role,
+                  uint64_t from, struct error *err)
 {
     if (from > execution->line_count)
         return error_set(err, EINVAL, "from is %ju, but the cell has had only %ju events",
                          (uintmax_t)from, (uintmax_t)execution->line_count);
-    return event_stream_start(stream, execution, FOLLOWER_READER, from, err);
+    return event_stream_start(stream, execution, role, from, err);
 }
 
 static int abandon(const struct executions *history, struct job_stream *stream, const char *key,
@@ -97,7 +97,10 @@ int history_api_start(struct executions *history, struct job_stream *stream,
     if (executions_find(history, id ?: "", &execution, err) < 0)
         return error_result(err);
     if (streq(action, "follow"))
-        return follow(stream, execution, number, err);
+        return follow(stream, execution,
+                      json_is_true(json_get(request, "onlooker")) ? FOLLOWER_ONLOOKER
+                                                                  : FOLLOWER_READER,
+                      number, err);
     if (streq(action, "describe"))
         return describe(stream, execution, number, err);
     return rpc_reply_json(

@@ -30,9 +30,9 @@ static int ask_init(const struct call *call, const struct relay_kind *kind, cons
 {
     /* No id or key is longer, so the cut changes no answer. */
     AUTO_JSON json_t *request =
-        json_pack("{ss so sI}", "action", action, "id",
+        json_pack("{ss so sI sb}", "action", action, "id",
                   id ? json_from_bytes(id, MIN(id_size, IDEMPOTENCY_KEY_MAX_BYTES)) : json_null(),
-                  "number", (json_int_t)number);
+                  "number", (json_int_t)number, "onlooker", call->admin != NULL);
     AUTO_BUFFER struct buffer text = { 0 };
     if (json_append(&text, request) < 0 || buffer_append(&text, "", 1) < 0)
         return error_set(err, ENOMEM, "no memory for the request");
@@ -75,6 +75,10 @@ int native_get_execution(const struct call *call, struct error *err)
     uint64_t seconds = 0;
     if (read_number(call, "wait", 0, WAIT_MAX_SECONDS, &seconds, err) < 0)
         return error_result(err);
+    /* Init would take the cell's ending to have reached its owner. */
+    if (call->admin && seconds > 0)
+        return error_set(err, EACCES,
+                         "only the sandbox's owner may use wait; follow the cell's events instead");
     return ask_about_one(call, &json_reply, "describe", seconds, err);
 }
 

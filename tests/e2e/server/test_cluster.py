@@ -299,6 +299,21 @@ def test_a_key_reaches_nothing_of_anothers_whatever_headers_it_sends(cluster, pr
     assert proxy.control.get("/snapshots").json() == [snapshot]
 
 
+def test_an_administrator_reaches_a_sandbox_by_its_id_and_listings_only_on_a_node(cluster, proxy):
+    sandbox = cluster.create_on("n10")
+    with contextlib.ExitStack() as stack:
+        direct = Tenant(cluster.nodes["n10"], "operator", "--admin")
+        stack.callback(keys, cluster.nodes["n10"].state_dir, "revoke", "operator")
+        admin = proxy.anonymous.with_headers({"X-API-Key": direct.key})
+        for path in "overview", "key", "admin/keys", "admin/sandboxes":
+            admin.get(f"/hutch/v1/{path}").assert_error(501, "each node")
+            assert direct.control.get(f"/hutch/v1/{path}").status == 200
+        assert admin.get(f"/sandboxes/{sandbox.sandbox_id}", headers={"Hutch-Owner": "shared"}).status == 200
+        proxy.control.get("/v2/sandboxes", headers={"Hutch-Owner": "shared"}).assert_error(403, "administrator")
+        assert admin.request("DELETE", f"/hutch/v1/admin/sandboxes/{sandbox.sandbox_id}").status == 204
+    assert cluster.listed() == []
+
+
 def test_a_snapshots_name_holds_for_the_whole_cluster(cluster, proxy):
     for name in NAMES:
         source = cluster.create_on(name)
