@@ -309,7 +309,7 @@ def test_an_administrator_reaches_a_sandbox_by_its_id_and_listings_only_on_a_nod
             admin.get(f"/hutch/v1/{path}").assert_error(501, "each node")
             assert direct.control.get(f"/hutch/v1/{path}").status == 200
         assert admin.get(f"/sandboxes/{sandbox.sandbox_id}", headers={"Hutch-Owner": "shared"}).status == 200
-        proxy.control.get("/v2/sandboxes", headers={"Hutch-Owner": "shared"}).assert_error(403, "administrator")
+        admin.get("/v2/sandboxes", headers={"Hutch-Owner": "shared"}).assert_error(501, "each node")
         assert admin.request("DELETE", f"/hutch/v1/admin/sandboxes/{sandbox.sandbox_id}").status == 204
     assert cluster.listed() == []
 
