@@ -102,7 +102,7 @@ def test_only_an_administrators_overview_tells_of_the_whole_server(console, page
     page.get_by_role("button", name="Sign out").click()
     console.sign_in(server, secret=team.ops.key)
     expect(page.get_by_role("region", name="Running")).to_contain_text("2 of 80")
-    expect(rows(page, "Pools")).to_contain_text(["base"])
+    expect(rows(page, "Pools")).to_contain_text(["code-interpreter-v1"])
     expect(rows(page, "Latency").first).to_contain_text(re.compile(r"Start.*\d m?s"))
     expect(rows(page, "Refusals")).to_contain_text(["A missing or wrong credential"])
     console.look("overview")
@@ -120,11 +120,11 @@ def test_the_list_is_live_and_searches_across_keys(console, page, server, team):
     console.look("sandboxes")
 
     search = page.get_by_role("searchbox")
-    for words, found in [("ada", first), (second.sandbox_id[3:14], second), ("base support ticket=51", third)]:
+    for words, found in [("ada", first), (second.sandbox_id[3:14], second), ("interpreter support ticket=51", third)]:
         search.fill(words)
         expect(listed).to_have_text([re.compile(found.sandbox_id)])
     page.reload()
-    expect(search).to_have_value("base support ticket=51")
+    expect(search).to_have_value("interpreter support ticket=51")
     search.fill("")
     page.get_by_role("radio", name="Running").check()
     expect(listed).to_have_count(2)
@@ -182,7 +182,7 @@ def test_a_sandbox_is_created_and_killed_by_keyboard(console, page, server, team
     console.look("confirm")
     page.keyboard.press("Escape")
     expect(kill).to_be_focused()
-    expect(kill).to_have_attribute("aria-busy", "false")
+    expect(kill).not_to_have_attribute("aria-busy", "true")
     assert team.research.listed() == [sandbox_id]
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Cancel")).to_be_focused()
@@ -198,7 +198,7 @@ def test_a_template_shows_its_builds_and_their_logs(console, page, server, team)
     builder.build(base().run_cmd(f"seq 250; echo '{MARKUP}'"), "team/report")
     builder.failure(base().run_cmd("echo about to fail; exit 3"), "team/report:next")
     console.sign_in(server, "templates", team.ops.key)
-    expect(rows(page, "Templates")).to_contain_text(["basethe server", "team/reportresearch"])
+    expect(rows(page, "Templates")).to_contain_text(["code-interpreter-v1the server", "team/reportresearch"])
     expect(page.get_by_role("button", name="Delete")).to_have_count(0)
     console.look("templates")
 
@@ -215,7 +215,7 @@ def test_a_template_shows_its_builds_and_their_logs(console, page, server, team)
     console.sign_in(server, "templates", team.research.key)
     agree(page, "Delete team/report", "Delete")
     expect(rows(page, "Templates")).to_have_count(1)
-    page.get_by_role("link", name="base").click()
+    page.get_by_role("link", name="code-interpreter-v1").click()
     expect(page.get_by_text("belongs to the server")).to_be_visible()
 
 

@@ -39,7 +39,7 @@ async function loadSources(signal: AbortSignal): Promise<string[]> {
   ];
 }
 
-export function CreateSandbox({ template = "base", onClose }: { template?: string; onClose: () => void }) {
+export function CreateSandbox({ template = "code-interpreter-v1", onClose }: { template?: string; onClose: () => void }) {
   const sources = useResource(loadSources, []);
   return (
     <Dialog title="New sandbox" action="Create" onSubmit={create} onClose={onClose}>
