@@ -47,7 +47,7 @@ export function formatRelative(time: string | number): string {
   const ahead = (new Date(time).getTime() - Date.now()) / 1000;
   if (Number.isNaN(ahead)) return "unknown";
   const seconds = Math.abs(ahead);
-  if (seconds < 60) return ahead > 5 ? "in under a minute" : "just now";
+  if (seconds < 60) return ahead > 5 ? "in < 1 min" : "just now";
   const [size, unit] = seconds < 3570 ? [60, "min"] : seconds < 2 * 86400 ? [3600, "h"] : [86400, "days"];
   const span = `${formatNumber(Math.round(seconds / size))} ${unit}`;
   return ahead > 0 ? `in ${span}` : `${span} ago`;

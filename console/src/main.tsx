@@ -5,7 +5,9 @@ import "./styles/shell.css";
 import "./styles/screens.css";
 
 import { render } from "preact";
+import { useEffect, useErrorBoundary } from "preact/hooks";
 import { otherOwner, session } from "./api/session";
+import { asError } from "./hooks";
 import { href, useRoute } from "./router";
 import { SandboxPage } from "./sandbox/page";
 import { OverviewScreen } from "./screens/overview";
@@ -19,7 +21,7 @@ import { UsageScreen } from "./screens/usage";
 import { VolumesScreen } from "./screens/volumes";
 import { Shell } from "./shell";
 import { useStore } from "./store";
-import { Empty, PageHeader } from "./ui";
+import { Empty, ErrorState, PageHeader } from "./ui";
 
 function Screen() {
   const { segments, query } = useRoute();
@@ -50,12 +52,20 @@ function Screen() {
   );
 }
 
+/** A screen that fails to render leaves the navigation working. */
+function GuardedScreen() {
+  const [thrown, reset] = useErrorBoundary((error) => reportError(error));
+  const route = useRoute();
+  useEffect(reset, [route]);
+  return thrown ? <ErrorState error={asError(thrown)} retry={() => location.reload()} /> : <Screen />;
+}
+
 function App() {
   const current = useStore(session);
   if (!current.key) return <SignIn notice={current.notice} />;
   return (
     <Shell account={current.key}>
-      <Screen />
+      <GuardedScreen />
     </Shell>
   );
 }

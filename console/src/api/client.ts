@@ -74,8 +74,8 @@ export async function getJson<T>(path: string, options: RequestOptions = {}): Pr
   return (await (isRead ? read : request)(path, options)).json();
 }
 
-/** Follows a listing through all its pages. */
-export async function listAll<T>(path: string, options: RequestOptions = {}): Promise<T[]> {
+/** Follows a listing through all its pages, or until it has `max` items. */
+export async function listAll<T>(path: string, options: RequestOptions = {}, max = Infinity): Promise<T[]> {
   const items: T[] = [];
   const first = `${path}${path.includes("?") ? "&" : "?"}limit=${PAGE_SIZE}`;
   let token: string | null = null;
@@ -83,7 +83,7 @@ export async function listAll<T>(path: string, options: RequestOptions = {}): Pr
     const response = await read(token ? `${first}&nextToken=${encodeURIComponent(token)}` : first, options);
     items.push(...(await response.json()));
     token = response.headers.get("X-Next-Token");
-  } while (token);
+  } while (token && items.length < max);
   return items;
 }
 

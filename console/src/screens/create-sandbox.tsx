@@ -39,13 +39,14 @@ async function loadSources(signal: AbortSignal): Promise<string[]> {
   ];
 }
 
-export function CreateSandbox({ template = "code-interpreter-v1", onClose }: { template?: string; onClose: () => void }) {
-  const sources = useResource(loadSources, []);
+export function CreateSandbox({ template, onClose }: { template?: string; onClose: () => void }) {
+  // The default template is listed first, and always answers to "base" too.
+  const sources = useResource(loadSources, []).data ?? ["base"];
   return (
     <Dialog title="New sandbox" action="Create" onSubmit={create} onClose={onClose}>
       <Field label="Template or snapshot">
         <select name="template">
-          {[...new Set([template, ...(sources.data ?? [])])].map((name) => (
+          {[...new Set(template ? [template, ...sources] : sources)].map((name) => (
             <option key={name} value={name}>
               {name}
             </option>

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import { listAll, path, request } from "../api/client";
 import { currentKey, otherOwner } from "../api/session";
 import type { EndedSandbox, ListedSandbox } from "../api/types";
-import { asSentence, formatCount, formatDuration } from "../format";
+import { asSentence, formatCount, formatDuration, formatNumber } from "../format";
 import { useResource } from "../hooks";
 import { sandboxHref } from "../router";
 import {
@@ -13,6 +13,7 @@ import {
   type Column,
   confirm,
   Empty,
+  Notice,
   PageHeader,
   SearchBox,
   Segments,
@@ -26,6 +27,7 @@ import { Metadata, pairsOf } from "./metadata";
 
 const LIVE_POLL_MS = 2000;
 const ENDED_POLL_MS = 10_000;
+const MAX_ENDED = 2000;
 const STATES = [
   { id: "", label: "Live" },
   { id: "running", label: "Running" },
@@ -62,7 +64,7 @@ function sharedColumns(): (Column<Sandbox> | false)[] {
     },
     currentKey().admin && { title: "Owner", cell: ({ key }) => <span class="clipped">{key}</span> },
     { title: "Template", cell: (sandbox) => <span class="clipped">{templateOf(sandbox)}</span> },
-    { title: "Metadata", cell: ({ metadata }) => <Metadata metadata={metadata} /> },
+    { title: "Metadata", kind: "fill", cell: ({ metadata }) => <Metadata metadata={metadata} /> },
   ];
 }
 
@@ -138,12 +140,17 @@ function LiveList({ words, owner, state, onShowEnded }: ListProps & { state: str
 }
 
 function EndedList({ words, owner }: ListProps) {
-  const listing = currentKey().admin ? "/hutch/v1/admin/ended-sandboxes" : "/hutch/v1/ended-sandboxes";
-  const ended = useResource((signal) => listAll<EndedSandbox>(listing, { signal }), [], ENDED_POLL_MS);
+  const load = async (signal: AbortSignal) => {
+    if (currentKey().admin && !owner)
+      return listAll<EndedSandbox>("/hutch/v1/admin/ended-sandboxes", { signal }, MAX_ENDED);
+    const owned = await listAll<EndedSandbox>("/hutch/v1/ended-sandboxes", { owner: otherOwner(owner), signal });
+    return owned.map((sandbox) => ({ ...sandbox, key: owner }));
+  };
+  const ended = useResource<EndedSandbox[]>(load, [owner], ENDED_POLL_MS);
   const columns: (Column<EndedSandbox> | false)[] = [
     ...sharedColumns(),
     { title: "Ended", cell: ({ endedAt }) => <Time value={endedAt} /> },
-    { title: "Reason", cell: ({ reason }) => asSentence(reason) },
+    { title: "Reason", cell: ({ reason }) => <span class="reason">{asSentence(reason)}</span> },
     {
       title: "Lifetime",
       kind: "number",
@@ -154,6 +161,9 @@ function EndedList({ words, owner }: ListProps) {
     const rows = narrow(all, words, owner);
     return (
       <>
+        {all.length >= MAX_ENDED && (
+          <Notice>Only the newest {formatNumber(MAX_ENDED)} are searched. Choose a key to see all of its own.</Notice>
+        )}
         <Count count={rows.length} />
         <Card flush>
           {rows.length > 0 ? (

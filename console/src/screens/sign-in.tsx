@@ -64,7 +64,7 @@ function KeyForm({ notice }: { notice?: string }) {
             This connection is not encrypted, so others on the network could read your key.
           </Notice>
         )}
-        <Field label="API key" hint="It is kept in this tab only, until you sign out or close it.">
+        <Field label="API key" hint="It is kept only while this tab is open.">
           <input ref={input} type="password" required autocomplete="off" spellcheck={false} />
         </Field>
         {problem && <Notice tone="danger">{problem}</Notice>}

@@ -1,7 +1,7 @@
 import { getJson } from "../api/client";
 import { currentKey, otherOwner } from "../api/session";
 import type { KeyInfo } from "../api/types";
-import { formatBytes, formatDate, formatDuration, formatNumber } from "../format";
+import { formatBytes, formatDate, formatDuration, formatNumber, MIB } from "../format";
 import { useResource } from "../hooks";
 import { href } from "../router";
 import { Async, Badge, Card, type Column, Facts, PageHeader, SearchBox, Table } from "../ui";
@@ -11,7 +11,8 @@ import { KeyStats } from "./stat";
 const POLL_MS = 5000;
 
 function formatByteHours(byteSeconds: number): string {
-  return `${formatBytes(Math.round(byteSeconds / 3600))}-hours`;
+  const mibHours = byteSeconds / MIB / 3600;
+  return `${formatNumber(mibHours < 1024 ? mibHours : mibHours / 1024)} ${mibHours < 1024 ? "MiB" : "GiB"}-hours`;
 }
 
 function formatTraffic(sent: number, received: number): string {

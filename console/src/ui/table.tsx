@@ -6,8 +6,8 @@ import { Button } from "./button";
 export interface Column<T> {
   title: string;
   cell: (row: T) => ComponentChildren;
-  /** Numbers are aligned at the end. So are actions, whose title only screen readers get. */
-  kind?: "number" | "actions";
+  /** Numbers are aligned at the end. So are actions, whose title only screen readers get. "fill" gets what width is left. */
+  kind?: "number" | "actions" | "fill";
 }
 
 interface TableProps<T> {
