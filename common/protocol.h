@@ -112,10 +112,10 @@ enum message_type {
     MESSAGE_SOCKETS,  /* init to hutchd, before READY: the sockets of sandbox/confine/network.h */
     MESSAGE_ATTACH,   /* hutchd to egress: a new link, then those sockets */
     MESSAGE_POLICY,   /* the JSON of sandbox/egress/policy.h -> ACCEPTED */
-    MESSAGE_DECISION, /* from egress: a line for the sandbox's log */
+    MESSAGE_DECISION, /* from egress: a struct decision, up to the end of its text */
     MESSAGE_NAME,     /* from an egress that is retired, to its successor: a name that is in use */
 
-    MESSAGE_INCIDENT, /* a packet from init, after READY: one byte of enum incident */
+    MESSAGE_INCIDENT, /* a packet from init, after READY: a struct incident_report */
     MESSAGE_DEMAND,   /* a packet to init: one byte of enum memory_demand */
     MESSAGE_BALLAST,  /* a packet to init: one byte of enum ballast_extent */
 
@@ -185,8 +185,54 @@ enum incident {
     INCIDENT_DISK_LIMIT,
     INCIDENT_SERVER_MEMORY,
     INCIDENT_SERVER_DISK,
+    INCIDENT_CONTEXT_FORKED,
     INCIDENT_COUNT,
     INCIDENT_FIRST_LIMIT = INCIDENT_MEMORY_LIMIT,
+    INCIDENT_AFTER_LIMITS = INCIDENT_CONTEXT_FORKED,
+};
+
+enum death_cause {
+    DEATH_OF_ITS_OWN,
+    DEATH_OF_MEMORY,
+    DEATH_OF_TIME_LIMIT,
+    DEATH_OF_INTERRUPT, /* which it ignored */
+    DEATH_OF_PROTOCOL,
+    DEATH_OF_SILENCE,
+};
+
+#define INCIDENT_NAME_BYTES 36
+
+/* Facts, which hutchd puts into words. What does not apply is zero or empty. */
+struct incident_report {
+    uint32_t incident;
+    uint32_t cell; /* the execution count of the one that was running */
+    char context[INCIDENT_NAME_BYTES], language[INCIDENT_NAME_BYTES];
+    char execution[INCIDENT_NAME_BYTES];
+    char original[INCIDENT_NAME_BYTES]; /* the context that was forked */
+    uint64_t time_limit_ms;
+    /* Of a kernel's death. */
+    uint32_t cause;
+    int32_t wait_status;
+    uint32_t restored_cell, last_cell;
+};
+
+enum decision_kind {
+    DECISION_RESOLVED,
+    DECISION_CONNECTED,
+    DECISION_BLOCKED,
+    DECISION_FAILED, /* although it was allowed */
+    DECISION_COUNT,
+};
+
+#define DECISION_HOST_BYTES 256
+#define DECISION_MAX_BYTES 768
+
+struct decision {
+    uint32_t unlogged_count; /* of those since the last, which came too fast */
+    uint16_t verdict;
+    uint16_t port; /* 0 for a lookup */
+    char host[DECISION_HOST_BYTES];
+    char text[DECISION_MAX_BYTES];
 };
 
 /* Where in the sandbox init tries to connect, in this order. */
@@ -263,7 +309,6 @@ struct sandbox_usage {
 #define ARCHIVER_CHANGES_FD 5
 #define ARCHIVER_IMAGE_FD 6
 #define MANIFEST_MAX_BYTES (8 * MIB)
-#define DECISION_MAX_BYTES 768
 #define IDEMPOTENCY_KEY_MAX_BYTES 255
 #define EXECUTION_ID_LENGTH 16
 /* A report is JSON: "notCarried", an array of sentences, and "isPartial" if one tells of a failure.

@@ -374,6 +374,7 @@ paths:
       x-hutch-owner: true
       tags: [Sandboxes]
       summary: Read a sandbox's log
+      description: It stays readable for `--log-retention-seconds` after the sandbox ends.
       parameters:
         - {name: cursor, in: query, description: Where to begin in Unix milliseconds., schema: {type: integer}}
         - $ref: "#/components/parameters/LogLimit"
@@ -420,6 +421,31 @@ paths:
                         timestamp: {$ref: "#/components/schemas/Time"}
                         line: {type: string, description: The entry as JSON.}
         default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/ended-sandboxes:
+    get:
+      operationId: listEndedSandboxes
+      tags: [Sandboxes]
+      summary: List the key's ended sandboxes whose logs can still be read
+      parameters: &ended-filters
+        - {name: sandboxID, in: query, description: Lists only this one., schema: {type: string}}
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/NextToken"
+      responses: &ended-responses
+        "200":
+          description: One page, with the last to end first. `X-Next-Token` continues it.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/EndedSandbox"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /hutch/v1/admin/ended-sandboxes:
+    get:
+      operationId: adminListEndedSandboxes
+      tags: [Administration]
+      summary: List the ended sandboxes of all keys
+      parameters: *ended-filters
+      responses: *ended-responses
 
   /sandboxes/{sandboxID}/metrics:
     parameters: [$ref: "#/components/parameters/SandboxID"]
@@ -2179,7 +2205,7 @@ components:
     LogLevel:
       name: level
       in: query
-      description: The lowest level wanted. Every entry is `info`.
+      description: The lowest level wanted.
       schema: {type: string, enum: [debug, info, warn, error]}
     LogSearch: {name: search, in: query, description: Text that the message must contain., schema: {type: string}}
     IdempotencyKey:
@@ -2578,9 +2604,29 @@ components:
         required: [timestamp, level, message, fields]
         properties:
           timestamp: {$ref: "#/components/schemas/Time"}
-          level: {const: info}
+          level: {enum: [info, warn, error]}
           message: {type: string}
-          fields: {$ref: "#/components/schemas/Empty"}
+          fields:
+            type: object
+            required: [kind, id]
+            additionalProperties: {type: string}
+            properties:
+              kind:
+                enum: [start, crash, limit, pause, resume, server, copy, context_copy, not_carried, rules, network, fault, dropped, end]
+              id: {type: string, description: An entry replaces any earlier one with the same id.}
+              count: {type: string, description: How many events the entry sums. Its timestamp is that of the last.}
+              firstAt: {$ref: "#/components/schemas/Time"}
+    EndedSandbox:
+      type: object
+      required: [sandboxID, templateID, metadata, startedAt, endedAt, reason]
+      properties:
+        sandboxID: {type: string}
+        templateID: {type: string}
+        metadata: {type: object, additionalProperties: {type: string}}
+        startedAt: {$ref: "#/components/schemas/Time"}
+        endedAt: {$ref: "#/components/schemas/Time"}
+        reason: {type: string, examples: [its timeout passed]}
+        key: {type: string, description: Its owner's name. Only in an administrator's listing.}
     Sample:
       description: Memory and disk are in bytes.
       type: object

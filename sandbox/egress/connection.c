@@ -16,6 +16,7 @@ struct connection {
     struct tenant *tenant;
     int sandbox_fd, remote_fd;
     char name[HOST_NAME_BYTES]; /* empty if code dialled an address */
+    char host[HOST_NAME_BYTES]; /* the name, or else the address */
     uint16_t port;
     char authority[HOST_NAME_BYTES + sizeof ":65535"];
     struct resolved allowed; /* the addresses that passed; none for a service */
@@ -53,7 +54,7 @@ static void connection_free(struct connection *connection, bool finished)
 
 static void refuse(struct connection *connection, const char *reason)
 {
-    tenant_report_block(connection->tenant, connection->authority, reason);
+    tenant_report_block(connection->tenant, connection->host, connection->port, reason);
     connection_free(connection, false);
 }
 
@@ -96,13 +97,15 @@ static void on_dialled(void *owner, int fd, const struct error *err)
 {
     struct connection *connection = owner;
     if (fd < 0) {
-        tenant_alert(connection->tenant, "%s was allowed, but could not be reached: %s",
-                     connection->authority, err->message);
+        tenant_alert(
+            connection->tenant, SUBJECT(DECISION_FAILED, connection->host, connection->port),
+            "%s was allowed, but could not be reached: %s", connection->authority, err->message);
         connection_free(connection, false);
         return;
     }
     bool is_opened_up = has_transform(connection);
-    tenant_log(connection->tenant, "%s was allowed, and connected%s", connection->authority,
+    tenant_log(connection->tenant, SUBJECT(DECISION_CONNECTED, connection->host, connection->port),
+               "%s was allowed, and connected%s", connection->authority,
                is_opened_up ? " under its rule for headers" : "");
     connection->remote_fd = fd;
     tune_socket(fd);
@@ -160,6 +163,7 @@ static bool find_destination(struct connection *connection)
     const struct name *name = names_find(connection->tenant, v4);
     char address[ADDRESS_TEXT_BYTES];
     address_format(&dialled.address, address);
+    snprintf(connection->host, sizeof connection->host, "%s", name ? name->text : address);
     /* Only a template's build has services that are named by an address. */
     if (!name && policy_find_service(&connection->tenant->policy, address, dialled.port)) {
         connection->port = dialled.port;

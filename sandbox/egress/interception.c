@@ -77,8 +77,10 @@ static bool must_wait(struct end *end, int result)
 static enum outcome give_up(const struct interception *interception, const char *what,
                             const char *why)
 {
-    tenant_alert(interception->tenant, "%s:%u has a rule for headers, but %s: %s",
-                 interception->rewriter.name, interception->rewriter.port, what, why);
+    tenant_alert(interception->tenant,
+                 SUBJECT(DECISION_FAILED, interception->rewriter.name, interception->rewriter.port),
+                 "%s:%u has a rule for headers, but %s: %s", interception->rewriter.name,
+                 interception->rewriter.port, what, why);
     return OUTCOME_BROKEN;
 }
 
@@ -199,8 +201,9 @@ static bool end_output(struct end *end, bool with_farewell)
 static enum outcome refuse(struct interception *interception, const struct error *err)
 {
     const struct rewriter *rewriter = &interception->rewriter;
-    tenant_alert(interception->tenant, "a request to %s:%u was not sent: %s", rewriter->name,
-                 rewriter->port, err->message);
+    tenant_alert(interception->tenant, SUBJECT(DECISION_BLOCKED, rewriter->name, rewriter->port),
+                 "a request to %s:%u was not sent: %s", rewriter->name, rewriter->port,
+                 err->message);
     interception->was_refused = true;
     return rewriter_is_between_replies(rewriter) &&
                    rewriter_write_refusal(rewriter, err, &interception->inner.output) == 0

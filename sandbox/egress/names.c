@@ -93,7 +93,8 @@ static struct name *find_or_add(struct tenant *tenant, const char *text)
     return name;
 }
 
-_Static_assert(offsetof(struct name, link) <= DECISION_MAX_BYTES, "hutchd must take the frame");
+_Static_assert(offsetof(struct name, link) <= sizeof(struct decision),
+               "hutchd must take the frame");
 
 void names_send_recent(struct tenant *tenant)
 {
@@ -136,7 +137,7 @@ static enum dns_outcome give_stand_in(struct tenant *tenant, const char *text,
         return DNS_SERVER_FAILURE;
     name->resolved = *resolved;
     *stand_in = name->stand_in;
-    tenant_log(tenant, "%s was allowed to be looked up", text);
+    tenant_log(tenant, SUBJECT(DECISION_RESOLVED, text, 0), "%s was allowed to be looked up", text);
     return DNS_NO_ERROR;
 }
 
@@ -154,17 +155,19 @@ static enum dns_outcome judge(struct tenant *tenant, const char *name,
     struct resolved usable = *resolved;
     const char *reason = tenant_sift(tenant, name, PORT_ANY, &usable);
     if (reason) {
-        tenant_alert(tenant, "%s was blocked by the network policy after being resolved: %s", name,
-                     reason);
+        tenant_alert(tenant, SUBJECT(DECISION_BLOCKED, name, 0),
+                     "%s was blocked by the network policy after being resolved: %s", name, reason);
         return DNS_NO_SUCH_NAME;
     }
     if (resolved->count > 0 || is_left_to_proxy(tenant, name))
         return give_stand_in(tenant, name, resolved, stand_in);
     if (resolved->no_such_name) {
-        tenant_log(tenant, "%s was allowed, but does not exist", name);
+        tenant_log(tenant, SUBJECT(DECISION_FAILED, name, 0), "%s was allowed, but does not exist",
+                   name);
         return DNS_NO_SUCH_NAME;
     }
-    tenant_alert(tenant, "%s was allowed, but the host's DNS gave no answer", name);
+    tenant_alert(tenant, SUBJECT(DECISION_FAILED, name, 0),
+                 "%s was allowed, but the host's DNS gave no answer", name);
     return DNS_SERVER_FAILURE;
 }
 
@@ -256,7 +259,8 @@ static void look_up(struct tenant *tenant, const struct question *question)
     if (lookup ? join_lookup(lookup, question) : start_lookup(tenant, question))
         return;
     tenant_alert(
-        tenant, "a lookup failed: a sandbox may have %d under way at once, or fewer if DNS is slow",
+        tenant, SUBJECT(DECISION_FAILED, "", 0),
+        "a lookup failed: a sandbox may have %d under way at once, or fewer if DNS is slow",
         UNANSWERED_MAX);
     answer(tenant, question, DNS_SERVER_FAILURE, 0);
 }
@@ -273,7 +277,7 @@ static void answer_for_service(struct tenant *tenant, const struct question *que
 /* Other records would show code the names and addresses of the host's own network. */
 static void refuse_type(struct tenant *tenant, const struct question *question)
 {
-    tenant_alert(tenant,
+    tenant_alert(tenant, SUBJECT(DECISION_BLOCKED, question->query.name, 0),
                  "a DNS query about %s was refused: a sandbox can look up only addresses, not "
                  "records such as MX, SRV or TXT",
                  question->query.name);
@@ -305,7 +309,7 @@ void names_serve_query(struct tenant *tenant)
     const char *reason = policy_refusal(&tenant->policy, &(struct target){ .name = name });
     uint16_t type = question.query.type;
     if (reason && type != DNS_TYPE_AAAA)
-        tenant_report_block(tenant, name, reason);
+        tenant_report_block(tenant, name, 0, reason);
     if (reason)
         answer(tenant, &question, DNS_NO_SUCH_NAME, 0);
     else if (type != DNS_TYPE_A && type != DNS_TYPE_AAAA)

@@ -1,7 +1,6 @@
 #include "sandbox/egress/tenant.h"
 
 #include "common/format.h"
-#include "common/protocol.h"
 #include "sandbox/confine/network.h"
 
 #include <stdio.h>
@@ -11,7 +10,7 @@
 #define LOG_BURST_LINES 1000.0
 #define LOG_LINES_PER_SECOND 50.0
 
-static void send_log(struct tenant *tenant, const char *line)
+static void send_log(struct tenant *tenant, struct subject subject, const char *line)
 {
     double now = ev_now(tenant->egress->loop);
     double earned = MAX(now - tenant->log_credited_at, 0) * LOG_LINES_PER_SECOND;
@@ -22,24 +21,24 @@ static void send_log(struct tenant *tenant, const char *line)
         return;
     }
     tenant->log_credit--;
-    if (tenant->unlogged > 0) {
-        char note[80];
-        snprintf(note, sizeof note, "%ju decisions came too fast to be logged",
-                 (uintmax_t)tenant->unlogged);
-        channel_send(tenant->link, MESSAGE_DECISION, note, strlen(note));
-        tenant->unlogged = 0;
-    }
-    channel_send(tenant->link, MESSAGE_DECISION, line, strlen(line));
+    struct decision decision = { .unlogged_count = (uint32_t)MIN(tenant->unlogged, UINT32_MAX),
+                                 .verdict = (uint16_t)subject.verdict,
+                                 .port = subject.port };
+    tenant->unlogged = 0;
+    snprintf(decision.host, sizeof decision.host, "%s", subject.host);
+    snprintf(decision.text, sizeof decision.text, "%s", line);
+    channel_send(tenant->link, MESSAGE_DECISION, &decision,
+                 offsetof(struct decision, text) + strlen(decision.text));
 }
 
-void tenant_log(struct tenant *tenant, const char *format, ...)
+void tenant_log(struct tenant *tenant, struct subject subject, const char *format, ...)
 {
     char line[DECISION_MAX_BYTES];
     format_arguments(line, sizeof line, format);
-    send_log(tenant, line);
+    send_log(tenant, subject, line);
 }
 
-void tenant_alert(struct tenant *tenant, const char *format, ...)
+void tenant_alert(struct tenant *tenant, struct subject subject, const char *format, ...)
 {
     char line[DECISION_MAX_BYTES];
     format_arguments(line, sizeof line, format);
@@ -47,12 +46,16 @@ void tenant_alert(struct tenant *tenant, const char *format, ...)
     /* Straight to init, so that it is there before the cell can end. */
     struct sockaddr_in init = network_loopback_address(NETWORK_NOTICE_PORT);
     sendto(tenant->dns.fd, line, strlen(line), MSG_DONTWAIT, (struct sockaddr *)&init, sizeof init);
-    send_log(tenant, line);
+    send_log(tenant, subject, line);
 }
 
-void tenant_report_block(struct tenant *tenant, const char *what, const char *reason)
+void tenant_report_block(struct tenant *tenant, const char *host, uint16_t port, const char *reason)
 {
-    tenant_alert(tenant, "%s was blocked by the network policy: %s", what, reason);
+    char suffix[sizeof ":65535"] = "";
+    if (port)
+        snprintf(suffix, sizeof suffix, ":%u", port);
+    tenant_alert(tenant, SUBJECT(DECISION_BLOCKED, host, port),
+                 "%s%s was blocked by the network policy: %s", host, suffix, reason);
 }
 
 static void on_report_due(struct ev_loop *loop, ev_timer *timer, UNUSED int events)

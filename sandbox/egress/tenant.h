@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/channel.h"
+#include "common/protocol.h"
 #include "common/traffic.h"
 #include "sandbox/egress/policy.h"
 #include "sandbox/egress/resolver.h"
@@ -48,11 +49,23 @@ struct tenant {
     uint64_t unlogged;
 };
 
+/* What a decision is about. The port of a lookup is 0. */
+struct subject {
+    enum decision_kind verdict;
+    const char *host;
+    uint16_t port;
+};
+
+#define SUBJECT(verdict, host, port) ((struct subject){ verdict, host, port })
+
 /* To the sandbox's log. */
-PRINTF_LIKE(2) void tenant_log(struct tenant *tenant, const char *format, ...);
+PRINTF_LIKE(3)
+void tenant_log(struct tenant *tenant, struct subject subject, const char *format, ...);
 /* Also to the running cell's stderr. Call it before the client can see the failure. */
-PRINTF_LIKE(2) void tenant_alert(struct tenant *tenant, const char *format, ...);
-void tenant_report_block(struct tenant *tenant, const char *what, const char *reason);
+PRINTF_LIKE(3)
+void tenant_alert(struct tenant *tenant, struct subject subject, const char *format, ...);
+void tenant_report_block(struct tenant *tenant, const char *host, uint16_t port,
+                         const char *reason);
 
 /* hutchd hears of it within a second, or as the link closes. */
 void tenant_count_traffic(struct tenant *tenant, struct traffic traffic);

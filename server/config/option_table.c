@@ -223,6 +223,8 @@ const struct option_spec option_specs[] = {
     { "usage-seconds", "N", parse_number, FIELD(registry.usage_seconds), "60",
       "how often the keys' usage is stored, and so the most that a crash loses of it", .min = 1,
       .max = 3600 },
+    { "log-retention-seconds", "N", parse_number, FIELD(registry.log_retention_seconds), "86400",
+      "how long a sandbox's log stays readable after the sandbox ends", .min = 0, .max = YEAR_SECONDS },
     { "stop-seconds", "N", parse_number, FIELD(stop_seconds), NULL,
       "time for saving the sandboxes when the server stops (as long as it makes progress)",
       .min = 0, .max = YEAR_SECONDS },

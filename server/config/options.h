@@ -51,6 +51,7 @@ struct registry_options {
     uint32_t store_mb, key_store_mb;
     uint32_t volume_mb;
     uint32_t frozen_seconds, usage_seconds;
+    uint32_t log_retention_seconds;
     uint32_t key_builds, key_build_seconds, max_ready_seconds;
 };
 

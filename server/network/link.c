@@ -7,6 +7,7 @@
 #include "sandbox/confine/network.h"
 #include "sandbox/egress/policy.h"
 #include "server/config/network_rules.h"
+#include "server/network/decisions.h"
 
 #include <sys/socket.h>
 
@@ -95,9 +96,9 @@ static void on_frame(void *owner, const struct frame *frame)
     struct network_link *link = owner;
     if (last_report_count(frame, link->traffic))
         return;
-    if (frame->type == MESSAGE_DECISION)
-        sandbox_log_add(link->log, "network: %.*s", (int)frame->size, frame->payload);
-    else if (frame->type != MESSAGE_ACCEPTED || link->unconfirmed_policies == 0)
+    if (frame->type == MESSAGE_DECISION && decision_log(link->log, frame->payload, frame->size))
+        return;
+    if (frame->type != MESSAGE_ACCEPTED || link->unconfirmed_policies == 0)
         on_close(link, EPROTO);
     else if (--link->unconfirmed_policies == 0) {
         answer_renewals(link, NULL);
@@ -129,7 +130,7 @@ static void on_earlier_frame(void *owner, const struct frame *frame)
     if (last_report_count(frame, link->traffic))
         return;
     if (frame->type == MESSAGE_DECISION)
-        sandbox_log_add(link->log, "network: %.*s", (int)frame->size, frame->payload);
+        decision_log(link->log, frame->payload, frame->size);
     else if (frame->type == MESSAGE_NAME && link->channel && !channel_is_congested(link->channel))
         channel_send(link->channel, MESSAGE_NAME, frame->payload, frame->size);
 }
@@ -155,7 +156,8 @@ void network_link_add_earlier(struct network_link *link, int fd, const char *pol
     network_link_describe(link, own_digest);
     AUTO_FREE struct earlier_link *earlier = malloc(sizeof *earlier);
     struct channel *channel =
-        earlier ? channel_try_new(link->loop, &socket, DECISION_MAX_BYTES, &ops, earlier) : NULL;
+        earlier ? channel_try_new(link->loop, &socket, sizeof(struct decision), &ops, earlier)
+                : NULL;
     if (!channel) {
         shutdown(socket, SHUT_RDWR);
         return;
@@ -191,7 +193,8 @@ static int attach(struct network_link *link, int control_fd)
     if (result < 0)
         return result;
     link->channel_fd = ours;
-    if (!(link->channel = channel_new(link->loop, take_fd(&ours), DECISION_MAX_BYTES, &ops, link)))
+    if (!(link->channel =
+              channel_new(link->loop, take_fd(&ours), sizeof(struct decision), &ops, link)))
         return -ENOMEM;
     link->unconfirmed_policies = 0;
     send_policy(link);
@@ -330,8 +333,9 @@ void network_link_make_do(struct network_link *link, const json_t *json)
         if (!needs_socket(link, ports[i]) || (has_socket && open_port(link, ports[i], &err) == 0))
             continue;
         link->forgone_ports[link->forgone_port_count++] = ports[i];
-        sandbox_log_add(link->log, "network: port %u does not lead out until it is restarted: %s",
-                        ports[i], has_socket ? err.message : "it has no room for more ports");
+        sandbox_log_tell(link->log, ENTRY_WARNING(ENTRY_RULES),
+                         "has a rule whose port %u does not lead out until it is restarted: %s",
+                         ports[i], has_socket ? err.message : "it has no room for more ports");
     }
 }
 

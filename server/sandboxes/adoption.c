@@ -159,7 +159,8 @@ static void reconnect(const struct adoption *adoption, struct sandbox *sandbox)
     struct error err;
     if (sandbox_connect_network(sandbox, &err) < 0) {
         log_sandbox(LOG_LEVEL_ERROR, sandbox->record.id, "sandbox has no network: %s", err.message);
-        sandbox_log_add_private(&sandbox->log, "has no network under the server's new settings");
+        sandbox_log_add(&sandbox->log, ENTRY_ERROR(ENTRY_FAULT),
+                        "The sandbox has no network under the server's new settings.");
     } else if (sandbox->network) {
         take_earlier_links(adoption, sandbox);
     }
@@ -208,12 +209,12 @@ int adoption_take(struct adoption *adoption, json_t *row, struct error *err)
         return 0;
     }
     sandbox->disk_is_unrecorded = sandbox->record.disk.id && !json_get(live, "hasRow");
-    sandbox_log_restore(&sandbox->log, json_get(live, "log"));
+    sandbox_keep_log(sandbox);
     history_restore(&sandbox->sampler.history, json_get(live, "samples"));
     sampler_begin_from_now(&sandbox->sampler, instance);
-    sandbox_log_add_private(&sandbox->log, registry->supply.host->supervision->follows_crash
-                                               ? "went on through a crash of the server"
-                                               : "went on through a replacement of the server");
+    sandbox_log_add(&sandbox->log, ENTRY_INFO(ENTRY_SERVER),
+                    "The sandbox went on through a %s of the server.",
+                    registry->supply.host->supervision->follows_crash ? "crash" : "replacement");
     reconnect(adoption, sandbox);
     if (json_get(live, "differs"))
         record_write(registry->store, &sandbox->record, NULL, err);

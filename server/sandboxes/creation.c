@@ -18,7 +18,7 @@ static void on_first_launched(struct sandbox *sandbox)
         LOG_LEVEL_INFO,
         LOG_FIELDS(LOG_TEXT("sandbox", record->id), LOG_TEXT("template", record->settings->name)),
         "sandbox started");
-    sandbox_log_add_private(&sandbox->log, "started");
+    sandbox_keep_log(sandbox);
     sandbox_settle(sandbox, NULL); /* its deadline is still to come, so this frees nothing */
     sandbox->on_started(sandbox->creator, sandbox, NULL);
 }
@@ -27,6 +27,21 @@ static void on_hidden_launched(struct sandbox *sandbox)
 {
     sandbox->change = CHANGE_NONE;
     sandbox->on_started(sandbox->creator, sandbox, NULL);
+}
+
+/* Before the launch, which goes on to tell what a copy lacks. */
+static void log_start(struct sandbox *sandbox, const struct sandbox_request *request)
+{
+    const char *id = sandbox->record.template_id;
+    struct entry_head head = ENTRY_INFO(
+        ENTRY_START, json_pack("{ss ss*}", "templateID", id, "source", request->source_id));
+    if (request->source_id)
+        sandbox_log_add(&sandbox->log, head,
+                        "The sandbox started as a fork of the sandbox %s, on the template %s.",
+                        request->source_id, sandbox->record.settings->name);
+    else
+        sandbox_log_add(&sandbox->log, head, "The sandbox started from the %s %s.",
+                        request->archive ? "snapshot" : "template", id);
 }
 
 static int add_new(struct registry *registry, const struct sandbox_request *request,
@@ -76,6 +91,7 @@ int sandbox_create(struct registry *registry, const struct sandbox_request *requ
         add_new(registry, request, &sandbox, err) < 0)
         return error_result(err);
 
+    log_start(sandbox, request);
     sandbox->on_started = on_started;
     sandbox->creator = owner;
     sandbox->is_hidden = request->is_hidden;

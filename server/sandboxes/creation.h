@@ -8,6 +8,7 @@ struct sandbox_request {
     const struct template_settings *settings; /* one of the templates */
     const char *template_id;
     struct archive *archive;   /* what it starts with, or NULL */
+    const char *source_id;     /* the sandbox that it is a fork of, or NULL */
     struct image_digest image; /* on which that was made, if on any */
     struct layer *layer;       /* the top of the stack that it runs on, or NULL */
     json_t *metadata, *envs;   /* checked objects of strings, or NULL */

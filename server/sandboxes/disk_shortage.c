@@ -73,7 +73,9 @@ static void stop_writer(struct sandbox *sandbox, uint64_t growth_bytes)
         standing->overrun_bytes += growth_bytes;
     } else {
         tally_incident(INCIDENT_SERVER_DISK, sandbox->record.id, sandbox->log.last_request_id);
-        sandbox_log_add_private(&sandbox->log, "cannot write more: " DISK_SHORTAGE_CAUSE);
+        sandbox_log_add(&sandbox->log,
+                        ENTRY_WARNING(ENTRY_LIMIT, json_pack("{ss}", "limit", "server_disk")),
+                        "The sandbox cannot write more: " DISK_SHORTAGE_CAUSE ".");
     }
     standing->is_stopped = true;
     if (standing->overrun_bytes <= sandbox->registry->disk_shortage->reserve_bytes / 2)

@@ -91,6 +91,19 @@ static bool is_paused_by_crash(const struct sandbox_record *record, double now)
            (!record->disk.id || record->ends_at <= now);
 }
 
+/* A sandbox that was paused and on disk has noticed nothing. */
+static void log_restart(struct sandbox *sandbox)
+{
+    if (sandbox->record.state != SANDBOX_RUNNING)
+        return;
+    if (sandbox->record.has_unsaved_work)
+        sandbox_log_add(&sandbox->log, ENTRY_WARNING(ENTRY_SERVER),
+                        "The server started again, and found that the sandbox had not been saved.");
+    else
+        sandbox_log_add(&sandbox->log, ENTRY_INFO(ENTRY_SERVER),
+                        "The server started again. The sandbox resumes when it is next used.");
+}
+
 static int load_sandbox(struct registry *registry, json_t *row, struct error *err)
 {
     AUTO_RECORD struct sandbox_record record = { 0 };
@@ -105,6 +118,8 @@ static int load_sandbox(struct registry *registry, json_t *row, struct error *er
          err->code != ENOENT) ||
         sandbox_new(registry, &record, &sandbox, err) < 0)
         return error_result(err);
+    sandbox_keep_log(sandbox);
+    log_restart(sandbox);
     if (is_paused_by_crash(&sandbox->record, ev_time())) {
         sandbox_end_run(sandbox);
         record_write(sandbox->registry->store, &sandbox->record, NULL, err);
@@ -118,6 +133,7 @@ static void warn_of_row(struct registry *registry, const char *kind, const json_
                         const struct error *err)
 {
     layers_keep_for_row(&registry->layers, row);
+    logbook_keep_row(&registry->logbook, json_string_value(json_get(row, "id")) ?: "");
     log_warning("the stored %s %s is not offered: %s", kind,
                 json_string_value(json_get(row, "id")) ?: "", err->message);
 }
@@ -136,6 +152,8 @@ int fleet_open_store(struct registry *registry, int data_fd, struct fleet_stock 
                       supervision && !supervision->follows_crash, err) < 0 ||
         stored_disks_check_records(registry, data_fd, err) < 0 ||
         store_open(registry->supply.loop, data_fd, quota, &registry->store, err) < 0 ||
+        logbook_open(&registry->logbook, registry->supply.loop, data_fd,
+                     registry->options->log_retention_seconds, err) < 0 ||
         secrets_load(&registry->secrets, registry->store, err) < 0 ||
         usage_load(&registry->usage, registry->store, is_planned, err) < 0 ||
         store_load_sandboxes(registry->store, &stock->sandboxes, err) < 0 ||
@@ -181,6 +199,7 @@ int fleet_load(struct registry *registry, struct fleet_stock *stock, struct erro
     json_array_foreach (stock->snapshots, index, row)
         if (snapshot_load_record(&registry->snapshots, &registry->layers, row, &fault) < 0)
             warn_of_row(registry, "snapshot", row, &fault);
+    logbook_finish_loading(&registry->logbook, "the server stopped without recording why");
     layers_remove_unheld(&registry->layers);
     adoption_finish(&stock->adoption);
     outdated_follow(registry);
@@ -218,6 +237,7 @@ void fleet_follow_keys(struct registry *registry, const struct keys *keys)
                         sandbox->record.owner);
         }
     }
+    logbook_follow_keys(&registry->logbook, keys);
     volumes_follow_keys(&registry->volumes, keys);
     secrets_follow_keys(&registry->secrets, keys);
     snapshots_follow_keys(&registry->snapshots, keys);
@@ -287,6 +307,7 @@ int fleet_prepare_handover(struct registry *registry, struct error *err)
     AUTO_CLOSE int egress_fd = registry->egress ? egress_open_process(registry->egress) : -1;
     metering_save(registry);
     fleet_flush(registry);
+    logbook_flush(&registry->logbook);
     const struct sandbox *sandbox;
     TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
         if (sandbox_write_live_record(sandbox, true, err) < 0 ||
@@ -312,6 +333,7 @@ static void free_pools(struct registry *registry)
 void fleet_let_go(struct registry *registry)
 {
     registry->is_retired = true;
+    logbook_let_go(&registry->logbook);
     stop_watching(registry);
     if (registry->egress)
         egress_retire(registry->egress);
@@ -339,12 +361,15 @@ void fleet_end(struct registry *registry)
     /* A successor that has given up must leave the store to the server that goes on. */
     bool has_served = registry->usage.store && !registry->supply.is_on_trial;
     stop_watching(registry);
+    if (has_served)
+        logbook_flush(&registry->logbook);
     while (!TAILQ_EMPTY(&registry->sandboxes))
         sandbox_free(TAILQ_FIRST(&registry->sandboxes));
     metering_stop(registry);
     last_reports_finish(&registry->last_reports);
     if (has_served)
         metering_save(registry);
+    logbook_done(&registry->logbook);
     if (registry->store)
         store_flush(registry->store);
     if (registry->is_stopping)

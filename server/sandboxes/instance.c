@@ -140,15 +140,18 @@ static void on_incident_second_over(struct ev_loop *loop, ev_timer *timer, UNUSE
 
 static bool take_incident(struct instance *instance, const struct packet *packet)
 {
-    if (packet->type != MESSAGE_INCIDENT || !instance->ready || packet->size != 1 ||
-        (uint8_t)*packet->payload >= INCIDENT_COUNT)
+    struct incident_report report;
+    if (packet->type != MESSAGE_INCIDENT || !instance->ready || packet->size != sizeof report)
+        return false;
+    memcpy(&report, packet->payload, sizeof report);
+    if (report.incident >= INCIDENT_COUNT)
         return false;
     if (instance->incident_count++ == 0)
         ev_timer_again(instance->supply->loop, &instance->incident_second);
     if (instance->incident_count == INCIDENTS_PER_SECOND_MAX)
         ev_io_stop(instance->supply->loop, &instance->control);
     if (instance->ops->on_incident)
-        instance->ops->on_incident(instance->owner, (uint8_t)*packet->payload);
+        instance->ops->on_incident(instance->owner, &report);
     return true;
 }
 

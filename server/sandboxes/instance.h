@@ -41,7 +41,7 @@ struct instance_ops {
     void (*on_ready)(void *owner, struct instance *instance);
     /* It failed to start, died or misbehaved. The owner must release it. */
     void (*on_lost)(void *owner, struct instance *instance, const struct error *err);
-    void (*on_incident)(void *owner, enum incident incident); /* optional */
+    void (*on_incident)(void *owner, const struct incident_report *report); /* optional */
 };
 
 struct instance {

@@ -104,7 +104,7 @@ static void finish(struct sandbox *sandbox)
     if (has_disk_to_keep(sandbox))
         keep_disk(sandbox->launch);
     if (*sandbox->launch->note)
-        sandbox_log_add_private(&sandbox->log, sandbox->launch->note);
+        sandbox_log_add(&sandbox->log, ENTRY_WARNING(ENTRY_RESUME), "%s", sandbox->launch->note);
     void (*on_launched)(struct sandbox *) = sandbox->launch->request.on_launched;
     histogram_add(sandbox->launch->request.archive ? &tally.archive_starts : &tally.fresh_starts,
                   monotonic_seconds() - sandbox->launch->began_at);
@@ -123,7 +123,8 @@ static void on_started_up(void *owner, const struct error *failure)
         return;
     }
     if (failure)
-        sandbox_log_add_private(&sandbox->log, failure->message);
+        sandbox_log_add(&sandbox->log, ENTRY_ERROR(ENTRY_FAULT), "The sandbox started, but %s",
+                        failure->message);
     finish(sandbox);
 }
 

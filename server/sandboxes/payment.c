@@ -24,9 +24,10 @@ static const char kept_files[] =
 static void note(struct sandbox *sandbox, const char *consequence)
 {
     tally_incident(INCIDENT_SERVER_MEMORY, sandbox->record.id, sandbox->log.last_request_id);
-    sandbox_log_add(&sandbox->log,
-                    "holds %ju MB, with any files in memory, and the server is short of memory: %s",
-                    (uintmax_t)(sandbox->memory.charge.bytes / MIB), consequence);
+    sandbox_log_tell(
+        &sandbox->log, ENTRY_WARNING(ENTRY_LIMIT, json_pack("{ss}", "limit", "server_memory")),
+        "holds %ju MB, with any files in memory, and the server is short of memory: %s",
+        (uintmax_t)(sandbox->memory.charge.bytes / MIB), consequence);
 }
 
 static void kill_largest_process(struct sandbox *sandbox)

@@ -6,6 +6,7 @@
 
 #include "server/network/egress.h"
 #include "server/network/last_report.h"
+#include "server/sandboxes/logbook.h"
 #include "server/sandboxes/pool.h"
 #include "server/sandboxes/snapshot.h"
 #include "server/sandboxes/volume.h"
@@ -27,6 +28,7 @@ struct registry {
     uint64_t mb_available_at_start;
     TAILQ_HEAD(sandbox_list, sandbox) sandboxes; /* in order of serial */
     void *by_id;                                 /* a tsearch tree of the sandboxes */
+    struct logbook logbook;
     struct snapshots snapshots;
     struct secrets secrets; /* its vault is for whoever starts the fleet to set */
     struct usage usage;

@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "server/base/log.h"
 #include "server/base/tally.h"
+#include "server/sandboxes/incidents.h"
 #include "server/sandboxes/launch.h"
 #include "server/sandboxes/live_record.h"
 #include "server/sandboxes/network_policy.h"
@@ -71,15 +72,19 @@ struct error sandbox_public_error(const struct error *cause)
     return err;
 }
 
+void sandbox_keep_log(struct sandbox *sandbox)
+{
+    logbook_open_page(&sandbox->registry->logbook, &sandbox->log_page, &sandbox->record,
+                      &sandbox->log);
+}
+
 void sandbox_log_not_carried(struct sandbox *sandbox, const json_t *sentences)
 {
     size_t index;
     const json_t *sentence;
-    json_array_foreach (sentences, index, sentence) {
-        char line[2 * KIB];
-        snprintf(line, sizeof line, "not carried: %s", json_string_value(sentence));
-        sandbox_log_add_private(&sandbox->log, line);
-    }
+    json_array_foreach (sentences, index, sentence)
+        sandbox_log_add(&sandbox->log, ENTRY_WARNING(ENTRY_NOT_CARRIED), "This was not carried: %s",
+                        json_string_value(sentence));
 }
 
 static struct ev_loop *loop_of(const struct sandbox *sandbox)
@@ -93,7 +98,8 @@ static void note_unrecorded_disk(struct sandbox *sandbox, const struct error *fa
         log_sandbox(LOG_LEVEL_ERROR, sandbox->record.id,
                     "sandbox is not in the store yet, so a power cut would lose its files: %s",
                     failure->message);
-        sandbox_log_add_private(&sandbox->log, "is not in the store yet: a power cut would end it");
+        sandbox_log_add(&sandbox->log, ENTRY_ERROR(ENTRY_FAULT),
+                        "The sandbox is not in the store yet, so a power cut would end it.");
     }
     sandbox->disk_record_has_failed = true;
 }
@@ -149,16 +155,15 @@ static void write_record(const struct sandbox *sandbox)
         log_error("a record could not be written: %s", err.message);
 }
 
-int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, struct error *err)
+int sandbox_write_live_record(const struct sandbox *sandbox, bool with_samples, struct error *err)
 {
     if (!sandbox->instance || sandbox->instance->live_record_fd < 0 || sandbox->launch ||
         (sandbox->is_hidden && !sandbox->is_utility))
         return 0;
-    AUTO_JSON json_t *live =
-        json_pack("{so sb so* so*}", "row", record_make_row(&sandbox->record), "isUtility",
-                  sandbox->is_utility, "log", with_logs ? sandbox_log_export(&sandbox->log) : NULL,
-                  "samples", with_logs ? history_export(&sandbox->sampler.history) : NULL);
-    if (with_logs && json_object_set_new(live, "meter", meter_export(&sandbox->meter)) < 0)
+    AUTO_JSON json_t *live = json_pack(
+        "{so sb so*}", "row", record_make_row(&sandbox->record), "isUtility", sandbox->is_utility,
+        "samples", with_samples ? history_export(&sandbox->sampler.history) : NULL);
+    if (with_samples && json_object_set_new(live, "meter", meter_export(&sandbox->meter)) < 0)
         return error_set(err, ENOMEM, "no memory for the sandbox's live record");
     return live_record_write(sandbox->instance->live_record_fd, live, err);
 }
@@ -216,6 +221,7 @@ static void free_because(struct sandbox *sandbox, const struct error *cause)
 
     ev_timer_stop(loop_of(sandbox), &sandbox->deadline);
     history_done(&sandbox->sampler.history);
+    logbook_close_page(&sandbox->log_page);
     sandbox_log_done(&sandbox->log);
     record_done(&sandbox->record);
     free(sandbox);
@@ -252,6 +258,7 @@ int sandbox_kill_durably(struct sandbox *sandbox, const char *reason, struct wai
 {
     if (sandbox_is_visible(sandbox))
         log_sandbox(LOG_LEVEL_INFO, sandbox->record.id, "sandbox ended: %s", reason);
+    logbook_end_page(&sandbox->log_page, LOG_LEVEL_INFO, reason);
     int result = delete_record(sandbox, waiter, err);
     sandbox_free(sandbox);
     return result;
@@ -285,15 +292,20 @@ void sandbox_lose(struct sandbox *sandbox, const struct error *cause)
         log_sandbox(LOG_LEVEL_ERROR, record->id, "sandbox was lost: %s", cause->message);
         if (record->state == SANDBOX_NEW)
             sandbox->on_started(sandbox->creator, NULL, &err);
+        char reason[sizeof cause->message + 32];
+        snprintf(reason, sizeof reason, "it was lost, because %s", cause->message);
+        logbook_end_page(&sandbox->log_page, LOG_LEVEL_ERROR, reason);
         delete_record(sandbox, NULL, &ignored);
         free_because(sandbox, &err);
         return;
     }
 
     bool keeps_newer_files = record->disk.id && sandbox_has_work_to_lose(sandbox);
-    log_sandbox(LOG_LEVEL_ERROR, record->id, "sandbox %s: %s",
-                keeps_newer_files ? "was lost, all but its files" : "stays as it was last saved",
-                cause->message);
+    const char *fate =
+        keeps_newer_files ? "was lost, all but its files" : "stays as it was last saved";
+    log_sandbox(LOG_LEVEL_ERROR, record->id, "sandbox %s: %s", fate, cause->message);
+    sandbox_log_add(&sandbox->log, ENTRY_ERROR(ENTRY_FAULT), "The sandbox %s: %s.", fate,
+                    cause->message);
     if (sandbox->launch)
         error_prefix(&err, "the sandbox could not be resumed");
     if (record->state == SANDBOX_RUNNING && record->has_unsaved_work && !record->disk.id)
@@ -344,7 +356,9 @@ static void act_on_deadline(struct sandbox *sandbox)
     if (sandbox->record.state == SANDBOX_RUNNING && sandbox->record.lifecycle.pauses_on_timeout) {
         sandbox_pause_on_timeout(sandbox);
     } else if (sandbox->record.state == SANDBOX_RUNNING) {
-        sandbox_kill(sandbox, "its timeout passed");
+        sandbox_kill(sandbox, sandbox->kernel_used_at > 0
+                                  ? "its timeout passed while its Jupyter kernel was idle"
+                                  : "its timeout passed");
     } else if (next_deadline(sandbox) < frozen_until(sandbox)) {
         sandbox_kill(sandbox, "it was paused for its whole retention");
     } else {
@@ -382,7 +396,8 @@ static double arm_deadline(struct sandbox *sandbox)
 
 void sandbox_give_memory_back(struct sandbox *sandbox)
 {
-    sandbox_log_add(&sandbox->log, "gave its memory back");
+    sandbox_log_tell(&sandbox->log, ENTRY_INFO(ENTRY_PAUSE),
+                     "gave its memory back, which ended its frozen processes");
     sandbox_drop_instance(sandbox);
     charge_disk(sandbox);
     arm_deadline(sandbox);
@@ -596,10 +611,12 @@ static void on_instance_lost(void *owner, struct instance *instance, const struc
     instance_fail_streams(instance, &gone);
 }
 
-static void on_incident(void *owner, enum incident incident)
+static void on_incident(void *owner, const struct incident_report *report)
 {
-    const struct sandbox *sandbox = owner;
-    tally_incident(incident, sandbox->record.id, sandbox->log.last_request_id);
+    struct sandbox *sandbox = owner;
+    if (report->incident < INCIDENT_AFTER_LIMITS)
+        tally_incident(report->incident, sandbox->record.id, sandbox->log.last_request_id);
+    incident_log(&sandbox->log, report, sandbox_get_limits(sandbox));
 }
 
 void sandbox_take_instance(struct sandbox *sandbox, struct instance *instance)

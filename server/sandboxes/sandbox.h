@@ -70,6 +70,7 @@ struct sandbox {
     struct sandbox_limits limits; /* for its next instance */
     ev_timer deadline;
     struct sandbox_log log;
+    struct logbook_page log_page;
     struct sampler sampler;
     struct meter meter;
     const char *wake_note; /* why it has no instance, for its next cell; static, or NULL */
@@ -167,7 +168,10 @@ int sandbox_set_retention(struct sandbox *sandbox, uint32_t seconds, struct wait
 /* Stores a client's new setting. It is a change, so no client can queue writes without end. */
 int sandbox_update_record(struct sandbox *sandbox, struct waiter *waiter, struct error *err);
 
-/* Frees it, fails its streams and deletes what is stored of it. */
+/*
+ * Frees it, fails its streams and deletes what is stored of it, but for its log. Its owner reads
+ * the reason, which is a clause such as "its timeout passed".
+ */
 void sandbox_kill(struct sandbox *sandbox, const char *reason);
 /* The same. The waiter hears once the deletion is durable. */
 int sandbox_kill_durably(struct sandbox *sandbox, const char *reason, struct waiter *waiter,
@@ -199,8 +203,8 @@ void sandbox_record_new(struct sandbox *sandbox);
 int sandbox_record_disk(struct sandbox *sandbox, struct waiter *waiter, struct error *err);
 void sandbox_take_instance(struct sandbox *sandbox, struct instance *instance);
 int sandbox_connect_network(struct sandbox *sandbox, struct error *err);
-/* Its log and its samples change all the time, so only a planned replacement carries them. */
-int sandbox_write_live_record(const struct sandbox *sandbox, bool with_logs, struct error *err);
+/* Its samples change all the time, so only a planned replacement carries them. */
+int sandbox_write_live_record(const struct sandbox *sandbox, bool with_samples, struct error *err);
 /* Leaves it to a successor. Its open streams go on. */
 void sandbox_let_go(struct sandbox *sandbox);
 /* Ends its processes and streams, and gives up its place. */
@@ -213,4 +217,6 @@ void sandbox_end_run(struct sandbox *sandbox);
 void sandbox_settle(struct sandbox *sandbox, const struct error *outcome);
 /* Keeps the codes that tell a client what to do. Whatever else went wrong is not its doing. */
 struct error sandbox_public_error(const struct error *cause);
+/* For one that clients can see. During the server's start, it gets back what its log held. */
+void sandbox_keep_log(struct sandbox *sandbox);
 void sandbox_log_not_carried(struct sandbox *sandbox, const json_t *sentences);

@@ -26,7 +26,8 @@ struct saving {
     struct archive *archive;
     struct charge disk_charge;
     struct archive_transfer *transfer;
-    const char *note; /* of an eviction */
+    const char *note;   /* of an eviction */
+    const char *reason; /* of a pause that was asked for */
     json_t *not_carried;
     double recorded_at; /* Unix time */
     double began_at;
@@ -58,7 +59,8 @@ static void leave_overdue(struct sandbox *sandbox, const struct error *failure)
     if (sandbox->pause_retry_at == 0) {
         log_sandbox(LOG_LEVEL_ERROR, sandbox->record.id, "sandbox cannot pause yet: %s",
                     failure->message);
-        sandbox_log_add_private(&sandbox->log, failure->message);
+        sandbox_log_add(&sandbox->log, ENTRY_ERROR(ENTRY_FAULT), "The timeout passed, but %s.",
+                        failure->message);
     }
     double now = ev_now(sandbox->registry->supply.loop);
     sandbox->pause_retry_at =
@@ -83,7 +85,8 @@ static void fail(struct sandbox *sandbox, enum purpose purpose, const struct err
         leave_overdue(sandbox, &err);
         return;
     }
-    sandbox_log_add_private(&sandbox->log, err.message);
+    sandbox_log_add(&sandbox->log, ENTRY_ERROR(ENTRY_FAULT), "The sandbox could not be saved: %s.",
+                    cause->message);
     sandbox_settle(sandbox, &err);
 }
 
@@ -122,6 +125,24 @@ static bool holds_volume(const struct sandbox *sandbox)
             (instance->fills_volumes || instance->holds_ballast));
 }
 
+static void log_save(const struct saving *saving)
+{
+    struct sandbox_log *log = &saving->sandbox->log;
+    const char *part = saving->archive->has_variables ? "" : ", and only its files were kept";
+    if (pauses(saving->purpose)) {
+        log_sandbox(LOG_LEVEL_INFO, log->sandbox_id, "sandbox paused");
+        sandbox_log_add(log, ENTRY_INFO(ENTRY_PAUSE), "The sandbox paused: %s%s.",
+                        saving->reason ?: "its timeout passed", part);
+    } else if (saving->purpose == FOR_STOP) {
+        log_sandbox(LOG_LEVEL_INFO, log->sandbox_id, "sandbox was saved");
+        sandbox_log_add(log, ENTRY_INFO(ENTRY_SERVER),
+                        "The sandbox was saved, as the server is stopping%s.", part);
+    } else {
+        sandbox_log_tell(log, ENTRY_WARNING(ENTRY_PAUSE),
+                         "was moved to disk, as the server is short of memory%s", part);
+    }
+}
+
 static void on_recorded(void *owner, const struct error *failure)
 {
     struct sandbox *sandbox = owner;
@@ -151,10 +172,7 @@ static void on_recorded(void *owner, const struct error *failure)
     if (!pauses(purpose) || !sandbox->record.archive->has_variables || holds_volume(sandbox) ||
         instance_set_frozen(sandbox->instance, true, &no_freezer) < 0)
         sandbox_drop_instance(sandbox);
-    sandbox_log_add(&sandbox->log, "%s",
-                    pauses(purpose)       ? "paused"
-                    : purpose == FOR_STOP ? "was saved"
-                                          : "was moved to disk, as the server is short of memory");
+    log_save(sandbox->saving);
     /* Only now, so that nothing has run since the archive's instant. */
     saving_free(take_pointer(&sandbox->saving));
     sandbox_settle(sandbox, NULL);
@@ -302,11 +320,12 @@ int sandbox_copy(struct sandbox *sandbox, const struct copy_request *request, st
     return start(sandbox, FOR_COPY, request, VARIABLES_MAX_SECONDS, err);
 }
 
-int sandbox_pause(struct sandbox *sandbox, bool with_memory, struct waiter *waiter,
-                  struct error *err)
+int sandbox_pause(struct sandbox *sandbox, bool with_memory, const char *reason,
+                  struct waiter *waiter, struct error *err)
 {
     if (start_lasting(sandbox, FOR_PAUSE, with_memory, VARIABLES_MAX_SECONDS, err) < 0)
         return error_result(err);
+    sandbox->saving->reason = reason;
     waiters_add(&sandbox->waiters, waiter);
     return 0;
 }
@@ -316,6 +335,7 @@ void sandbox_pause_on_timeout(struct sandbox *sandbox)
     struct error err;
     if (!sandbox->instance) {
         sandbox->record.state = SANDBOX_PAUSED;
+        sandbox_log_tell(&sandbox->log, ENTRY_INFO(ENTRY_PAUSE), "paused: its timeout passed");
         record_write(sandbox->registry->store, &sandbox->record, NULL, &err);
         sandbox_settle(sandbox, NULL);
     } else if (!sandbox->registry->is_stopping && /* or else the stop saves it, with no quota */

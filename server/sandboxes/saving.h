@@ -17,8 +17,9 @@ struct copy_request {
 
 int sandbox_copy(struct sandbox *sandbox, const struct copy_request *request, struct error *err);
 /* The waiter hears once it is durable. Without memory, only its files go on. */
-int sandbox_pause(struct sandbox *sandbox, bool with_memory, struct waiter *waiter,
-                  struct error *err);
+/* The reason, for its log, is a static clause such as "a client paused it". */
+int sandbox_pause(struct sandbox *sandbox, bool with_memory, const char *reason,
+                  struct waiter *waiter, struct error *err);
 
 /*
  * Gives its memory back once it is saved, and its next use wakes it. The note, which is static,

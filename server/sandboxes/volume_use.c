@@ -137,8 +137,9 @@ static void watch_mounts(struct sandbox *sandbox, double now)
     if (instance->is_frozen || !(is_over_quota || instance->fills_volumes))
         return;
     if (!instance->fills_volumes)
-        sandbox_log_add_private(
-            &sandbox->log, "cannot add to its volumes: its key is over its share of the store");
+        sandbox_log_add(
+            &sandbox->log, ENTRY_WARNING(ENTRY_LIMIT, json_pack("{ss}", "limit", "store")),
+            "The sandbox cannot add to its volumes: its key is over its share of the store.");
     instance->fills_volumes = is_over_quota;
     instance_set_ballast(instance, instance->holds_ballast);
 }

@@ -41,7 +41,7 @@ static void on_awake(struct sandbox *sandbox)
         sandbox_begin_run(sandbox, sandbox->resume_timeout_seconds);
     sandbox->record.has_unsaved_work = true;
     sandbox->wake_note = NULL;
-    sandbox_log_add(&sandbox->log, "resumed");
+    sandbox_log_tell(&sandbox->log, ENTRY_INFO(ENTRY_RESUME), "resumed");
 
     struct error err;
     sandbox->recording = (struct waiter){ .on_done = on_recorded, .owner = sandbox };

@@ -256,19 +256,26 @@ bool records_exist(int data_fd)
     return fstatat(data_fd, FILE_NAME, &status, 0) == 0 ? status.st_size > 0 : errno != ENOENT;
 }
 
-int records_open(int data_fd, sqlite3 **out, struct error *err)
+int records_connect(int data_fd, const char *name, sqlite3 **out, struct error *err)
 {
-    int fd = create_private(data_fd, FILE_NAME);
+    int fd = create_private(data_fd, name);
     if (fd < 0)
-        return error_errno(err, "open data/" FILE_NAME);
+        return error_errno(err, "open data/%s", name);
     close(fd);
 
     char path[64];
-    snprintf(path, sizeof path, "/proc/self/fd/%d/" FILE_NAME, data_fd);
+    snprintf(path, sizeof path, "/proc/self/fd/%d/%s", data_fd, name);
+    if (sqlite3_open_v2(path, out, SQLITE_OPEN_READWRITE, file_system_without_resolving()) !=
+        SQLITE_OK)
+        return error_set(err, EIO, "data/%s: %s", name, sqlite3_errmsg(*out));
+    return 0;
+}
+
+int records_open(int data_fd, sqlite3 **out, struct error *err)
+{
     sqlite3 *db = NULL;
-    int result = sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE, file_system_without_resolving());
-    if (result != SQLITE_OK ? fail(db, err) < 0
-                            : check_format(db, err) < 0 || set_up_journal(db, data_fd, err) < 0) {
+    if (records_connect(data_fd, FILE_NAME, &db, err) < 0 || check_format(db, err) < 0 ||
+        set_up_journal(db, data_fd, err) < 0) {
         sqlite3_close(db);
         return error_result(err);
     }

@@ -27,6 +27,9 @@ enum record_change {
     RECORD_DELETE, /* needs only those two */
 };
 
+/* Opens or creates a private database in data/. *out needs closing even after a failure. */
+int records_connect(int data_fd, const char *name, sqlite3 **out, struct error *err);
+
 bool records_exist(int data_fd);
 /* Creates it if it is missing, upgrades an older format and refuses a newer. data_fd stays open. */
 int records_open(int data_fd, sqlite3 **out, struct error *err);

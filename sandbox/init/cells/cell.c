@@ -60,6 +60,18 @@ static json_t *make_report(const struct cell *cell)
                : take_pointer(&report);
 }
 
+struct incident_report cell_make_incident(const struct cell *cell, enum incident incident)
+{
+    struct incident_report report = { .incident = incident,
+                                      .cell = cell->execution_count,
+                                      .time_limit_ms =
+                                          (uint64_t)(cell->time_limit_seconds * 1000 + 0.5) };
+    snprintf(report.context, sizeof report.context, "%s", cell->execution->context_id);
+    snprintf(report.language, sizeof report.language, "%s", cell->execution->language);
+    snprintf(report.execution, sizeof report.execution, "%s", cell->execution->id);
+    return report;
+}
+
 void cell_finish(struct cell *cell, enum execution_status status)
 {
     AUTO_JSON json_t *report = NULL;
@@ -69,8 +81,10 @@ void cell_finish(struct cell *cell, enum execution_status status)
         if (!(report = make_report(cell)))
             execution_lose_line(cell->execution);
     }
-    if (events_were_cut(&cell->events))
-        init_report_incident(cell->init, INCIDENT_OUTPUT_LIMIT);
+    if (events_were_cut(&cell->events)) {
+        struct incident_report cut = cell_make_incident(cell, INCIDENT_OUTPUT_LIMIT);
+        init_report(cell->init, &cut);
+    }
     events_finish(&cell->events);
     event_lines_end(cell->execution, status, cell->error, report);
     cell_free(cell);

@@ -38,6 +38,8 @@ static inline bool cell_is_wanted(const struct cell *cell)
 
 /* Call as it goes to the kernel, to start measuring. Borrows both. */
 void cell_begin(struct cell *cell, const char *cwd, struct file_history *file_history);
+/* A report that names the cell and its context. */
+struct incident_report cell_make_incident(const struct cell *cell, enum incident incident);
 /* Replaces the kernel's error, if there was one, but keeps its traceback. */
 void cell_set_error(struct cell *cell, const char *name, const char *value);
 /* Adds the last events, ends its execution, and frees the cell. */

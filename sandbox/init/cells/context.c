@@ -28,6 +28,16 @@ struct ending_cause context_describe_cause(const struct context *context, enum s
                                   memory_watch_cause(context->init->memory_watch) };
 }
 
+struct incident_report context_make_incident(const struct context *context, enum incident incident)
+{
+    if (context->running)
+        return cell_make_incident(context->running, incident);
+    struct incident_report report = { .incident = incident };
+    snprintf(report.context, sizeof report.context, "%s", context->id);
+    snprintf(report.language, sizeof report.language, "%s", context->kind->name);
+    return report;
+}
+
 void context_update_flow(struct context *context)
 {
     bool is_behind = context->running && execution_is_behind(context->running->execution);
@@ -128,7 +138,8 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     ev_timer_stop(loop, timer);
     bool is_resuming = context->kernel_state == KERNEL_RESUMING;
     if (!is_resuming && context->stop_reason == STOP_NONE) {
-        init_report_incident(context->init, INCIDENT_TIME_LIMIT);
+        struct incident_report report = context_make_incident(context, INCIDENT_TIME_LIMIT);
+        init_report(context->init, &report);
         context_interrupt(context, STOP_TIME_LIMIT);
     } else if (context->kill_reason == STOP_NONE) {
         context->kill_reason = is_resuming || !context->running->has_started ? STOP_UNRESPONSIVE

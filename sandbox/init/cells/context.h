@@ -45,8 +45,9 @@ struct context {
     bool said_out_of_memory;      /* since the last cell ended */
     bool knows_trust;             /* the kernel has the variables of trust.h */
     struct checkpoints checkpoints;
-    struct ending death;   /* while resuming: the cause, or no name for a branch */
-    uint32_t resumed_cell; /* while resuming: what last_cell will be */
+    struct ending death;                 /* while resuming: the cause, or no name for a branch */
+    struct incident_report death_report; /* likewise, for the log */
+    uint32_t resumed_cell;               /* while resuming: what last_cell will be */
     char why_stale[CHECKPOINT_FAILURE_BYTES]; /* while resuming: why there was no newer one */
     unsigned idle_deaths;                     /* since a cell last started */
     struct ending notice; /* what no caller has yet been told, if it has a name */
@@ -90,6 +91,9 @@ void context_update_flow(struct context *context);
 /* Its turn may come before this returns. */
 void context_visit(struct context *context, struct context_visitor *visitor);
 void context_cancel_visit(struct context_visitor *visitor);
+
+/* A report that names the context, and its running cell if it has one. */
+struct incident_report context_make_incident(const struct context *context, enum incident incident);
 
 /* The memory watch is killing its kernel, or else some other process. */
 void context_report_memory_kill(struct context *context, bool is_kernel);

@@ -9,6 +9,7 @@
 #define FORK_TIMEOUT_SECONDS 30.0
 
 struct fork_job {
+    char source_id[CONTEXT_ID_BYTES];
     struct contexts *contexts;
     struct job_stream *stream;
     struct context_visitor visitor;
@@ -86,6 +87,9 @@ static int adopt_copy(struct fork_job *job, struct error *err)
     branch->notice = job->notice;
     if (job->standby)
         context_resume_branch(branch, take_pointer(&job->standby));
+    struct incident_report report = context_make_incident(branch, INCIDENT_CONTEXT_FORKED);
+    snprintf(report.original, sizeof report.original, "%s", job->source_id);
+    init_report(branch->init, &report);
     return rpc_reply_json(job->stream, describe(branch), err);
 }
 
@@ -141,6 +145,7 @@ static int start_fork(struct contexts *contexts, struct job_stream *stream, stru
                               .visitor = { .on_turn = on_fork_turn, .owner = job },
                               .kind = source->kind,
                               .cwd = take_pointer(&cwd) };
+    memcpy(job->source_id, source->id, sizeof job->source_id);
     ev_timer_init(&job->timeout, on_fork_timeout, FORK_TIMEOUT_SECONDS, 0);
     job->timeout.data = job;
     job_stream_attach(stream, &ops, job);

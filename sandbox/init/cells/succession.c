@@ -32,12 +32,21 @@ void context_resume_branch(struct context *context, struct standby *standby)
     resume(context, standby, RESUME_BRANCH);
 }
 
+static void report_death(struct context *context, enum incident outcome)
+{
+    struct incident_report *report = &context->death_report;
+    report->incident = outcome;
+    report->restored_cell = outcome == INCIDENT_RESTORED ? context->resumed_cell : 0;
+    report->last_cell = context->last_cell;
+    init_report(context->init, report);
+}
+
 static void finish_resuming(struct context *context, const struct frame *casualties)
 {
     struct ending *death = &context->death;
     ev_timer_stop(context->init->loop, &context->timer);
     if (death->name)
-        init_report_incident(context->init, INCIDENT_RESTORED);
+        report_death(context, INCIDENT_RESTORED);
     if (death->name)
         ending_add_restore(death, context->resumed_cell, context->last_cell, context->why_stale);
     else if (casualties->size > 0)
@@ -79,7 +88,7 @@ bool succession_on_first_frame(struct context *context, const struct frame *fram
 
 static void give_up_state(struct context *context, const char *why_not)
 {
-    init_report_incident(context->init, INCIDENT_RESTARTED);
+    report_death(context, INCIDENT_RESTARTED);
     ending_add_restart(&context->death, context->last_cell, why_not);
     context->kernel_state = KERNEL_STARTING;
     context->last_cell = 0;
@@ -91,6 +100,16 @@ static void give_up_state(struct context *context, const char *why_not)
 
 static void describe_death(struct context *context, int wait_status)
 {
+    static const enum death_cause causes[] = {
+        [STOP_NONE] = DEATH_OF_ITS_OWN,
+        [STOP_CALLER_LEFT] = DEATH_OF_INTERRUPT,
+        [STOP_INTERRUPT_ASKED] = DEATH_OF_INTERRUPT,
+        [STOP_TIME_LIMIT] = DEATH_OF_TIME_LIMIT,
+        [STOP_MEMORY] = DEATH_OF_MEMORY,
+        [STOP_PROTOCOL] = DEATH_OF_PROTOCOL,
+        [STOP_UNRESPONSIVE] = DEATH_OF_SILENCE,
+        [STOP_NO_ANSWER] = DEATH_OF_SILENCE,
+    };
     enum stop_reason reason = context->kill_reason;
     if (reason == STOP_NONE && context->kernel.broke_protocol)
         reason = STOP_PROTOCOL;
@@ -108,6 +127,9 @@ static void describe_death(struct context *context, int wait_status)
         cause.memory = "the interpreter's heap reached the sandbox's memory limit (--memory-mb)";
     }
     ending_of_exit(&context->death, &cause, wait_status);
+    context->death_report = context_make_incident(context, INCIDENT_RESTARTED);
+    context->death_report.cause = causes[cause.reason];
+    context->death_report.wait_status = wait_status;
 }
 
 static const char *explain_no_checkpoint(const struct context *context)

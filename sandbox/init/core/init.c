@@ -20,8 +20,13 @@ _Noreturn void init_report_failure(const struct error *err)
     _exit(EXIT_FAILURE);
 }
 
-void init_report_incident(const struct init *init, enum incident incident)
+void init_report(const struct init *init, const struct incident_report *report)
 {
     if (init->ready)
-        packet_send(CONTROL_FD, MESSAGE_INCIDENT, &(uint8_t){ (uint8_t)incident }, 1, NULL, 0);
+        packet_send(CONTROL_FD, MESSAGE_INCIDENT, report, sizeof *report, NULL, 0);
+}
+
+void init_report_incident(const struct init *init, enum incident incident)
+{
+    init_report(init, &(struct incident_report){ .incident = incident });
 }

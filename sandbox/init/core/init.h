@@ -35,5 +35,7 @@ struct init {
 /* The first kernel's outcome decides whether the sandbox is offered at all. */
 void init_report_ready(struct init *init);
 _Noreturn void init_report_failure(const struct error *err);
-/* For the operator's log and metrics. It is dropped if hutchd is behind. */
+/* For the logs and the metrics. It is dropped if hutchd is behind. */
+void init_report(const struct init *init, const struct incident_report *report);
+/* The same for one that concerns the whole sandbox. */
 void init_report_incident(const struct init *init, enum incident incident);

@@ -21,8 +21,10 @@ int e2b_kill(const struct call *call, struct error *err)
     struct later *later = later_new(call, NULL, err);
     if (!later)
         return error_result(err);
-    return later_started(
-        later, sandbox_kill_durably(call->sandbox, "a client killed it", &later->waiter, err));
+    return later_started(later, sandbox_kill_durably(call->sandbox,
+                                                     call->admin ? "an administrator killed it"
+                                                                 : "a client killed it",
+                                                     &later->waiter, err));
 }
 
 /* The SDKs expect a 404 here, though elsewhere a 409. */

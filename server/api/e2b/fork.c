@@ -20,6 +20,7 @@ struct forking {
     struct request *request; /* NULL once the client has left */
     struct registry *registry;
     struct key key;
+    char source_id[SANDBOX_ID_BYTES];
     uint32_t timeout_seconds;
     json_t *not_carried; /* NULL while the source is being copied */
     uint32_t count, unfinished;
@@ -44,6 +45,14 @@ static void reply(struct forking *forking)
     forking_free(forking);
 }
 
+static void log_on_source(const struct forking *forking, const char *id)
+{
+    struct sandbox *source = sandbox_find(forking->registry, forking->source_id);
+    if (source)
+        sandbox_log_tell(&source->log, ENTRY_INFO(ENTRY_COPY, json_pack("{ss}", "sandboxID", id)),
+                         "was copied for a fork, the sandbox %s", id);
+}
+
 static void note_outcome(struct child *child, const struct sandbox *sandbox,
                          const struct error *err)
 {
@@ -51,6 +60,7 @@ static void note_outcome(struct child *child, const struct sandbox *sandbox,
     child->forking->unfinished--;
     if (sandbox) {
         memcpy(child->id, sandbox->record.id, sizeof child->id);
+        log_on_source(child->forking, child->id);
         child->result = json_pack("{so sO}", "sandbox", describe_access(sandbox), "notCarried",
                                   child->forking->not_carried);
     } else {
@@ -75,6 +85,7 @@ static void start_children(struct forking *forking, const struct sandbox_record 
                                        .template_id = source->template_id,
                                        .profile = source->profile,
                                        .archive = archive,
+                                       .source_id = source->id,
                                        .image = source->disk.image,
                                        .layer = source->layer,
                                        .metadata = source->metadata,
@@ -104,7 +115,7 @@ static void on_copied(void *owner, struct sandbox *source, struct archive *archi
         return;
     }
     forking->not_carried = json_incref(not_carried);
-    sandbox_log_add(&source->log, "was copied for a fork");
+    memcpy(forking->source_id, source->record.id, sizeof forking->source_id);
     start_children(forking, &source->record, archive);
     if (forking->unfinished == 0)
         reply(forking);

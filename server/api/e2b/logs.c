@@ -11,7 +11,7 @@ struct query {
     uint64_t from_ms, limit;
     const char *search;
     bool is_backward;
-    bool wants_info; /* the only level that we write */
+    enum log_level least_level;
 };
 
 static int read_query(const struct request *request, bool v2, struct query *out, struct error *err)
@@ -20,11 +20,13 @@ static int read_query(const struct request *request, bool v2, struct query *out,
     const char *level = request_query(request, "level") ?: "info";
     *out = (struct query){ .limit = PAGE_MAX,
                            .search = request_query(request, "search") ?: "",
-                           .is_backward = streq(direction, "backward"),
-                           .wants_info = streq(level, "debug") || streq(level, "info") };
+                           .is_backward = streq(direction, "backward") };
     if (!out->is_backward && !streq(direction, "forward"))
         return error_set(err, EINVAL, "direction must be forward or backward");
-    if (!out->wants_info && !streq(level, "warn") && !streq(level, "error"))
+    while (entry_level_names[out->least_level] &&
+           !streq(level, entry_level_names[out->least_level]))
+        out->least_level++;
+    if (!entry_level_names[out->least_level])
         return error_set(err, EINVAL, "level must be debug, info, warn or error");
     out->from_ms = out->is_backward ? UINT64_MAX : 0;
     if (page_read_bound(request, v2 ? "cursor" : "start", &out->from_ms, err) < 0)
@@ -35,22 +37,24 @@ static int read_query(const struct request *request, bool v2, struct query *out,
 static bool matches(const struct query *query, const struct log_entry *entry)
 {
     uint64_t time_ms = timestamp_ms(entry->time);
-    return query->wants_info && strstr(entry->text, query->search) &&
-           (query->is_backward ? time_ms <= query->from_ms : time_ms >= query->from_ms);
+    char message[ENTRY_MESSAGE_BYTES];
+    return entry->level >= query->least_level &&
+           (query->is_backward ? time_ms <= query->from_ms : time_ms >= query->from_ms) &&
+           strstr(log_entry_write_message(entry, message), query->search);
 }
 
 /* The older form is a line that is itself JSON. */
 static int append_entry(const struct log_entry *entry, json_t *entries, json_t *lines)
 {
-    char time[TIMESTAMP_BYTES];
-    AUTO_JSON json_t *json =
-        json_pack("{ss ss so s{}}", "timestamp", format_timestamp(entry->time, time), "level",
-                  "info", "message", json_from_text(entry->text), "fields");
+    AUTO_JSON json_t *json = log_entry_describe(entry);
     AUTO_BUFFER struct buffer line = { 0 };
-    if (json_append(&line, json) < 0 || json_array_append(entries, json) < 0)
+    if (json_array_append(entries, json) < 0 || (lines && json_append(&line, json) < 0))
         return -ENOMEM;
-    return json_array_append_new(lines, json_pack("{ss ss%}", "timestamp", time, "line",
-                                                  buffer_data(&line), buffer_size(&line)));
+    if (!lines)
+        return 0;
+    return json_array_append_new(lines,
+                                 json_pack("{sO ss%}", "timestamp", json_get(json, "timestamp"),
+                                           "line", buffer_data(&line), buffer_size(&line)));
 }
 
 int e2b_logs(const struct call *call, struct error *err)
@@ -61,8 +65,12 @@ int e2b_logs(const struct call *call, struct error *err)
         return error_result(err);
 
     AUTO_JSON json_t *entries = json_array();
-    AUTO_JSON json_t *lines = json_array();
-    const struct log_entries *all = &call->sandbox->log.entries;
+    AUTO_JSON json_t *lines = v2 ? NULL : json_array();
+    AUTO(sandbox_log_done) struct sandbox_log ended;
+    sandbox_log_init(&ended, NULL);
+    if (call->ended)
+        sandbox_log_restore(&ended, call->ended->entries);
+    const struct log_entries *all = call->ended ? &ended.entries : &call->sandbox->log.entries;
     for (const struct log_entry *entry = query.is_backward ? TAILQ_LAST(all, log_entries)
                                                            : TAILQ_FIRST(all);
          entry && json_array_size(entries) < MIN(query.limit, PAGE_MAX);

@@ -92,7 +92,7 @@ int e2b_update_network(const struct call *call, struct error *err)
         return error_result(err);
 
     struct update *update = take_pointer(&owned);
-    sandbox_log_add(&call->sandbox->log, "network: the rules were replaced");
+    sandbox_log_tell(&call->sandbox->log, ENTRY_INFO(ENTRY_RULES), "was given new network rules");
     request_attach(call->request, &ops, update);
     update->awaits_trust |= header_rules_shown(rules) != NULL;
     if (update->awaits_trust &&

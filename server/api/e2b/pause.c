@@ -19,7 +19,9 @@ int e2b_pause(const struct call *call, struct error *err)
     struct later *later = later_new(call, NULL, err);
     if (!later)
         return error_result(err);
-    return later_started(later, sandbox_pause(call->sandbox, with_memory, &later->waiter, err));
+    const char *reason = call->admin ? "an administrator paused it" : "a client paused it";
+    return later_started(later,
+                         sandbox_pause(call->sandbox, with_memory, reason, &later->waiter, err));
 }
 
 static void reply_with_access(const struct later *later, unsigned status)

@@ -56,7 +56,9 @@ static void on_copied(void *owner, struct sandbox *source, struct archive *archi
     making->snapshot.archive = archive;
     making->snapshot.not_carried = not_carried;
     making->reply = describe_snapshot(&making->snapshot);
-    sandbox_log_add(&source->log, "was copied for the snapshot %s", making->snapshot.id);
+    sandbox_log_tell(&source->log,
+                     ENTRY_INFO(ENTRY_COPY, json_pack("{ss}", "snapshotID", making->snapshot.id)),
+                     "was copied for the snapshot %s", making->snapshot.id);
     struct error err;
     if (snapshot_add(&source->registry->snapshots, &making->snapshot, &making->waiter, &err) < 0)
         finish(making, &err);

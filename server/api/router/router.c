@@ -155,6 +155,18 @@ static int find_sandbox(struct call *call, const struct key *owner, const char *
     return registry_explain_absence(call->registry, id, err);
 }
 
+static int find_named_in_path(struct call *call, const struct match *match, struct error *err)
+{
+    if (!match->id)
+        return 0;
+    char id[SANDBOX_ID_BYTES + 1]; /* one more, so that a longer id is not cut to a real one */
+    snprintf(id, sizeof id, "%.*s", (int)MIN(match->id_length, sizeof id), match->id);
+    if (match->route && match->route->may_have_ended &&
+        (call->ended = logbook_find(&call->registry->logbook, id, call->key->hash)))
+        return 0;
+    return find_sandbox(call, call->key, match->id, match->id_length, err);
+}
+
 static int authorize_by_key(struct call *call, const struct match *match, struct error *err)
 {
     bool takes_bearer = match->route && match->route->takes_bearer;
@@ -166,7 +178,7 @@ static int authorize_by_key(struct call *call, const struct match *match, struct
     if (check_key(call, match->route, secret, takes_bearer ? "Authorization: Bearer" : "X-API-Key",
                   err) < 0)
         return error_result(err);
-    return match->id ? find_sandbox(call, call->key, match->id, match->id_length, err) : 0;
+    return find_named_in_path(call, match, err);
 }
 
 static int check_admin(struct call *call, struct error *err)
@@ -214,7 +226,7 @@ static int authorize_as_owner(struct call *call, const struct match *match, cons
     const char *id = call->destination.id;
     if (call->destination.service != SERVICE_CONTROL)
         return find_sandbox(call, call->key, id, strlen(id), err);
-    return match->id ? find_sandbox(call, call->key, match->id, match->id_length, err) : 0;
+    return find_named_in_path(call, match, err);
 }
 
 static int authorize(struct call *call, enum service service, const struct match *match,
@@ -248,6 +260,8 @@ static int identify(struct call *call, enum service service, const struct match 
         snprintf(context->key, sizeof context->key, "%s", caller_of(call)->name);
     if (result == 0 && call->sandbox)
         snprintf(context->sandbox, sizeof context->sandbox, "%s", call->sandbox->record.id);
+    if (result == 0 && call->ended)
+        snprintf(context->sandbox, sizeof context->sandbox, "%s", call->ended->id);
     if (result == -EKEYREJECTED || result == -EACCES) {
         LOG_WITHIN(context);
         tally_refusal(REFUSAL_CREDENTIALS);

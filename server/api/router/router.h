@@ -23,7 +23,8 @@ struct call {
     const struct key *key;   /* on control routes, and with Hutch-Owner, where it is the owner's */
     const struct key *admin; /* the caller's, if it acts across keys: then reply with no secret */
     struct sandbox *sandbox; /* named by the destination or by {id}, and that key's */
-    json_t *body;            /* an object, empty if the request had no body */
+    const struct ended_sandbox *ended; /* in its place, on a route that allows that */
+    json_t *body;                      /* an object, empty if the request had no body */
 };
 
 /* Replies or attaches an owner to the request, or else returns an error, which is sent. */
@@ -46,8 +47,9 @@ struct route {
     bool is_public;     /* the handler runs at once and must reply: no stranger's body is kept */
     bool takes_bearer;  /* the key may come in Authorization too */
     bool is_for_metrics_key; /* that key alone may use it, and may use nothing else */
-    bool is_urgent;    /* work that fills the server may be waiting for it: see struct claim */
-    bool streams_body; /* the handler runs at once and reads the body itself */
+    bool is_urgent;      /* work that fills the server may be waiting for it: see struct claim */
+    bool may_have_ended; /* {id} may name a sandbox of which only the log is left */
+    bool streams_body;   /* the handler runs at once and reads the body itself */
 };
 
 struct router {

@@ -102,6 +102,7 @@ def test_tag_administration(api, tenant):
         client("GET", "/hutch/v1/overview")
         client("GET", "/hutch/v1/key")
     admin("GET", "/hutch/v1/admin/keys")
+    admin("GET", "/hutch/v1/admin/ended-sandboxes?limit=2")
     assert admin("GET", "/hutch/v1/admin/sandboxes?state=running&limit=1&key=default")
     admin("GET", api.own, headers={"Hutch-Owner": "default"})
     admin("GET", f"/hutch/v1/admin{api.own}")
@@ -201,6 +202,7 @@ def test_tag_sandboxes(api):
         api.control("DELETE", f"/sandboxes/{id}", status=204)
         api.control("GET", f"/sandboxes/{id}", status=404)
 
+    assert api.control("GET", "/hutch/v1/ended-sandboxes?limit=2")
     api.control("POST", f"{api.own}/timeout", {"timeout": 60}, status=204)
     api.control("POST", f"{api.own}/refreshes", {"duration": 90}, status=204)
     api.control("PUT", f"{api.own}/network", {"denyOut": ["*"], "allow_internet_access": False}, status=204)

@@ -410,7 +410,7 @@ def test_a_sandbox_is_kept_between_commands(user):
     assert heading.split() == ["ID", "STATE", "TEMPLATE", "AGE", "LEFT", "METADATA"]
     assert re.fullmatch(rf"{made} +running +code-interpreter-v1 +\w+ +(1h5\dm|2h00m) +team=a", first)
     assert re.match(rf"{kept} .* (2h5\dm|3h00m)", second)
-    assert re.match(r"\d{4}-\S+Z  started\n", hutch("logs", kept).out)
+    assert re.match(r"\d{4}-\S+Z  The sandbox started from ", hutch("logs", kept).out)
     assert "nosuch was not found" in hutch("kill", "nosuch", kept, status=125).err
     assert hutch("ls", "-q").out == f"{made}\n"
     assert json_lines("kill", "--all") == [{"type": "killed", "sandboxID": made}]
@@ -420,7 +420,7 @@ def test_a_sandbox_is_kept_between_commands(user):
 def test_a_log_of_several_pages_is_shown_whole(server, sandbox):
     for _ in range(1010):
         server.control.request("PUT", f"/sandboxes/{sandbox.sandbox_id}/network", json={})
-    assert hutch("logs", sandbox.sandbox_id).out.count("the rules were replaced\n") == 1010
+    assert hutch("logs", sandbox.sandbox_id).out.count("was given new network rules.\n") == 1010
 
 
 def test_listings_and_errors_carry_no_control_characters(user):

@@ -229,8 +229,19 @@ def test_a_refusal_is_named_once_logged_and_never_looked_up(world, online, conne
 
     assert "missing.test" in world.dns.asked
     assert not [name for name in world.dns.asked if "denied" in name]
-    wait_until(lambda: "network: api.test:80 was allowed, and connected" in log_of(online, sandbox), "it is logged")
-    assert sum("secret.denied.test was blocked" in line for line in log_of(online, sandbox)) >= 6
+    run(sandbox, "[fetch('http://api.test/page') for _ in range(24)]")
+    summed = "Network: api.test:80 was allowed, and connected (25 times)."
+    wait_until(lambda: summed in log_of(online, sandbox), "it is logged")
+    _, blocked, allowed = online.control.get(f"/v2/sandboxes/{sandbox.sandbox_id}/logs").json()["logs"]
+    assert "secret.denied.test was blocked by the network policy: " in blocked["message"]
+    assert (blocked["level"], blocked["fields"]["verdict"], int(blocked["fields"]["count"]) >= 6) == (
+        "warn",
+        "blocked",
+        True,
+    )
+    assert {"host": "api.test", "port": "80", "verdict": "allowed", "count": "25"}.items() <= allowed["fields"].items()
+    assert allowed["fields"]["firstAt"] < allowed["timestamp"]
+    assert online.log().count(f"connected sandbox={sandbox.sandbox_id}") == 1
     assert online.control.get(f"/sandboxes/{sandbox.sandbox_id}/logs?start=0").json()["logs"][0]["line"]
 
 
@@ -327,7 +338,9 @@ def test_an_update_outlasts_its_client_but_not_its_sandbox(online, connect):
             "PUT", f"/sandboxes/{sandbox.sandbox_id}/network", f"Content-Length: {len(rules)}"
         )
         client.sendall(rules)
-        wait_until(lambda: "network: the rules were replaced" in log_of(online, sandbox), "the update is under way")
+        wait_until(
+            lambda: "The sandbox was given new network rules." in log_of(online, sandbox), "the update is under way"
+        )
         return client
 
     os.kill(egress, signal.SIGSTOP)

@@ -146,9 +146,12 @@ def test_logs_are_read_in_either_direction_and_filtered(server, sandbox):
     def messages(query):
         return [entry["message"] for entry in server.control.get(f"{target}?{query}").json()["logs"]]
 
-    assert messages("") == messages("level=debug") == ["started", "paused", "resumed"]
-    assert messages("direction=backward&limit=2") == ["resumed", "paused"]
-    assert messages("search=aus") == ["paused"]
+    started, paused, resumed = messages("")
+    assert started.startswith("The sandbox started from the template ")
+    assert (paused, resumed) == ("The sandbox paused: a client paused it.", "The sandbox resumed.")
+    assert messages("level=debug") == [started, paused, resumed]
+    assert messages("direction=backward&limit=2") == [resumed, paused]
+    assert messages("search=aus") == [paused]
     assert messages("level=error") == messages("direction=backward&cursor=1") == messages(f"cursor={2**60}") == []
     for name in ("direction", "level", "cursor", "limit"):
         server.control.get(f"{target}?{name}=odd").assert_error(400, name)

@@ -27,15 +27,18 @@ void resolver_look_up(UNUSED struct resolver *resolver, UNUSED const char *name,
     started[started_count++] = owner;
 }
 
-void tenant_log(UNUSED struct tenant *tenant, UNUSED const char *format, ...)
+void tenant_log(UNUSED struct tenant *tenant, UNUSED struct subject subject,
+                UNUSED const char *format, ...)
 {
 }
 
-void tenant_alert(UNUSED struct tenant *tenant, UNUSED const char *format, ...)
+void tenant_alert(UNUSED struct tenant *tenant, UNUSED struct subject subject,
+                  UNUSED const char *format, ...)
 {
 }
 
-void tenant_report_block(UNUSED struct tenant *tenant, const char *what, UNUSED const char *reason)
+void tenant_report_block(UNUSED struct tenant *tenant, const char *what, UNUSED uint16_t port,
+                         UNUSED const char *reason)
 {
     ck_abort_msg("%s was blocked", what);
 }

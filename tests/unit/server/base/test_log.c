@@ -1,5 +1,4 @@
 #include "server/base/log.h"
-#include "server/base/sandbox_log.h"
 #include "tests/unit/support.h"
 
 #include <limits.h>
@@ -171,19 +170,4 @@ TEST(an_unread_log_drops_lines_and_later_says_how_many)
     ck_assert_uint_eq(log_dropped_count(), total - written);
     log_info("z");
     ck_assert_str_eq(capture_read(&capture), "hutchd: z\n");
-}
-
-TEST(a_sandboxs_full_log_keeps_its_newest_lines)
-{
-    struct sandbox_log log;
-    sandbox_log_init(&log, "id");
-    sandbox_log_add_private(&log, "first");
-    for (size_t i = 0; i < SANDBOX_LOG_MAX_BYTES / sizeof(struct log_entry); i++)
-        sandbox_log_add_private(&log, "middle");
-    sandbox_log_add_private(&log, "last");
-
-    ck_assert_str_eq(TAILQ_FIRST(&log.entries)->text, "middle");
-    ck_assert_str_eq(TAILQ_LAST(&log.entries, log_entries)->text, "last");
-    ck_assert(log.bytes <= SANDBOX_LOG_MAX_BYTES && log.bytes > SANDBOX_LOG_MAX_BYTES - KIB);
-    sandbox_log_done(&log);
 }

@@ -217,7 +217,9 @@ static const struct step packets_after_ready[] = {
     SAY(MESSAGE_INCIDENT),
     SAY_ZEROS(MESSAGE_INCIDENT, 2),
     SAY_TEXT(MESSAGE_INCIDENT, "\xFF"),
-    { .type = MESSAGE_INCIDENT, .payload = (const char[]){ INCIDENT_COUNT }, .size = 1 },
+    { .type = MESSAGE_INCIDENT,
+      .payload = (const char *)&(const struct incident_report){ .incident = INCIDENT_COUNT },
+      .size = sizeof(struct incident_report) },
 };
 
 TEST_TABLE(any_later_packet_but_an_incident_ends_that_sandbox_only, packets_after_ready)
@@ -241,7 +243,8 @@ TEST(a_flood_of_incidents_is_read_a_seconds_worth_at_a_time)
     struct played_init noisy = init_create(&scene.rig);
     const struct instance *instance = sandbox_find(&scene.rig.registry, noisy.id)->instance;
     for (int i = 0; i < INCIDENTS_PER_SECOND_MAX + 5; i++)
-        play_packet(&noisy, &(struct step)SAY_ZEROS(MESSAGE_INCIDENT, 1));
+        play_packet(&noisy,
+                    &(struct step)SAY_ZEROS(MESSAGE_INCIDENT, sizeof(struct incident_report)));
 
     RUN_UNTIL(scene.rig.loop, !ev_is_active(&instance->control));
     ck_assert_uint_eq(tally.incidents[0], INCIDENTS_PER_SECOND_MAX);
@@ -258,7 +261,7 @@ static const struct step first_packets[] = {
     SAY(MESSAGE_FAILED),
     REFUSE(EKEYREJECTED),
     SAY(HANG_UP),
-    SAY_ZEROS(MESSAGE_INCIDENT, 1),
+    SAY_ZEROS(MESSAGE_INCIDENT, sizeof(struct incident_report)),
 };
 
 TEST_TABLE(a_bad_first_packet_fails_that_creation_only, first_packets)
