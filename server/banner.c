@@ -109,7 +109,7 @@ void banner_print(const struct options *options, const struct host *host,
                   const struct listener *listener, const struct console *console, const char *url)
 {
     printf("Hutch is ready at %s\n\n", url);
-    if (!console->absence.code)
+    if (console->file_count > 0)
         printf("  Console     %s" CONSOLE_PATH "\n", url);
     if (!listener->is_loopback)
         printf("  Listening   on %s, beyond this machine, %s\n", listener->bound,

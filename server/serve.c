@@ -474,7 +474,7 @@ static int run(struct server *server, struct error *err)
 {
     bool is_first = !server->start->foundation;
     /* The server's own account may be unable to reach the installation. */
-    console_init(&server->console, server->options->registry.node[0] != 0);
+    console_init(&server->console);
     if ((is_first ? prepare_first : prepare_successor)(server, err) < 0 ||
         start_loop(server, err) < 0 ||
         fleet_start(&server->registry, server->loop, &server->host, &server->options->registry,

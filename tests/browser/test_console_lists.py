@@ -23,7 +23,9 @@ SET_HIDDEN = """(hidden) => {
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with running_server(tmp_path_factory.mktemp("server"), ["--max-sandboxes", 80], preload=False) as server:
+    options = ["--max-sandboxes", 80, "--metrics-key", "scraper"]
+    with running_server(tmp_path_factory.mktemp("server"), options, preload=False) as server:
+        keys(server.state_dir, "create", "scraper")  # An administrator's lists must cope with it.
         yield server
 
 
@@ -87,7 +89,6 @@ def test_a_revoked_key_is_signed_out(console, page, server):
 
 
 def test_only_an_administrators_overview_tells_of_the_whole_server(console, page, server, team):
-    console.allow("status of 401")
     team.research.create_sandbox()
     team.support.create_sandbox().pause()
     team.support.create_sandbox()

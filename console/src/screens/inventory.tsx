@@ -105,7 +105,7 @@ export function Inventory<T>({ kind }: { kind: Kind<T> }) {
         ) : rows.length === 0 ? (
           <NoMatch />
         ) : (
-          <Table key={q} label={kind.title} columns={columns} rows={rows} rowKey={(item) => rowKey(kind, item)} />
+          <Table filter={q} label={kind.title} columns={columns} rows={rows} rowKey={(item) => rowKey(kind, item)} />
         )}
       </Card>
     );

@@ -117,7 +117,7 @@ function LiveList({ words, owner, state, onShowEnded }: ListProps & { state: str
         <Card flush>
           {rows.length > 0 ? (
             <Table
-              key={`${words} ${owner} ${state}`}
+              filter={`${words} ${owner} ${state}`}
               label="Sandboxes"
               columns={columns}
               rows={rows}
@@ -168,7 +168,7 @@ function EndedList({ words, owner }: ListProps) {
         <Card flush>
           {rows.length > 0 ? (
             <Table
-              key={`${words} ${owner}`}
+              filter={`${words} ${owner}`}
               label="Ended sandboxes"
               columns={columns}
               rows={rows}

@@ -25,7 +25,12 @@ async function signIn(secret: string): Promise<boolean> {
 /** After a reload. While the server is away, the key is kept and tried again. */
 function Resuming({ secret }: { secret: string }) {
   const resume = async () => {
-    if (!(await signIn(secret))) endSession(WRONG_KEY);
+    try {
+      if (!(await signIn(secret))) endSession(WRONG_KEY);
+    } catch (thrown) {
+      if (!(thrown instanceof ApiError && thrown.status === 403)) throw thrown;
+      endSession(asSentence(thrown.message));
+    }
   };
   return (
     <main class="sign-in">

@@ -16,8 +16,7 @@ export function Stat({ label, value, limit, format = formatNumber, note }: StatP
     <section class="card stat" aria-label={label}>
       <h2>{label}</h2>
       <p>
-        <strong>{format(value)}</strong>
-        {limit ? <span class="muted"> of {format(limit)}</span> : null}
+        <strong>{format(value)}</strong> {limit ? <span class="muted">of {format(limit)}</span> : null}
       </p>
       {limit ? <Meter label={`${label} in use`} value={value} max={limit} /> : null}
       {note && <p class="hint">{note}</p>}

@@ -118,7 +118,7 @@ function AllKeys() {
     return (
       <Card flush>
         {rows.length > 0 ? (
-          <Table key={q} label="Keys" columns={COLUMNS} rows={rows} rowKey={({ name }) => name} />
+          <Table filter={q} label="Keys" columns={COLUMNS} rows={rows} rowKey={({ name }) => name} />
         ) : (
           <NoMatch />
         )}

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { formatNumber } from "../format";
 import { Button } from "./button";
 
@@ -18,11 +18,14 @@ interface TableProps<T> {
   rowKey: (row: T) => string;
   /** Only one page is in the document, which keeps a long list quick. */
   pageSize?: number;
+  /** What the rows were chosen by. A change of it leads back to the first page. */
+  filter?: string;
 }
 
 /** On a narrow screen each row becomes a block, whose cells carry their columns' titles. */
-export function Table<T>({ label, columns, rows, rowKey, pageSize = 50 }: TableProps<T>) {
+export function Table<T>({ label, columns, rows, rowKey, pageSize = 50, filter }: TableProps<T>) {
   const [wanted, setPage] = useState(0);
+  useLayoutEffect(() => setPage(0), [filter]);
   const lastPage = Math.max(0, Math.ceil(rows.length / pageSize) - 1);
   const page = Math.min(wanted, lastPage);
   const first = page * pageSize;

@@ -83,18 +83,13 @@ static int load(struct console *console, struct error *err)
     return result;
 }
 
-void console_init(struct console *console, bool is_in_cluster)
+void console_init(struct console *console)
 {
     *console = (struct console){ 0 };
     struct error err;
-    if (is_in_cluster) {
-        error_format(&console->absence, ENOSYS,
-                     "Hutch does not offer the console in a cluster (--node)");
-    } else if (load(console, &err) < 0) {
+    if (load(console, &err) < 0) {
         console_done(console);
         log_warning("there is no console: %s", err.message);
-        error_format(&console->absence, ENOSYS,
-                     "the console's files could not be read; the server's log says why");
     }
 }
 
@@ -133,7 +128,7 @@ bool console_is_asked_for(const struct console *console, const struct request *r
     if (!streq(method, "GET") && !streq(method, "HEAD"))
         return false;
     if (streq(path, "/"))
-        return !console->absence.code &&
+        return console->file_count > 0 &&
                strstr(request_header(request, "Accept") ?: "", "text/html");
     return streq(path, "/console") || skip_prefix(path, CONSOLE_PATH);
 }
@@ -143,8 +138,8 @@ void console_reply(const struct console *console, struct request *request)
     const char *name = skip_prefix(request_path(request), CONSOLE_PATH);
     request_set_route(request, "GET", CONSOLE_PATH "*");
     const struct console_file *file = name ? find_file(console, *name ? name : INDEX_NAME) : NULL;
-    if (console->absence.code) {
-        request_fail(request, &console->absence);
+    if (console->file_count == 0) {
+        request_reply_error(request, 501, "there is no console; the server's log says why");
     } else if (!name) {
         request_reply_empty(request, 302);
         request_add_reply_header(request, "Location", CONSOLE_PATH);

@@ -18,12 +18,11 @@ struct console_file {
 
 struct console {
     struct console_file files[CONSOLE_FILES_MAX];
-    size_t file_count;
-    struct error absence; /* why there is no console; its code is 0 if there is one */
+    size_t file_count; /* 0 if there is no console */
 };
 
 /* The server can do without a console, so a failure is logged, and told to whoever asks for it. */
-void console_init(struct console *console, bool is_in_cluster);
+void console_init(struct console *console);
 /* Only once no request is left. Accepts a zeroed console. */
 void console_done(struct console *console);
 

@@ -310,6 +310,8 @@ def test_an_administrator_reaches_a_sandbox_by_its_id_and_listings_only_on_a_nod
             assert direct.control.get(f"/hutch/v1/{path}").status == 200
         assert admin.get(f"/sandboxes/{sandbox.sandbox_id}", headers={"Hutch-Owner": "shared"}).status == 200
         admin.get("/v2/sandboxes", headers={"Hutch-Owner": "shared"}).assert_error(501, "each node")
+        proxy.anonymous.get("/console/").assert_error(501, "the console")
+        assert cluster.nodes["n10"].anonymous.get("/console/").status == 200
         assert admin.request("DELETE", f"/hutch/v1/admin/sandboxes/{sandbox.sandbox_id}").status == 204
     assert cluster.listed() == []
 

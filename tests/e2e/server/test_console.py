@@ -107,9 +107,3 @@ def test_it_is_not_served_under_a_sandboxs_name_and_survives_an_upgrade(start_se
     server.crash()
     server.anonymous.get("/console/").assert_error(501, "the server's log says why")
     assert "there is no console: open lib/hutch/console" in server.log()
-
-
-def test_a_cluster_refuses_it_by_name(start_server):
-    server = start_server("--node", "a", "--pool-size", 0)
-    server.anonymous.get("/console/").assert_error(501, "the console in a cluster")
-    assert "/console/" not in server.log()
