@@ -1857,6 +1857,10 @@ paths:
           in: query
           description: How many events to leave out. A `keepalive` counts as none, and a `dropped` as its `count`.
           schema: {type: integer, minimum: 0, default: 0}
+        - name: peek
+          in: query
+          description: Read without counting as the cell's client, so that its output is still kept for one.
+          schema: {type: boolean, default: false}
       responses:
         "200":
           description: The events so far, and then the others as they happen.

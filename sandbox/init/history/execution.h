@@ -90,7 +90,7 @@ enum follower_role {
     FOLLOWER_CALLER,  /* it sent the cell, which unless detached waits for it and ends without it */
     FOLLOWER_STARTER, /* it sent the cell as detached, and may read nothing but its id */
     FOLLOWER_READER,
-    FOLLOWER_ONLOOKER, /* an administrator: what it reads is still due to the sandbox's owner */
+    FOLLOWER_ONLOOKER, /* a viewer: what it reads is still due to the cell's own client */
     FOLLOWER_WAITER,   /* it reads no lines */
 };
 

@@ -28,11 +28,12 @@ static int read_number(const struct call *call, const char *name, uint64_t min, 
 static int ask_init(const struct call *call, const struct relay_kind *kind, const char *action,
                     const char *id, size_t id_size, uint64_t number, struct error *err)
 {
+    bool peeks = streq(request_query(call->request, "peek") ?: "", "true");
     /* No id or key is longer, so the cut changes no answer. */
     AUTO_JSON json_t *request =
         json_pack("{ss so sI sb}", "action", action, "id",
                   id ? json_from_bytes(id, MIN(id_size, IDEMPOTENCY_KEY_MAX_BYTES)) : json_null(),
-                  "number", (json_int_t)number, "onlooker", call->admin != NULL);
+                  "number", (json_int_t)number, "onlooker", call->admin || peeks);
     AUTO_BUFFER struct buffer text = { 0 };
     if (json_append(&text, request) < 0 || buffer_append(&text, "", 1) < 0)
         return error_set(err, ENOMEM, "no memory for the request");
@@ -85,6 +86,9 @@ int native_get_execution(const struct call *call, struct error *err)
 int native_follow_execution(const struct call *call, struct error *err)
 {
     static const struct relay_kind kind = { .begin = e2b_begin_events };
+    const char *peek = request_query(call->request, "peek");
+    if (peek && !streq(peek, "true") && !streq(peek, "false"))
+        return error_set(err, EINVAL, "peek must be true or false");
     uint64_t from = 0;
     if (read_number(call, "from", 0, INT64_MAX, &from, err) < 0)
         return error_result(err);

@@ -123,6 +123,10 @@ def test_without_history_a_cell_is_listed_only_until_it_is_delivered(server, cre
     with copy:
         assert [record["id"] for record in records_of(server.interpreter(copy))] == [id]
 
+    assert printed(interpreter.get(f"{EXECUTIONS}/{id}/events?peek=true").events()) == "1\n"
+    assert [record["id"] for record in records_of(interpreter)] == [id]
+    interpreter.get(f"{EXECUTIONS}/{id}/events?peek=1").assert_error(400, "peek")
+
     assert printed(events_of(interpreter, id)) == "1\n"
     listing = interpreter.get(EXECUTIONS)
     assert (listing.json(), listing.headers["Hutch-Dropped-Executions"]) == ([], "2")
