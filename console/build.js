@@ -3,8 +3,10 @@
 // Usage, from this folder: node build.js FOLDER
 //
 // Every file but the two documents has a hash of its content in its name, so browsers may keep it for good.
-// A document refers to such a file as {{main.js}}.
+// A document refers to such a file as {{main.js}}. The frame's script is part of its document, since the server
+// refuses requests from a page that has no origin.
 import { execFileSync } from "node:child_process";
+import { createHash } from "node:crypto";
 import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 
@@ -32,12 +34,11 @@ async function bundle(outdir) {
     chunkNames: "part-[hash]",
     loader: { ".svg": "copy" },
   };
-  const results = await Promise.all([
+  const [page, frame] = await Promise.all([
     build({ ...shared, entryPoints: ["src/main.tsx", "src/icon.svg"], format: "esm", splitting: true }),
-    // The frame has no origin, so it could not load a module.
     build({ ...shared, entryPoints: ["src/sandbox/frame.ts"], format: "iife" }),
   ]);
-  return results.flatMap((result) => result.outputFiles);
+  return { files: page.outputFiles, frameScript: frame.outputFiles[0].text };
 }
 
 // Those of the libraries that are in the bundle.
@@ -49,8 +50,10 @@ function licences() {
 const folder = process.argv[2];
 if (!folder) throw new Error("usage: node build.js FOLDER");
 installPackages();
-const files = await bundle(folder);
-const hashedNames = new Map(files.map(({ path }) => [basename(path).replace(/-\w+\./, "."), basename(path)]));
+const { files, frameScript } = await bundle(folder);
+const values = new Map(files.map(({ path }) => [basename(path).replace(/-\w+\./, "."), basename(path)]));
+values.set("frameScript", `<script>${frameScript}</script>`);
+values.set("frameScriptHash", createHash("sha256").update(frameScript).digest("base64"));
 
 process.umask(0o022);
 rmSync(folder, { recursive: true, force: true });
@@ -59,8 +62,8 @@ for (const file of files) writeFileSync(file.path, file.contents);
 writeFileSync(join(folder, "LICENSES"), licences());
 for (const path of DOCUMENTS) {
   const text = readFileSync(path, "utf8").replace(/{{(.+?)}}/g, (_, name) => {
-    if (!hashedNames.has(name)) throw new Error(`${path} refers to ${name}, which was not built`);
-    return hashedNames.get(name);
+    if (!values.has(name)) throw new Error(`${path} refers to ${name}, which was not built`);
+    return values.get(name);
   });
   writeFileSync(join(folder, basename(path)), text);
 }

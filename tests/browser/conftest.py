@@ -1,5 +1,6 @@
 """Debian's Chromium, which can resolve nothing but the names under localhost."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ pytest.register_assert_rewrite("console_page")
 
 from console_page import Console  # noqa: E402
 
+from harness.server import running_server  # noqa: E402
 from harness.waiting import PATIENCE_SECONDS  # noqa: E402
 
 
@@ -46,3 +48,31 @@ def console(page):
     console = Console(page)
     yield console
     console.check()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with running_server(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+@pytest.fixture
+def own_server(tmp_path, page):
+    """For a test that crashes it or adds keys."""
+    with running_server(tmp_path, preload=False) as server:
+        yield server
+        page.close()
+        server.kill_sandboxes()
+
+
+@pytest.fixture
+def create_sandbox(server, page):
+    """The page is closed first, or it would report the sandbox's end as failed requests."""
+    with contextlib.ExitStack() as cleanup:
+        yield lambda **options: cleanup.enter_context(server.create_sandbox(**options))
+        page.close()
+
+
+@pytest.fixture
+def sandbox(create_sandbox):
+    return create_sandbox()

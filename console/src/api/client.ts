@@ -24,6 +24,8 @@ export interface RequestOptions {
   /** Leaves the key out, for a request that brings other credentials. */
   anonymous?: boolean;
   signal?: AbortSignal;
+  /** Lets the request outlive the page. */
+  keepalive?: boolean;
 }
 
 function unreachable(): ApiError {
@@ -49,6 +51,7 @@ export async function request(path: string, options: RequestOptions = {}): Promi
     headers,
     body,
     signal: options.signal,
+    keepalive: options.keepalive,
     cache: "no-store",
     credentials: "same-origin",
     redirect: "error",

@@ -17,10 +17,14 @@ static const char page_policy[] =
     "connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
-/* For the document that shows a sandbox's HTML and SVG. It has no origin and no network. */
+/*
+ * For the document that shows a sandbox's HTML and SVG. It has no origin and no network. A policy
+ * in the document narrows script-src to the hash of its one script.
+ */
 static const char frame_policy[] =
-    "sandbox allow-scripts; default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; "
-    "img-src data:; font-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'self'";
+    "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; "
+    "style-src 'unsafe-inline'; img-src data:; font-src data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'self'";
 
 static const struct {
     const char *extension, *content_type;

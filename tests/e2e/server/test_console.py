@@ -1,5 +1,7 @@
 """How the console's files are served. tests/browser tries the console itself."""
 
+import base64
+import hashlib
 import re
 import shutil
 
@@ -34,7 +36,10 @@ def test_the_page_needs_no_key_and_may_load_nothing_from_elsewhere(server):
 
 
 def test_the_frame_has_no_origin_and_no_network(server):
-    policy = policy_of(server.anonymous.get("/console/frame.html"))
+    frame = server.anonymous.get("/console/frame.html")
+    (script,) = re.findall(rb"<script>(.*?)</script>", frame.body, re.DOTALL)
+    assert b"content=\"script-src 'sha256-%s'\"" % base64.b64encode(hashlib.sha256(script).digest()) in frame.body
+    policy = policy_of(frame)
     assert policy["sandbox"] == ["allow-scripts"]
     assert policy["default-src"] == ["'none'"]
     assert policy["img-src"] == ["data:"]

@@ -1,0 +1,36 @@
+import { useState } from "preact/hooks";
+import { attempt, Button } from "../../ui";
+
+const ROWS_MAX = 12;
+
+export function RunBox({ contextName, run }: { contextName: string; run: (code: string) => Promise<void> }) {
+  const [code, setCode] = useState("");
+  const [isSending, setIsSending] = useState(false);
+  const submit = async (event: Event) => {
+    event.preventDefault();
+    if (isSending || !code.trim()) return;
+    setIsSending(true);
+    // What was typed in the meantime stays.
+    if (await attempt(() => run(code))) setCode((now) => (now.startsWith(code) ? now.slice(code.length) : now));
+    setIsSending(false);
+  };
+  return (
+    <form class="run-box" onSubmit={submit}>
+      <textarea
+        class="mono"
+        aria-label="Code to run"
+        placeholder={`${contextName} code (Shift+Enter)`}
+        rows={Math.min(code.split("\n").length, ROWS_MAX)}
+        spellcheck={false}
+        autocapitalize="off"
+        autocomplete="off"
+        value={code}
+        onInput={(event) => setCode(event.currentTarget.value)}
+        onKeyDown={(event) => event.key === "Enter" && event.shiftKey && submit(event)}
+      />
+      <Button type="submit" variant="primary" icon="play" busy={isSending}>
+        Run
+      </Button>
+    </form>
+  );
+}
