@@ -425,6 +425,7 @@ paths:
   /hutch/v1/ended-sandboxes:
     get:
       operationId: listEndedSandboxes
+      x-hutch-owner: true
       tags: [Sandboxes]
       summary: List the key's ended sandboxes whose logs can still be read
       parameters: &ended-filters
