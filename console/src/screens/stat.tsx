@@ -35,7 +35,7 @@ export function KeyStats({ info: { current, quotas } }: { info: KeyInfo }) {
         note={quotas.maxSandboxes ? undefined : "No quota"}
       />
       <Stat label="Paused" value={current.paused} note="Files and variables kept" />
-      <Stat label="Memory" value={current.memoryBytes} format={formatBytes} note="In use by the sandboxes" />
+      <Stat label="Memory" value={current.memoryBytes} format={formatBytes} note="At the last sample" />
       <Stat
         label="Storage"
         value={current.storageBytes}
