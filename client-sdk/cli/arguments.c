@@ -18,6 +18,21 @@ int arguments_find_command(const char *name, const struct command **out, hutch_e
                 spelling.nearest);
 }
 
+int arguments_find_action(const struct command *command, const char *name,
+                          const struct command **out, hutch_error *err)
+{
+    struct spelling spelling = { .typed = name };
+    for (const struct command *action = command->actions; action->name; action++) {
+        if (streq(action->name, name)) {
+            *out = action;
+            return 0;
+        }
+        spelling_offer(&spelling, action->name);
+    }
+    return fail(err, EUSAGE, "%s has no action \"%s\"; the nearest is \"%s\"", command->name, name,
+                spelling.nearest);
+}
+
 int arguments_find_option(const struct command *command, const char *word, hutch_error *err)
 {
     const char *long_name = skip_prefix(word, "--");
@@ -26,15 +41,19 @@ int arguments_find_option(const struct command *command, const char *word, hutch
     if (!name)
         return fail_no_memory(err);
     struct spelling spelling = { .typed = name };
+    const char *of_another_command = NULL;
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct option_spec *spec = &option_specs[id];
-        if (long_name ? streq(spec->name, name) : spec->letter == word[1])
-            return command_takes(command, id)
-                       ? (int)id
-                       : fail(err, EUSAGE, "%s does not take --%s", command->name, spec->name);
+        bool matches = long_name ? streq(spec->name, name) : spec->letter == word[1];
+        if (matches && command_takes(command, id))
+            return (int)id;
+        if (matches)
+            of_another_command = spec->name;
         if (command_takes(command, id))
             spelling_offer(&spelling, spec->name);
     }
+    if (of_another_command)
+        return fail(err, EUSAGE, "%s does not take --%s", command->name, of_another_command);
     if (!long_name && strlen(name) < 2)
         return fail(err, EUSAGE, "unknown option %s", word);
     return fail(err, EUSAGE, "unknown option %s%s; the nearest is --%s", long_name ? "--" : "-",
@@ -122,7 +141,7 @@ static int parse_letters(struct invocation *invocation, char ***argv, hutch_erro
 
 static int check_operands(const struct invocation *invocation, hutch_error *err)
 {
-    const struct command *command = invocation->command;
+    const struct command *command = invocation->action ?: invocation->command;
     if (invocation->operand_count < command->min_operands)
         return fail(err, EUSAGE, "%s needs %s", command->name, command->operands);
     if (invocation->operand_count > command->max_operands)
@@ -151,7 +170,10 @@ int arguments_parse(struct invocation *invocation, char **argv, hutch_error *err
     bool options_ended = false;
     while (result == 0 && *++argv) {
         const char *word = *argv;
-        if (options_ended || word[0] != '-' || !word[1]) {
+        bool is_operand = options_ended || word[0] != '-' || !word[1];
+        if (is_operand && invocation->command->actions && !invocation->action) {
+            result = arguments_find_action(invocation->command, word, &invocation->action, err);
+        } else if (is_operand) {
             result = append(&invocation->operands, word, err);
             invocation->operand_count++;
             options_ended |= invocation->command->operand_ends_options;
@@ -161,6 +183,8 @@ int arguments_parse(struct invocation *invocation, char **argv, hutch_error *err
             result = (word[1] == '-' ? parse_long : parse_letters)(invocation, &argv, err);
         }
     }
+    if (result == 0 && !invocation->action)
+        invocation->action = invocation->command->actions;
     return result < 0 || invocation->values[OPTION_HELP] ? result : check_operands(invocation, err);
 }
 

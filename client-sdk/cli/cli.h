@@ -47,20 +47,25 @@ enum option_id {
     OPTION_LIFETIME,
     OPTION_ENV,
     OPTION_METADATA,
+    OPTION_VOLUME,
     OPTION_NO_NETWORK,
     OPTION_NO_LINKS,
+    OPTION_COPIES,
+    OPTION_ENDED,
     OPTION_ALL,
+    OPTION_EVERY, /* --all, where it stands for the operands */
+    OPTION_OWNER,
     OPTION_QUIET,
     OPTION_JSON,
     OPTION_STATE_DIR,
     OPTION_HELP,
     OPTION_COUNT,
 };
-_Static_assert(OPTION_COUNT <= 32, "a command's options are the bits of one word");
+_Static_assert(OPTION_COUNT <= 64, "a command's options are the bits of one word");
 
-#define TAKES(name) (1U << OPTION_##name)
+#define TAKES(name) (UINT64_C(1) << OPTION_##name)
 /* Those that session_open reads for a new sandbox. */
-#define TAKES_NEW_SANDBOX (TAKES(TEMPLATE) | TAKES(ENV) | TAKES(METADATA) | TAKES(NO_NETWORK))
+#define TAKES_NEW_SANDBOX (TAKES(TEMPLATE) | TAKES(ENV) | TAKES(METADATA) | TAKES(VOLUME) | TAKES(NO_NETWORK))
 
 /* What a value is, for checking and completing it. */
 enum value_kind {
@@ -74,6 +79,12 @@ enum value_kind {
     VALUE_SANDBOX,
     VALUE_PLACE,  /* a local path, or SANDBOX:PATH */
     VALUE_HANDLE, /* SANDBOX:CELL or SANDBOX:PID */
+    VALUE_TEMPLATE,
+    VALUE_SNAPSHOT,
+    VALUE_ORIGIN, /* either of those */
+    VALUE_VOLUME,
+    VALUE_MOUNT, /* VOLUME:PATH */
+    VALUE_KEY,
     VALUE_LANGUAGE,
     VALUE_SHELL,
     VALUE_COMMAND,
@@ -90,7 +101,8 @@ struct option_spec {
 
 struct invocation {
     const struct command *command;
-    const char **operands; /* ends with NULL */
+    const struct command *action; /* NULL unless the command has actions */
+    const char **operands; /* those after any action; ends with NULL */
     size_t operand_count;
     const char **values[OPTION_COUNT]; /* each NULL, or a list that ends with NULL */
     uint64_t numbers[OPTION_COUNT];    /* a number's value, or a duration's seconds; else 0 */
@@ -108,9 +120,11 @@ struct command {
     const char *operands; /* as the usage line shows them */
     const char *summary;
     const char *details;
+    /* Commands of its own, which the first operand chooses. The first is the default. */
+    const struct command *actions;
     size_t min_operands, max_operands;
     enum value_kind operand_kind;
-    uint32_t options;          /* all take --help, and all but the offline ones --state-dir */
+    uint64_t options;          /* all take --help, and all but the offline ones --state-dir */
     bool operand_ends_options; /* what follows the first operand is for another program */
     bool is_offline;
 };
@@ -121,7 +135,7 @@ extern const struct command commands[]; /* ends with a row that has no name */
 static inline bool command_takes(const struct command *command, enum option_id id)
 {
     return id == OPTION_HELP || (id == OPTION_STATE_DIR && !command->is_offline) ||
-           command->options & 1U << id;
+           command->options & UINT64_C(1) << id;
 }
 
 /* NULL if it was not given; "" for a flag that was. */
@@ -133,4 +147,4 @@ static inline const char *option_value(const struct invocation *invocation, enum
 command_fn command_run, command_repl, command_exec, command_cp, command_create, command_ls,
     command_logs, command_extend, command_pause, command_kill, command_mcp, command_completion,
     command_help, command_history, command_follow, command_wait, command_interrupt,
-    command_notebook, command_tail;
+    command_notebook, command_tail, command_resume, command_snapshot, command_fork, command_usage, templates_list, templates_log, templates_remove, snapshots_list, snapshots_remove, volumes_list, volumes_create, volumes_remove;

@@ -21,13 +21,18 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_TERMINAL] = { "terminal", .help = "Run it on a terminal, joined to this one", .letter = 't' },
     [OPTION_SANDBOX] = { "sandbox", "ID", "Use this sandbox, and leave it running", VALUE_SANDBOX, 's' },
     [OPTION_KEEP] = { "keep", .help = "Leave the new sandbox running, and print its id", .letter = 'k' },
-    [OPTION_TEMPLATE] = { "template", "NAME", "Start from this template or snapshot", VALUE_TEXT },
+    [OPTION_TEMPLATE] = { "template", "NAME", "Start from this template or snapshot", VALUE_ORIGIN },
     [OPTION_LIFETIME] = { "lifetime", "TIME", "How long a kept sandbox lives (default 1h)", VALUE_DURATION },
     [OPTION_ENV] = { "env", "NAME=VALUE", "Set a variable; NAME alone copies yours", VALUE_TEXT, 'e', .repeats = true },
     [OPTION_METADATA] = { "metadata", "KEY=VALUE", "Label the new sandbox", VALUE_TEXT, 'm', .repeats = true },
+    [OPTION_VOLUME] = { "volume", "NAME:PATH", "Mount a volume in the new sandbox", VALUE_MOUNT, 'v', .repeats = true },
     [OPTION_NO_NETWORK] = { "no-network", .help = "Give the new sandbox no network" },
     [OPTION_NO_LINKS] = { "no-links", .help = "Leave resource links out of results" },
-    [OPTION_ALL] = { "all", .help = "Every sandbox of this key", .letter = 'a' },
+    [OPTION_COPIES] = { "count", "N", "How many copies to start (default 1)", VALUE_NUMBER, 'n' },
+    [OPTION_ENDED] = { "ended", .help = "List the sandboxes that have lately ended" },
+    [OPTION_ALL] = { "all", .help = "Look across all keys, as an administrator", .letter = 'a' },
+    [OPTION_EVERY] = { "all", .help = "Every sandbox of this key; with ids, see above", .letter = 'a' },
+    [OPTION_OWNER] = { "owner", "KEY", "Choose another key by name, as an administrator", VALUE_KEY },
     [OPTION_QUIET] = { "quiet", .help = "Print no progress; list only ids or names", .letter = 'q' },
     [OPTION_JSON] = { "json", .help = "Print JSON, one object a line" },
     [OPTION_STATE_DIR] = { "state-dir", "DIR", "Use the local server with this state directory", VALUE_FOLDER },
@@ -38,6 +43,34 @@ const struct option_spec option_specs[OPTION_COUNT] = {
                        TAKES(TIMEOUT) | TAKES(QUIET))
 #define TAKES_SAVING (TAKES(OUTPUT) | TAKES(NO_SAVE) | TAKES(MAX_SAVE_MB) | TAKES(FORCE))
 #define TAKES_CELLS (TAKES_SESSION | TAKES_SAVING)
+#define TAKES_OWNERS (TAKES(ALL) | TAKES(OWNER))
+#define TAKES_LISTING (TAKES_OWNERS | TAKES(QUIET) | TAKES(JSON))
+#define ACROSS_KEYS "An administrator reaches other keys' sandboxes by giving --all with their ids,\n" \
+                    "or --all --owner KEY for all of one key's. --all alone never touches them."
+
+static const struct command snapshot_actions[] = {
+    { "ls", snapshots_list, .summary = "List them" },
+    { "rm", snapshots_remove, "ID...", "Delete them",
+      .min_operands = 1, .max_operands = ANY_NUMBER, .operand_kind = VALUE_SNAPSHOT },
+    { 0 },
+};
+
+static const struct command template_actions[] = {
+    { "ls", templates_list, .summary = "List the server's and this key's" },
+    { "log", templates_log, "NAME [BUILD]", "Show the log of a build, by default the newest",
+      .min_operands = 1, .max_operands = 2, .operand_kind = VALUE_TEMPLATE },
+    { "rm", templates_remove, "NAME...", "Delete them, with all their builds",
+      .min_operands = 1, .max_operands = ANY_NUMBER, .operand_kind = VALUE_TEMPLATE },
+    { 0 },
+};
+
+static const struct command volume_actions[] = {
+    { "ls", volumes_list, .summary = "List them" },
+    { "create", volumes_create, "NAME", "Make an empty one", .min_operands = 1, .max_operands = 1 },
+    { "rm", volumes_remove, "NAME...", "Delete them, with their files",
+      .min_operands = 1, .max_operands = ANY_NUMBER, .operand_kind = VALUE_VOLUME },
+    { 0 },
+};
 
 const struct command commands[] = {
     {
@@ -72,7 +105,7 @@ const struct command commands[] = {
     {
         "history", command_history, "SANDBOX[:CONTEXT]", "List the cells that a sandbox remembers",
         "The oldest comes first. --quiet prints only their handles, as SANDBOX:CELL.",
-        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_SANDBOX, .options = TAKES(QUIET) | TAKES(JSON),
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_SANDBOX, .options = TAKES_LISTING,
     },
     {
         "follow", command_follow, "SANDBOX:CELL", "Show a cell's output, from its start to its end",
@@ -124,11 +157,12 @@ const struct command commands[] = {
     },
     {
         "ls", command_ls, "[SANDBOX[:PATH]]", "List sandboxes, or the files in one",
-        .max_operands = 1, .operand_kind = VALUE_SANDBOX, .options = TAKES(USER) | TAKES(QUIET) | TAKES(JSON),
+        .max_operands = 1, .operand_kind = VALUE_SANDBOX, .options = TAKES(USER) | TAKES(ENDED) | TAKES_LISTING,
     },
     {
         "logs", command_logs, "SANDBOX", "Show what the server noted about a sandbox",
-        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_SANDBOX, .options = TAKES(JSON),
+        "It also works for a while after the sandbox has ended. See ls --ended.",
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_SANDBOX, .options = TAKES_OWNERS | TAKES(JSON),
     },
     {
         "extend", command_extend, "SANDBOX TIME", "Set how long a sandbox lives from now",
@@ -136,12 +170,54 @@ const struct command commands[] = {
         .min_operands = 2, .max_operands = 2, .operand_kind = VALUE_SANDBOX, .options = TAKES(JSON),
     },
     {
-        "pause", command_pause, "[SANDBOX...]", "Pause sandboxes until their next use",
-        .max_operands = ANY_NUMBER, .operand_kind = VALUE_SANDBOX, .options = TAKES(ALL) | TAKES(JSON),
+        "pause", command_pause, "[SANDBOX...]", "Pause sandboxes until their next use", ACROSS_KEYS,
+        .max_operands = ANY_NUMBER, .operand_kind = VALUE_SANDBOX, .options = TAKES(EVERY) | TAKES(OWNER) | TAKES(JSON),
     },
     {
-        "kill", command_kill, "[SANDBOX...]", "End sandboxes, and lose what is in them",
-        .max_operands = ANY_NUMBER, .operand_kind = VALUE_SANDBOX, .options = TAKES(ALL) | TAKES(JSON),
+        "resume", command_resume, "SANDBOX...", "Resume paused sandboxes",
+        "Each then lives for at least --lifetime.",
+        .min_operands = 1, .max_operands = ANY_NUMBER, .operand_kind = VALUE_SANDBOX,
+        .options = TAKES(LIFETIME) | TAKES(JSON),
+    },
+    {
+        "kill", command_kill, "[SANDBOX...]", "End sandboxes, and lose what is in them", ACROSS_KEYS,
+        .max_operands = ANY_NUMBER, .operand_kind = VALUE_SANDBOX, .options = TAKES(EVERY) | TAKES(OWNER) | TAKES(JSON),
+    },
+    {
+        "fork", command_fork, "SANDBOX", "Start copies of a sandbox, and print their ids",
+        "Each copy has the sandbox's files and variables.\n\n"
+        "  hutch run -s $(hutch fork $id) experiment.py",
+        .min_operands = 1, .max_operands = 1, .operand_kind = VALUE_SANDBOX,
+        .options = TAKES(COPIES) | TAKES(LIFETIME) | TAKES(JSON),
+    },
+    {
+        "snapshot", command_snapshot, "SANDBOX [NAME]", "Save a sandbox as a snapshot, and print its id",
+        "It keeps the sandbox's files and variables, for new sandboxes to start from.\n"
+        "An earlier snapshot of that name is replaced.\n\n"
+        "  hutch snapshot $id loaded\n"
+        "  hutch run --template loaded report.py",
+        .min_operands = 1, .max_operands = 2, .operand_kind = VALUE_SANDBOX, .options = TAKES(JSON),
+    },
+    {
+        "snapshots", NULL, "[ACTION]", "List or delete snapshots",
+        .actions = snapshot_actions, .options = TAKES_LISTING,
+    },
+    {
+        "templates", NULL, "[ACTION]", "List or delete templates, or show a build's log",
+        .actions = template_actions, .options = TAKES_LISTING,
+    },
+    {
+        "volumes", NULL, "[ACTION]", "List, create or delete volumes",
+        "  hutch volumes create datasets\n"
+        "  hutch run -v datasets:/data download.py",
+        .actions = volume_actions, .options = TAKES_LISTING,
+    },
+    {
+        "usage", command_usage, NULL, "Show what this key has used",
+        "The totals cover the time under OVER. Memory and storage are in GiB-hours. NET\n"
+        "is the sandboxes' own traffic, and API is that between clients and the server.\n"
+        "--json also gives the key's quotas, and what it holds now.",
+        .options = TAKES_OWNERS | TAKES(JSON),
     },
     {
         "completion", command_completion, "SHELL", "Print the completion script for bash, zsh or fish",

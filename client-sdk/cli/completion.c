@@ -1,11 +1,14 @@
 /* Each shell's script only asks the program, so that it never goes out of date. */
 #include "completion.h"
 
+#include "api.h"
 #include "arguments.h"
 #include "common/spelling.h"
 #include "place.h"
 
 #include <stdio.h>
+
+#define NAME_LETTERS SANDBOX_ID_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_./"
 
 static const struct {
     const char *shell, *script;
@@ -72,21 +75,35 @@ int command_completion(const struct invocation *invocation, hutch_error *err)
     return 0;
 }
 
-static int suggest_sandbox(void *suffix, const hutch_sandbox_info *info)
+/* Only names that no shell reads anything into. A snapshot's usual tag can be left out. */
+static void suggest_names(const char *state_dir, const char *path, const char *field,
+                          const char *suffix)
 {
-    if (!info->id[strspn(info->id, SANDBOX_ID_LETTERS)])
-        printf("%s%s\n", info->id, (const char *)suffix);
-    return 0;
+    const hutch_client_options options = { .size = sizeof options, .state_dir = state_dir };
+    hutch_client *client = NULL;
+    AUTO_JSON json_t *items = json_array();
+    alarm(3); /* a server that does not answer must not freeze the shell */
+    if (hutch_client_new(&options, &client, NULL) == 0)
+        api_list(client, path, items, NULL);
+    hutch_client_free(client);
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *value = json_get(json_array_get(items, i), field);
+        const char *name = json_plain_text(json_array_get(value, 0) ?: value) ?: "";
+        size_t length = strspn(name, NAME_LETTERS);
+        if (length > 0 && (!name[length] || streq(name + length, ":default")))
+            printf("%.*s%s\n", (int)length, name, suffix);
+    }
 }
 
 static void suggest_sandboxes(const char *state_dir, const char *suffix)
 {
-    const hutch_client_options options = { .size = sizeof options, .state_dir = state_dir };
-    hutch_client *client = NULL;
-    alarm(3); /* a server that does not answer must not freeze the shell */
-    if (hutch_client_new(&options, &client, NULL) == 0)
-        hutch_sandbox_list(client, suggest_sandbox, (void *)suffix, NULL);
-    hutch_client_free(client);
+    suggest_names(state_dir, "/v2/sandboxes", "sandboxID", suffix);
+}
+
+static void suggest_commands(const struct command *table)
+{
+    for (const struct command *command = table; command->name; command++)
+        printf("%s\t%s\n", command->name, command->summary);
 }
 
 static void suggest_values(enum value_kind kind, const char *state_dir)
@@ -108,6 +125,21 @@ static void suggest_values(enum value_kind kind, const char *state_dir)
     case VALUE_SANDBOX:
         suggest_sandboxes(state_dir, "");
         break;
+    case VALUE_TEMPLATE:
+    case VALUE_SNAPSHOT:
+    case VALUE_ORIGIN:
+        if (kind != VALUE_SNAPSHOT)
+            suggest_names(state_dir, "/v2/templates", "names", "");
+        if (kind != VALUE_TEMPLATE)
+            suggest_names(state_dir, "/snapshots", "snapshotID", "");
+        break;
+    case VALUE_VOLUME:
+    case VALUE_MOUNT:
+        suggest_names(state_dir, "/volumes", "name", kind == VALUE_MOUNT ? ":" : "");
+        break;
+    case VALUE_KEY:
+        suggest_names(state_dir, ADMIN_ROUTES "/keys", "name", "");
+        break;
     case VALUE_LANGUAGE:
         puts("python\nbash\njavascript\ntypescript\nr");
         break;
@@ -116,8 +148,7 @@ static void suggest_values(enum value_kind kind, const char *state_dir)
             puts(scripts[i].shell);
         break;
     case VALUE_COMMAND:
-        for (const struct command *command = commands; command->name; command++)
-            printf("%s\t%s\n", command->name, command->summary);
+        suggest_commands(commands);
         break;
     default:
         break;
@@ -142,16 +173,23 @@ void completion_suggest(char **words)
     if (!words[0] || !words[1] || arguments_find_command(words[0], &command, NULL) < 0)
         return;
 
+    const struct command *action = NULL;
     int awaited = -1;
     for (words++; words[1]; words++) {
         if (streq(*words, "=")) /* bash makes three words of --name=value */
             continue;
         if (awaited == OPTION_STATE_DIR)
             state_dir = *words;
+        if (awaited < 0 && command->actions && !action)
+            arguments_find_action(command, *words, &action, NULL);
         awaited = awaited < 0 ? awaited_option(command, *words) : -1;
     }
+    if (awaited < 0 && **words != '-' && command->actions && !action) {
+        suggest_commands(command->actions);
+        return;
+    }
     if (awaited >= 0 || **words != '-') {
-        suggest_values(awaited >= 0 ? option_specs[awaited].kind : command->operand_kind,
+        suggest_values(awaited >= 0 ? option_specs[awaited].kind : (action ?: command)->operand_kind,
                        state_dir);
         return;
     }

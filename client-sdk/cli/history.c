@@ -1,6 +1,7 @@
 /* The commands that list, await, interrupt and save the cells that a sandbox remembers. */
 #include "common/text.h"
 #include "local_file.h"
+#include "owners.h"
 #include "place.h"
 #include "print.h"
 #include "runner.h"
@@ -22,14 +23,15 @@ static void release_handle(hutch_sandbox **sandbox)
     hutch_sandbox_free(*sandbox);
 }
 
-/* For SANDBOX[:CONTEXT]. The context is NULL if none is named. */
-static int connect_to_context(const struct invocation *invocation, hutch_sandbox **out,
+/* For SANDBOX[:CONTEXT]. The context is NULL if none is named. The client must outlast the handle. */
+static int connect_to_context(const struct invocation *invocation, hutch_client **out_client, hutch_sandbox **out,
                               const char **out_context, hutch_error *err)
 {
     const struct place place = place_parse(invocation->operands[0]);
     *out_context = *place.sandbox_id && *place.path ? place.path : NULL;
-    return hutch_sandbox_connect(invocation->client,
-                                 *place.sandbox_id ? place.sandbox_id : place.path, 0, out, err);
+    const char *id = *place.sandbox_id ? place.sandbox_id : place.path;
+    return owners_open_for_sandbox(invocation, id, out_client, err)
+               ?: hutch_sandbox_connect(*out_client, id, 0, out, err);
 }
 
 static void print_row(const char *const cells[5], size_t id_width)
@@ -76,9 +78,10 @@ static int print_execution(void *context, const hutch_execution_info *info)
 
 int command_history(const struct invocation *invocation, hutch_error *err)
 {
+    AUTO_CLIENT hutch_client *client = NULL;
     AUTO_SANDBOX hutch_sandbox *sandbox = NULL;
     const char *context_id;
-    int result = connect_to_context(invocation, &sandbox, &context_id, err);
+    int result = connect_to_context(invocation, &client, &sandbox, &context_id, err);
     if (result < 0)
         return result;
     struct listing listing = { .invocation = invocation, .sandbox_id = hutch_sandbox_id(sandbox) };
@@ -161,11 +164,12 @@ static int save_notebook(hutch_sandbox *sandbox, const char *context_id, const c
 
 int command_notebook(const struct invocation *invocation, hutch_error *err)
 {
+    AUTO_CLIENT hutch_client *client = NULL;
     AUTO_SANDBOX hutch_sandbox *sandbox = NULL;
     const char *context_id, *path = invocation->operands[1] ?: "-";
     if (!invocation->operands[1] && isatty(STDOUT_FILENO))
         return fail(err, EUSAGE, "notebook needs a FILE, or its output to be redirected");
-    int result = connect_to_context(invocation, &sandbox, &context_id, err);
+    int result = connect_to_context(invocation, &client, &sandbox, &context_id, err);
     if (result < 0)
         return result;
     if (streq(path, "-"))

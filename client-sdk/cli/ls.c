@@ -1,45 +1,48 @@
-#include "cli.h"
+#include "owners.h"
 #include "place.h"
 #include "print.h"
 #include "session.h"
+#include "table.h"
 
 struct listing {
-    bool prints_json, is_quiet, has_heading;
+    bool prints_json, is_quiet;
 };
 
-static void print_row(const char *const cells[5], size_t id_width)
-{
-    const size_t widths[] = { id_width, strlen("running"), strlen("code-interpreter-v1"),
-                              strlen("23h59m"), strlen("23h59m") };
-    for (size_t i = 0; i < ARRAY_SIZE(widths); i++)
-        print_column(cells[i], widths[i]);
-}
+static const struct table sandbox_table = {
+    "sandboxes",
+    {
+        { "ID", "sandboxID", CELL_TEXT, NULL },
+        { "KEY", "key", CELL_OWNER, NULL },
+        { "STATE", "state", CELL_TEXT, NULL },
+        { "TEMPLATE", "templateID", CELL_TEXT, NULL },
+        { "AGE", "startedAt", CELL_AGE, NULL },
+        { "LEFT", "endAt", CELL_TIME_LEFT, NULL },
+        { "METADATA", "metadata", CELL_PAIRS, NULL },
+    },
+};
 
-static int print_sandbox(void *context, const hutch_sandbox_info *info)
+static const struct table ended_table = {
+    "sandboxes that have lately ended",
+    {
+        { "ID", "sandboxID", CELL_TEXT, NULL },
+        { "KEY", "key", CELL_OWNER, NULL },
+        { "TEMPLATE", "templateID", CELL_TEXT, NULL },
+        { "ENDED", "endedAt", CELL_AGE, NULL },
+        { "REASON", "reason", CELL_TEXT, NULL },
+        { "METADATA", "metadata", CELL_PAIRS, NULL },
+    },
+};
+
+static int list_sandboxes(const struct invocation *invocation, hutch_error *err)
 {
-    struct listing *listing = context;
-    if (listing->prints_json)
-        return puts(info->json) < 0;
-    if (listing->is_quiet) {
-        escape_text(stdout, info->id);
-        return putchar('\n') < 0;
-    }
-    if (!listing->has_heading) {
-        print_row((const char *[]){ "ID", "STATE", "TEMPLATE", "AGE", "LEFT" }, strlen(info->id));
-        puts("METADATA");
-        listing->has_heading = true;
-    }
-    char age[SPAN_TEXT_BYTES], left[SPAN_TEXT_BYTES];
-    print_row((const char *[]){ info->id, info->state, info->template_name,
-                                format_span(info->started_at, -1, age),
-                                streq(info->state, "running") ? format_span(info->ends_at, 1, left)
-                                                              : "-" },
-              0);
-    for (const char *const *pair = info->metadata; *pair; pair++) {
-        fputs(pair > info->metadata ? " " : "", stdout);
-        escape_text(stdout, *pair);
-    }
-    return putchar('\n') < 0;
+    bool have_ended = option_value(invocation, OPTION_ENDED);
+    const char *own_path = have_ended ? "/hutch/v1/ended-sandboxes" : "/v2/sandboxes";
+    const char *admin_path = have_ended ? ADMIN_ROUTES "/ended-sandboxes" : ADMIN_ROUTES "/sandboxes";
+    AUTO_JSON json_t *sandboxes = json_array();
+    int result = owners_are_asked_for(invocation)
+                     ? owners_list_across(invocation, admin_path, sandboxes, err)
+                     : api_list(invocation->client, own_path, sandboxes, err);
+    return result ?: table_print(have_ended ? &ended_table : &sandbox_table, sandboxes, invocation, err);
 }
 
 static int print_file(void *context, const hutch_file_info *info)
@@ -83,12 +86,12 @@ int command_ls(const struct invocation *invocation, hutch_error *err)
         .prints_json = option_value(invocation, OPTION_JSON),
         .is_quiet = option_value(invocation, OPTION_QUIET),
     };
+    if (invocation->operand_count > 0 &&
+        (owners_are_asked_for(invocation) || option_value(invocation, OPTION_ENDED)))
+        return fail(err, EUSAGE, "--all, --owner and --ended are for listing sandboxes, not files");
     if (invocation->operand_count > 0)
         return list_files(invocation, &listing, err);
     if (option_value(invocation, OPTION_USER))
         return fail(err, EUSAGE, "--user is for listing the files of a sandbox");
-    int result = hutch_sandbox_list(invocation->client, print_sandbox, &listing, err);
-    if (result == 0 && !listing.has_heading && !listing.prints_json && !listing.is_quiet)
-        print_note("there are no sandboxes");
-    return result;
+    return list_sandboxes(invocation, err);
 }

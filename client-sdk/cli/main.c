@@ -29,6 +29,13 @@ static void help_command(const struct command *command)
            command->operands ? " " : "", command->operands ?: "");
     if (command->details)
         printf("%s\n\n", command->details);
+    for (const struct command *action = command->actions; action && action->name; action++) {
+        char label[64];
+        snprintf(label, sizeof label, "%s %s", action->name, action->operands ?: "");
+        bool is_default = action == command->actions;
+        printf("%s  %-20s%s%s\n%s", is_default ? "Actions:\n" : "", label, action->summary,
+               is_default ? " (the default)" : "", action[1].name ? "" : "\n");
+    }
     puts("Options:");
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct option_spec *spec = &option_specs[id];
@@ -87,7 +94,7 @@ static int dispatch(struct invocation *invocation, char **argv, hutch_error *err
     };
     if (!invocation->command->is_offline)
         result = hutch_client_new(&options, &invocation->client, err);
-    return result < 0 ? result : invocation->command->run(invocation, err);
+    return result < 0 ? result : (invocation->action ?: invocation->command)->run(invocation, err);
 }
 
 static int report(const struct invocation *invocation, const hutch_error *err)

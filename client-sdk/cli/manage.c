@@ -1,5 +1,6 @@
 /* The commands that make, end and describe one sandbox. */
 #include "arguments.h"
+#include "owners.h"
 #include "print.h"
 #include "session.h"
 
@@ -25,12 +26,7 @@ static void confirm(const struct invocation *invocation, const char *done, const
         print_sandbox_event(done, id);
 }
 
-static int add_id(void *ids, const hutch_sandbox_info *info)
-{
-    return json_array_append_new(ids, json_string(info->id));
-}
-
-typedef int action_fn(hutch_client *client, const char *id, hutch_error *err);
+typedef int action_fn(const struct invocation *invocation, const char *id, hutch_error *err);
 
 /* Goes on after a failure. An errno of `harmless` means that there was nothing to do. */
 static int apply(const struct invocation *invocation, const json_t *ids, action_fn *action,
@@ -40,43 +36,95 @@ static int apply(const struct invocation *invocation, const json_t *ids, action_
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const char *id = json_string_value(json_array_get(ids, i));
         hutch_error latest;
-        int result = action(invocation->client, id, &latest);
-        if (result == 0 || result == -harmless) {
+        int result = action(invocation, id, &latest);
+        if (result == 0 || result == -harmless)
             confirm(invocation, done, id);
-            continue;
-        }
-        if (failure)
-            print_note("%s", err->message);
-        *err = latest;
-        failure = result;
+        else
+            failure = print_note_earlier(failure, &latest, err);
     }
     return failure;
 }
 
+/* --all alone is never that, or an administrator's script would end every tenant's work. */
+static bool is_across_keys(const struct invocation *invocation)
+{
+    return option_value(invocation, OPTION_OWNER) ||
+           (option_value(invocation, OPTION_EVERY) && invocation->operand_count > 0);
+}
+
 static int collect_ids(const struct invocation *invocation, json_t *ids, hutch_error *err)
 {
-    bool takes_all = option_value(invocation, OPTION_ALL);
-    if (takes_all == (invocation->operand_count > 0))
+    if (invocation->operand_count == 0 && !option_value(invocation, OPTION_EVERY))
         return fail(err, EUSAGE, "%s needs either ids or --all", invocation->command->name);
+    if (invocation->operand_count > 0 && option_value(invocation, OPTION_OWNER))
+        return fail(err, EUSAGE, "--owner stands for all of a key's sandboxes; with ids, give only --all");
     for (const char *const *id = invocation->operands; *id; id++)
         if (json_array_append_new(ids, json_string(*id)) < 0)
             return fail(err, EUSAGE, "an id is not valid UTF-8");
-    return takes_all ? hutch_sandbox_list(invocation->client, add_id, ids, err) : 0;
+    if (invocation->operand_count > 0)
+        return 0;
+    AUTO_JSON json_t *sandboxes = json_array();
+    int result = is_across_keys(invocation)
+                     ? owners_list_across(invocation, ADMIN_ROUTES "/sandboxes", sandboxes, err)
+                     : api_list(invocation->client, "/v2/sandboxes", sandboxes, err);
+    for (size_t i = 0; result == 0 && i < json_array_size(sandboxes); i++)
+        if (json_array_append_new(ids, json_string(api_text(json_array_get(sandboxes, i), "sandboxID"))) < 0)
+            return fail_no_memory(err);
+    return result;
+}
+
+static int act_as_administrator(const struct invocation *invocation, const char *method,
+                                const char *id, const char *action, hutch_error *err)
+{
+    AUTO_FREE char *path = api_path(ADMIN_ROUTES "/sandboxes/", id, action);
+    return api_call(invocation->client, method, path, NULL, NULL, err);
+}
+
+static int kill_one(const struct invocation *invocation, const char *id, hutch_error *err)
+{
+    return is_across_keys(invocation) ? act_as_administrator(invocation, "DELETE", id, "", err)
+                                      : hutch_sandbox_kill(invocation->client, id, err);
+}
+
+static int pause_one(const struct invocation *invocation, const char *id, hutch_error *err)
+{
+    return is_across_keys(invocation) ? act_as_administrator(invocation, "POST", id, "/pause", err)
+                                      : hutch_sandbox_pause(invocation->client, id, err);
+}
+
+static int resume_one(const struct invocation *invocation, const char *id, hutch_error *err)
+{
+    uint64_t asked = invocation->numbers[OPTION_LIFETIME];
+    hutch_sandbox *sandbox = NULL;
+    int result = hutch_sandbox_connect(invocation->client, id, asked ?: DEFAULT_LIFETIME_SECONDS,
+                                       &sandbox, err);
+    /* The server may allow less than our default. */
+    if (result == -EINVAL && !asked)
+        result = hutch_sandbox_connect(invocation->client, id, 0, &sandbox, err);
+    hutch_sandbox_free(sandbox);
+    return result;
 }
 
 int command_kill(const struct invocation *invocation, hutch_error *err)
 {
     AUTO_JSON json_t *ids = json_array();
-    int harmless = option_value(invocation, OPTION_ALL) ? ENOENT : 0;
+    int harmless = invocation->operand_count == 0 ? ENOENT : 0;
     return collect_ids(invocation, ids, err)
-               ?: apply(invocation, ids, hutch_sandbox_kill, "killed", harmless, err);
+               ?: apply(invocation, ids, kill_one, "killed", harmless, err);
 }
 
 int command_pause(const struct invocation *invocation, hutch_error *err)
 {
     AUTO_JSON json_t *ids = json_array();
     return collect_ids(invocation, ids, err)
-               ?: apply(invocation, ids, hutch_sandbox_pause, "paused", EEXIST, err);
+               ?: apply(invocation, ids, pause_one, "paused", EEXIST, err);
+}
+
+int command_resume(const struct invocation *invocation, hutch_error *err)
+{
+    AUTO_JSON json_t *ids = json_array();
+    return collect_ids(invocation, ids, err)
+               ?: apply(invocation, ids, resume_one, "resumed", 0, err);
 }
 
 int command_extend(const struct invocation *invocation, hutch_error *err)
@@ -94,14 +142,14 @@ static int print_log_entry(void *context, const hutch_log_entry *entry)
 {
     if (option_value(context, OPTION_JSON))
         return puts(entry->json) < 0;
-    escape_text(stdout, entry->time);
-    fputs("  ", stdout);
-    escape_text(stdout, entry->message);
-    return putchar('\n') < 0;
+    print_log_line(entry->time, entry->message);
+    return ferror(stdout);
 }
 
 int command_logs(const struct invocation *invocation, hutch_error *err)
 {
-    return hutch_sandbox_logs(invocation->client, invocation->operands[0], print_log_entry,
-                              (void *)invocation, err);
+    const char *id = invocation->operands[0];
+    AUTO_CLIENT hutch_client *client = NULL;
+    return owners_open_for_sandbox(invocation, id, &client, err)
+               ?: hutch_sandbox_logs(client, id, print_log_entry, (void *)invocation, err);
 }

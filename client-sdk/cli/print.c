@@ -22,6 +22,22 @@ void print_note(const char *format, ...)
     putc('\n', stderr);
 }
 
+int print_note_earlier(int failure, const hutch_error *latest, hutch_error *err)
+{
+    if (failure)
+        print_note("%s", err->message);
+    *err = *latest;
+    return -latest->code;
+}
+
+void print_log_line(const char *time, const char *message)
+{
+    escape_text(stdout, time);
+    fputs("  ", stdout);
+    escape_text(stdout, message);
+    putchar('\n');
+}
+
 void print_json(json_t *json)
 {
     json_dumpf(json, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);

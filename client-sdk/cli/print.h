@@ -7,10 +7,17 @@
 #include "common/buffer.h"
 #include "common/escape.h"
 
+#include <hutch.h>
 #include <stdio.h>
 
 /* "hutch: ", the escaped message and a line end, on stderr. */
 PRINTF_LIKE(1) void print_note(const char *format, ...);
+/*
+ * For work that goes on after a failure. Prints the one in err, if failure says that there is one,
+ * and puts latest in its place for main to report. Returns latest's negative errno.
+ */
+int print_note_earlier(int failure, const hutch_error *latest, hutch_error *err);
+void print_log_line(const char *time, const char *message);
 /* One line on stdout. Takes over the reference. */
 void print_json(json_t *json);
 /* Such a line, for what was done to a sandbox. */

@@ -1,9 +1,8 @@
 #include "session.h"
 
+#include "common/json.h"
 #include "print.h"
 #include "signals.h"
-
-#define DEFAULT_LIFETIME_SECONDS 3600
 
 static int collect_envs(struct session *session, hutch_error *err)
 {
@@ -27,21 +26,38 @@ static int collect_envs(struct session *session, hutch_error *err)
     return 0;
 }
 
+static int describe_extras(const struct invocation *invocation, char **out, hutch_error *err)
+{
+    AUTO_JSON json_t *mounts = json_array();
+    for (const char *const *mount = invocation->values[OPTION_VOLUME]; mount && *mount; mount++) {
+        const char *colon = strchr(*mount, ':');
+        if (!colon || colon == *mount || colon[1] != '/')
+            return fail(err, EUSAGE, "--volume needs a name and an absolute path, as in data:/data, not \"%s\"", *mount);
+        if (json_array_append_new(mounts, json_pack("{ss% ss}", "name", *mount,
+                                                    (size_t)(colon - *mount), "path", colon + 1)) < 0)
+            return fail(err, EUSAGE, "--volume is not valid UTF-8");
+    }
+    AUTO_JSON json_t *extras = json_pack(
+        "{sO* so*}", "volumeMounts", json_array_size(mounts) > 0 ? mounts : NULL,
+        "allow_internet_access", option_value(invocation, OPTION_NO_NETWORK) ? json_false() : NULL);
+    return (*out = json_dumps(extras, JSON_COMPACT)) ? 0 : fail_no_memory(err);
+}
+
 /* Not to be cancelled: that would leave a sandbox whose id nobody knows. */
 static int create(struct session *session, uint64_t seconds, hutch_error *err)
 {
     const struct invocation *invocation = session->invocation;
+    AUTO_FREE char *extras = NULL;
+    int result = describe_extras(invocation, &extras, err);
     const hutch_sandbox_options options = {
         .size = sizeof options,
         .template_name = option_value(invocation, OPTION_TEMPLATE),
         .timeout_seconds = seconds,
         .envs = (const char *const *)session->envs,
         .metadata = invocation->values[OPTION_METADATA],
-        .extra_json = option_value(invocation, OPTION_NO_NETWORK)
-                          ? "{\"allow_internet_access\":false}"
-                          : NULL,
+        .extra_json = extras,
     };
-    return hutch_sandbox_create(invocation->client, &options, &session->sandbox, err);
+    return result ?: hutch_sandbox_create(invocation->client, &options, &session->sandbox, err);
 }
 
 int session_create_kept(struct session *session, const struct invocation *invocation,
@@ -65,7 +81,7 @@ int session_create_kept(struct session *session, const struct invocation *invoca
 static int attach(struct session *session, const char *id, hutch_error *err)
 {
     static const enum option_id only_for_new[] = { OPTION_KEEP, OPTION_TEMPLATE, OPTION_LIFETIME,
-                                                   OPTION_METADATA, OPTION_NO_NETWORK };
+                                                   OPTION_METADATA, OPTION_VOLUME, OPTION_NO_NETWORK };
     for (size_t i = 0; i < ARRAY_SIZE(only_for_new); i++)
         if (option_value(session->invocation, only_for_new[i]))
             return fail(err, EUSAGE, "--%s is for a new sandbox, and cannot go with --sandbox",

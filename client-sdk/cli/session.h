@@ -3,6 +3,7 @@
 
 #include "renewer.h"
 
+#define DEFAULT_LIFETIME_SECONDS 3600
 #define AUTO_SESSION AUTO(session_close)
 
 struct session {

@@ -90,6 +90,8 @@ typedef struct hutch_client_options {
     const char *api_key;
     const char *state_dir; /* of a server that runs on this machine */
     const char *ca_file;   /* authorities to trust for HTTPS; default $SSL_CERT_FILE */
+    /* For an administrator: the name of the key whose listings, logs and history the client reads. */
+    const char *owner;
 } hutch_client_options;
 
 /* Sends nothing. */
@@ -113,7 +115,10 @@ typedef struct hutch_sandbox_options {
 
 int hutch_sandbox_create(hutch_client *client, const hutch_sandbox_options *options,
                          hutch_sandbox **out, hutch_error *err);
-/* Resumes it if it is paused, and lets it live for at least timeout_seconds more (0: 300). */
+/*
+ * Resumes it if it is paused, and lets it live for at least timeout_seconds more (0: 300). A client
+ * with an owner does neither, and its handle can only read.
+ */
 int hutch_sandbox_connect(hutch_client *client, const char *id, uint64_t timeout_seconds,
                           hutch_sandbox **out, hutch_error *err);
 /*
@@ -479,6 +484,20 @@ int hutch_command_kill(hutch_command *command, hutch_error *err);
 void hutch_command_free(hutch_command *command);
 
 /* ---- Any other route ---- */
+
+/*
+ * For a route that takes the key and speaks JSON. Its path is as for hutch_request. body_json and
+ * out_json may be NULL, and the reply is yours to free(). Only a GET is repeated after a lost
+ * connection.
+ */
+int hutch_api_call(hutch_client *client, const char *method, const char *path,
+                   const char *body_json, char **out_json, hutch_error *err);
+
+typedef int hutch_item_fn(void *user_data, const char *json);
+
+/* Every item of a listing, such as "/snapshots", through all its pages. */
+int hutch_api_list(hutch_client *client, const char *path, hutch_item_fn *on_item, void *user_data,
+                   hutch_error *err);
 
 typedef struct hutch_response hutch_response;
 

@@ -110,6 +110,10 @@ int hutch_client_new(const hutch_client_options *options, hutch_client **out, hu
     result = choose_server(client, &own, &local, err) ?: choose_key(client, &own, &local, err);
     if (result == 0 && ca_file && !(client->ca_file = strdup(ca_file)))
         result = fail_no_memory(err);
+    if (result == 0 && own.owner && !is_token(own.owner))
+        result = fail(err, EINVAL, "\"%s\" is not a key's name", own.owner);
+    if (result == 0 && own.owner && !(client->owner = strdup(own.owner)))
+        result = fail_no_memory(err);
     explicit_bzero(&local, sizeof local);
     if (result < 0)
         hutch_client_free(client);
@@ -129,6 +133,7 @@ void hutch_client_free(hutch_client *client)
     free(client->sandboxes.url);
     free(client->api_key);
     free(client->ca_file);
+    free(client->owner);
     free(client);
 }
 

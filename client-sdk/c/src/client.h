@@ -18,6 +18,7 @@ struct hutch_client {
     char *api_key;
     const char *key_source; /* for the error when it is refused */
     char *ca_file;
+    char *owner; /* the key as which an administrator reads, or NULL */
 
     pthread_mutex_t lock;
     /* Each holds open connections, and serves one request at a time. */
@@ -28,7 +29,7 @@ struct hutch_client {
 struct hutch_sandbox {
     hutch_client *client;
     json_t *access; /* owns the strings */
-    const char *id, *envd_token, *traffic_token;
+    const char *id, *envd_token, *traffic_token; /* no tokens if the client has an owner */
     char *account; /* NULL for the sandbox's default */
 };
 

@@ -80,6 +80,9 @@ static bool add_credentials(hutch_response *response)
 {
     const char *path = response->request.path, *key = response->client->api_key;
     const hutch_sandbox *sandbox = response->request.options.sandbox;
+    const char *owner = response->client->owner;
+    if (owner && !add_header(response, "Hutch-Owner: ", owner))
+        return false;
     if (!sandbox)
         return add_header(
             response, skip_prefix(path, "/mcp") ? "Authorization: Bearer " : "X-API-Key: ", key);
@@ -89,9 +92,12 @@ static bool add_credentials(hutch_response *response)
                    skip_prefix(route, "/health");
     if (is_envd && sandbox->account && !add_account(response, sandbox->account))
         return false;
-    return add_header(response, "E2b-Sandbox-Id: ", sandbox->id) &&
-           add_header(response, "E2b-Sandbox-Port: ", is_envd ? "49983" : "49999") &&
-           add_header(response, "X-Access-Token: ", sandbox->envd_token) &&
+    if (!add_header(response, "E2b-Sandbox-Id: ", sandbox->id) ||
+        !add_header(response, "E2b-Sandbox-Port: ", is_envd ? "49983" : "49999"))
+        return false;
+    if (owner)
+        return add_header(response, "X-API-Key: ", key);
+    return add_header(response, "X-Access-Token: ", sandbox->envd_token) &&
            add_header(response, "E2B-Traffic-Access-Token: ", sandbox->traffic_token);
 }
 

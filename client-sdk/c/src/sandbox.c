@@ -1,12 +1,11 @@
+#include "call.h"
 #include "common/json.h"
 #include "retry.h"
 
 #include <stdio.h>
 #include <time.h>
 
-/* Pausing and resuming move all of a sandbox's files and variables. */
-#define STORE_IDLE_SECONDS 900
-#define LIST_MAX_PAGES 10000
+#define LOG_MAX_PAGES 10000
 #define LOG_PAGE_ENTRIES 1000
 
 static int call_by_id(hutch_client *client, const char *method, const char *id, const char *action,
@@ -36,7 +35,8 @@ static int make_handle(hutch_client *client, json_t *access, hutch_sandbox **out
         .envd_token = get_text(access, "envdAccessToken"),
         .traffic_token = get_text(access, "trafficAccessToken"),
     };
-    if (!is_token(made.id) || !is_token(made.envd_token) || !is_token(made.traffic_token))
+    bool has_tokens = is_token(made.envd_token) && is_token(made.traffic_token);
+    if (!is_token(made.id) || !(has_tokens || client->owner))
         return fail(err, EPROTO, "the server's reply lacks the sandbox's id or tokens");
     hutch_sandbox *sandbox = malloc(sizeof *sandbox);
     if (!sandbox)
@@ -81,7 +81,10 @@ int hutch_sandbox_connect(hutch_client *client, const char *id, uint64_t timeout
                           hutch_sandbox **out, hutch_error *err)
 {
     AUTO_JSON json_t *body = json_object();
-    AUTO_JSON json_t *access = NULL;
+    AUTO_JSON json_t *access = client->owner ? json_pack("{so}", "sandboxID", json_from_text(id)) : NULL;
+    if (client->owner)
+        return is_token(id) ? make_handle(client, access, out, err)
+                            : fail(err, ENOENT, "\"%s\" is not a sandbox's id", id);
     return set_seconds(body, "timeout", timeout_seconds, err)
                ?: call_by_id(client, "POST", id, "/connect", body, &access, err)
                ?: make_handle(client, access, out, err);
@@ -134,9 +137,14 @@ int hutch_sandbox_set_timeout(hutch_client *client, const char *id, uint64_t sec
                ?: call_by_id(client, "POST", id, "/timeout", body, NULL, err);
 }
 
-static int report_sandbox(json_t *entry, hutch_sandbox_fn *on_sandbox, void *user_data,
-                          hutch_error *err)
+struct listener {
+    hutch_sandbox_fn *on_sandbox;
+    void *user_data;
+};
+
+static int report_sandbox(void *context, json_t *entry, hutch_error *err)
 {
+    const struct listener *listener = context;
     AUTO_JSON json_t *pairs = json_array();
     json_t *metadata = json_object_get(entry, "metadata"), *value;
     const char *key;
@@ -157,37 +165,14 @@ static int report_sandbox(json_t *entry, hutch_sandbox_fn *on_sandbox, void *use
         .metadata = list,
         .json = json,
     };
-    return on_sandbox(user_data, &info) ? fail_cancelled(err) : 0;
-}
-
-/* Replaces *path with that of the next page, or with NULL after the last. */
-static int read_page(hutch_client *client, char **path, json_t **page, hutch_error *err)
-{
-    AUTO_RESPONSE hutch_response *response = NULL;
-    const struct http_request request = { .method = "GET", .path = *path };
-    int result =
-        http_open_checked(client, &request, &response, err) ?: http_read_json(response, page, err);
-    if (result < 0)
-        return result;
-    const char *token = hutch_response_header(response, "X-Next-Token");
-    free(*path);
-    *path = token ? make_path("/v2/sandboxes?nextToken=", token, "") : NULL;
-    return token && !*path ? fail_no_memory(err) : 0;
+    return listener->on_sandbox(listener->user_data, &info) ? fail_cancelled(err) : 0;
 }
 
 int hutch_sandbox_list(hutch_client *client, hutch_sandbox_fn *on_sandbox, void *user_data,
                        hutch_error *err)
 {
-    AUTO_FREE char *path = strdup("/v2/sandboxes");
-    for (unsigned pages = 0; pages < LIST_MAX_PAGES; pages++) {
-        AUTO_JSON json_t *page = NULL;
-        int result = read_page(client, &path, &page, err);
-        for (size_t i = 0; result == 0 && i < json_array_size(page); i++)
-            result = report_sandbox(json_array_get(page, i), on_sandbox, user_data, err);
-        if (result < 0 || !path)
-            return result;
-    }
-    return fail(err, EPROTO, "the server's list of sandboxes does not end");
+    return call_list(client, "/v2/sandboxes", report_sandbox,
+                     &(struct listener){ on_sandbox, user_data }, err);
 }
 
 /* A page starts at a millisecond, and so repeats the entries of that one that came before. */
@@ -238,7 +223,7 @@ int hutch_sandbox_logs(hutch_client *client, const char *id, hutch_log_fn *on_en
                        void *user_data, hutch_error *err)
 {
     struct log_cursor cursor = { 0 };
-    for (unsigned pages = 0; pages < LIST_MAX_PAGES; pages++) {
+    for (unsigned pages = 0; pages < LOG_MAX_PAGES; pages++) {
         AUTO_JSON json_t *reply = NULL;
         char action[64];
         snprintf(action, sizeof action, "/logs?limit=%d&start=%jd", LOG_PAGE_ENTRIES,

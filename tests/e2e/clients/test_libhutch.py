@@ -90,7 +90,7 @@ def test_the_library_exports_what_its_header_declares_and_no_more(prefix, librar
     header = output_of("cc", "-E", "-P", prefix / "include/hutch.h")
     declared = {name for name in re.findall(r"\b(hutch_\w+)\(", header) if not name.endswith("_fn")}
     symbols = output_of("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
-    later = r"hutch_(sandbox_as|execution_\w+|command_(connect|pid|tail)|context_download_\w+|client_await_\w+)"
+    later = r"hutch_(sandbox_as|api_\w+|execution_\w+|command_(connect|pid|tail)|context_download_\w+|client_await_\w+)"
     nodes = {name: "HUTCH_2" if re.fullmatch(later, name) else "HUTCH_1" for name in declared}
     assert set(symbols) == {*nodes.values()} | {f"{name}@@{nodes[name]}" for name in declared}
     assert "soname: [libhutch.so.1]" in output_of("readelf", "-d", library)
