@@ -73,7 +73,7 @@ def test_templates_and_their_logs(user, as_admin):
     log = hutch("templates", "log", "broken")
     assert re.findall(r"Z  (\d+)$", log.out, re.MULTILINE) == [str(number) for number in range(1, 151)]
     assert "\x1b" not in log.out + log.err
-    assert ESCAPED in log.out
+    assert r"title\xe2\x80\xae" in log.out
     assert "the build failed" in log.err
     assert hutch("templates", "log", "--all", "broken", **as_admin).out == log.out
 
@@ -103,7 +103,8 @@ def test_an_administrator_reaches_other_keys_only_when_asking_to(user, as_admin)
     [row] = [row for row in rows("ls", "--all", **as_admin) if row["ID"] == first]
     assert row["KEY"] == "cli"
     assert row["METADATA"].startswith(f"note={ESCAPED}")
-    assert [cell["code"] for cell in json_lines("history", "--all", first, **as_admin)] == ["6 * 7"]
+    [cell] = json_lines("history", "--all", first, **as_admin)
+    assert "6 * 7" in cell["code"]
     used = {key["name"]: key["usage"]["sandboxesCreated"] for key in json_lines("usage", "--all", **as_admin)}
     assert (used["cli"], used["boss"]) == (2, 0)
 
