@@ -10,7 +10,7 @@ void arguments_done(struct invocation *invocation);
 /* Both fail with the nearest name. word is "--name", "--name=value" or "-n". */
 int arguments_find_command(const char *name, const struct command **out, hutch_error *err);
 int arguments_find_action(const struct command *command, const char *name,
- const struct command **out, hutch_error *err);
+                          const struct command **out, hutch_error *err);
 int arguments_find_option(const struct command *command, const char *word, hutch_error *err);
 
 /* Seconds, above 0, from "90", "90s", "10m", "2h" or "1d". */

@@ -65,7 +65,8 @@ _Static_assert(OPTION_COUNT <= 64, "a command's options are the bits of one word
 
 #define TAKES(name) (UINT64_C(1) << OPTION_##name)
 /* Those that session_open reads for a new sandbox. */
-#define TAKES_NEW_SANDBOX (TAKES(TEMPLATE) | TAKES(ENV) | TAKES(METADATA) | TAKES(VOLUME) | TAKES(NO_NETWORK))
+#define TAKES_NEW_SANDBOX                                                                          \
+    (TAKES(TEMPLATE) | TAKES(ENV) | TAKES(METADATA) | TAKES(VOLUME) | TAKES(NO_NETWORK))
 
 /* What a value is, for checking and completing it. */
 enum value_kind {
@@ -102,7 +103,7 @@ struct option_spec {
 struct invocation {
     const struct command *command;
     const struct command *action; /* NULL unless the command has actions */
-    const char **operands; /* those after any action; ends with NULL */
+    const char **operands;        /* those after any action; ends with NULL */
     size_t operand_count;
     const char **values[OPTION_COUNT]; /* each NULL, or a list that ends with NULL */
     uint64_t numbers[OPTION_COUNT];    /* a number's value, or a duration's seconds; else 0 */
@@ -147,4 +148,6 @@ static inline const char *option_value(const struct invocation *invocation, enum
 command_fn command_run, command_repl, command_exec, command_cp, command_create, command_ls,
     command_logs, command_extend, command_pause, command_kill, command_mcp, command_completion,
     command_help, command_history, command_follow, command_wait, command_interrupt,
-    command_notebook, command_tail, command_resume, command_snapshot, command_fork, command_usage, templates_list, templates_log, templates_remove, snapshots_list, snapshots_remove, volumes_list, volumes_create, volumes_remove;
+    command_notebook, command_tail, command_resume, command_snapshot, command_fork, command_usage,
+    templates_list, templates_log, templates_remove, snapshots_list, snapshots_remove, volumes_list,
+    volumes_create, volumes_remove;

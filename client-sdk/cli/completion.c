@@ -189,7 +189,8 @@ void completion_suggest(char **words)
         return;
     }
     if (awaited >= 0 || **words != '-') {
-        suggest_values(awaited >= 0 ? option_specs[awaited].kind : (action ?: command)->operand_kind,
+        suggest_values(awaited >= 0 ? option_specs[awaited].kind
+                                    : (action ?: command)->operand_kind,
                        state_dir);
         return;
     }

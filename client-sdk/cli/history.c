@@ -23,9 +23,10 @@ static void release_handle(hutch_sandbox **sandbox)
     hutch_sandbox_free(*sandbox);
 }
 
-/* For SANDBOX[:CONTEXT]. The context is NULL if none is named. The client must outlast the handle. */
-static int connect_to_context(const struct invocation *invocation, hutch_client **out_client, hutch_sandbox **out,
-                              const char **out_context, hutch_error *err)
+/* For SANDBOX[:CONTEXT]. The context is NULL if none is named. The client must outlast the handle.
+ */
+static int connect_to_context(const struct invocation *invocation, hutch_client **out_client,
+                              hutch_sandbox **out, const char **out_context, hutch_error *err)
 {
     const struct place place = place_parse(invocation->operands[0]);
     *out_context = *place.sandbox_id && *place.path ? place.path : NULL;

@@ -37,12 +37,15 @@ static int list_sandboxes(const struct invocation *invocation, hutch_error *err)
 {
     bool have_ended = option_value(invocation, OPTION_ENDED);
     const char *own_path = have_ended ? "/hutch/v1/ended-sandboxes" : "/v2/sandboxes";
-    const char *admin_path = have_ended ? ADMIN_ROUTES "/ended-sandboxes" : ADMIN_ROUTES "/sandboxes";
+    const char *admin_path =
+        have_ended ? ADMIN_ROUTES "/ended-sandboxes" : ADMIN_ROUTES "/sandboxes";
     AUTO_JSON json_t *sandboxes = json_array();
     int result = owners_are_asked_for(invocation)
                      ? owners_list_across(invocation, admin_path, sandboxes, err)
                      : api_list(invocation->client, own_path, sandboxes, err);
-    return result ?: table_print(have_ended ? &ended_table : &sandbox_table, sandboxes, invocation, err);
+    return result
+               ?: table_print(have_ended ? &ended_table : &sandbox_table, sandboxes, invocation,
+                              err);
 }
 
 static int print_file(void *context, const hutch_file_info *info)

@@ -57,7 +57,8 @@ static int collect_ids(const struct invocation *invocation, json_t *ids, hutch_e
     if (invocation->operand_count == 0 && !option_value(invocation, OPTION_EVERY))
         return fail(err, EUSAGE, "%s needs either ids or --all", invocation->command->name);
     if (invocation->operand_count > 0 && option_value(invocation, OPTION_OWNER))
-        return fail(err, EUSAGE, "--owner stands for all of a key's sandboxes; with ids, give only --all");
+        return fail(err, EUSAGE,
+                    "--owner stands for all of a key's sandboxes; with ids, give only --all");
     for (const char *const *id = invocation->operands; *id; id++)
         if (json_array_append_new(ids, json_string(*id)) < 0)
             return fail(err, EUSAGE, "an id is not valid UTF-8");
@@ -68,7 +69,8 @@ static int collect_ids(const struct invocation *invocation, json_t *ids, hutch_e
                      ? owners_list_across(invocation, ADMIN_ROUTES "/sandboxes", sandboxes, err)
                      : api_list(invocation->client, "/v2/sandboxes", sandboxes, err);
     for (size_t i = 0; result == 0 && i < json_array_size(sandboxes); i++)
-        if (json_array_append_new(ids, json_string(api_text(json_array_get(sandboxes, i), "sandboxID"))) < 0)
+        if (json_array_append_new(
+                ids, json_string(api_text(json_array_get(sandboxes, i), "sandboxID"))) < 0)
             return fail_no_memory(err);
     return result;
 }

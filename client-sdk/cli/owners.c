@@ -51,7 +51,8 @@ int owners_list_keys(const struct invocation *invocation, json_t *keys, hutch_er
     if (!owners_are_asked_for(invocation)) {
         json_t *own = NULL;
         return api_call(invocation->client, "GET", "/hutch/v1/key", NULL, &own, err)
-                   ?: json_array_append_new(keys, own) < 0 ? fail_no_memory(err) : 0;
+                   ?: json_array_append_new(keys, own) < 0 ? fail_no_memory(err)
+                                                           : 0;
     }
     const char *name = option_value(invocation, OPTION_OWNER);
     AUTO_JSON json_t *all = json_array();

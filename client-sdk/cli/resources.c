@@ -182,8 +182,8 @@ static int locate_snapshot(hutch_client *client, const char *name, char **out, h
     *out = api_path("/templates/", name, "");
     return api_list(client, path, found, err)
                ?: json_array_size(found) > 0
-                      ? 0
-                      : fail(err, ENOENT, "the snapshot \"%s\" was not found", name);
+                  ? 0
+                  : fail(err, ENOENT, "the snapshot \"%s\" was not found", name);
 }
 
 int templates_remove(const struct invocation *invocation, hutch_error *err)

@@ -32,9 +32,12 @@ static int describe_extras(const struct invocation *invocation, char **out, hutc
     for (const char *const *mount = invocation->values[OPTION_VOLUME]; mount && *mount; mount++) {
         const char *colon = strchr(*mount, ':');
         if (!colon || colon == *mount || colon[1] != '/')
-            return fail(err, EUSAGE, "--volume needs a name and an absolute path, as in data:/data, not \"%s\"", *mount);
+            return fail(err, EUSAGE,
+                        "--volume needs a name and an absolute path, as in data:/data, not \"%s\"",
+                        *mount);
         if (json_array_append_new(mounts, json_pack("{ss% ss}", "name", *mount,
-                                                    (size_t)(colon - *mount), "path", colon + 1)) < 0)
+                                                    (size_t)(colon - *mount), "path", colon + 1)) <
+            0)
             return fail(err, EUSAGE, "--volume is not valid UTF-8");
     }
     AUTO_JSON json_t *extras = json_pack(
@@ -80,8 +83,9 @@ int session_create_kept(struct session *session, const struct invocation *invoca
 
 static int attach(struct session *session, const char *id, hutch_error *err)
 {
-    static const enum option_id only_for_new[] = { OPTION_KEEP, OPTION_TEMPLATE, OPTION_LIFETIME,
-                                                   OPTION_METADATA, OPTION_VOLUME, OPTION_NO_NETWORK };
+    static const enum option_id only_for_new[] = { OPTION_KEEP,     OPTION_TEMPLATE,
+                                                   OPTION_LIFETIME, OPTION_METADATA,
+                                                   OPTION_VOLUME,   OPTION_NO_NETWORK };
     for (size_t i = 0; i < ARRAY_SIZE(only_for_new); i++)
         if (option_value(session->invocation, only_for_new[i]))
             return fail(err, EUSAGE, "--%s is for a new sandbox, and cannot go with --sandbox",

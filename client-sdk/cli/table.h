@@ -7,7 +7,7 @@
 #define TABLE_COLUMNS_MAX 12
 
 enum cell_kind {
-    CELL_TEXT, /* or a whole number */
+    CELL_TEXT,  /* or a whole number */
     CELL_OWNER, /* text, in a column that is shown only with --all or --owner */
     CELL_AGE,
     CELL_TIME_LEFT, /* of a sandbox that is running */

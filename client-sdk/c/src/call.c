@@ -18,8 +18,8 @@ static int read_page(hutch_client *client, const char *first_path, char **path, 
     if (!json_is_array(*page))
         return fail(err, EPROTO, "the server's reply is not a list");
     const char *token = hutch_response_header(response, "X-Next-Token");
-    AUTO_FREE char *query = make_path(strchr(first_path, '?') ? "&nextToken=" : "?nextToken=",
-                                      token ?: "", "");
+    AUTO_FREE char *query =
+        make_path(strchr(first_path, '?') ? "&nextToken=" : "?nextToken=", token ?: "", "");
     free(take_pointer(path));
     if (token && (!query || asprintf(path, "%s%s", first_path, query) < 0)) {
         *path = NULL;

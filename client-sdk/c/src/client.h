@@ -28,9 +28,9 @@ struct hutch_client {
 
 struct hutch_sandbox {
     hutch_client *client;
-    json_t *access; /* owns the strings */
+    json_t *access;                              /* owns the strings */
     const char *id, *envd_token, *traffic_token; /* no tokens if the client has an owner */
-    char *account; /* NULL for the sandbox's default */
+    char *account;                               /* NULL for the sandbox's default */
 };
 
 /* NULL if out of memory. */

@@ -81,7 +81,8 @@ int hutch_sandbox_connect(hutch_client *client, const char *id, uint64_t timeout
                           hutch_sandbox **out, hutch_error *err)
 {
     AUTO_JSON json_t *body = json_object();
-    AUTO_JSON json_t *access = client->owner ? json_pack("{so}", "sandboxID", json_from_text(id)) : NULL;
+    AUTO_JSON json_t *access =
+        client->owner ? json_pack("{so}", "sandboxID", json_from_text(id)) : NULL;
     if (client->owner)
         return is_token(id) ? make_handle(client, access, out, err)
                             : fail(err, ENOENT, "\"%s\" is not a sandbox's id", id);

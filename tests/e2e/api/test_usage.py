@@ -6,6 +6,7 @@ import pytest
 from e2b_code_interpreter import Sandbox
 
 from harness.accounts import needs_root
+from harness.boundary import ways
 from harness.builds import Builder, base
 from harness.cells import run
 from harness.keys import Tenant, keys
@@ -66,6 +67,19 @@ def test_a_brief_sandbox_is_charged_from_its_creation_to_its_end(tenant):
     assert not any(counts_of(other.control).values())
 
 
+@ways("weak")
+def test_without_a_cgroup_the_sandboxs_own_reports_count(bounded, confined):
+    before = usage_of(bounded.control)["cpuSeconds"]
+    run(confined, BURN)
+
+    def is_counted():
+        confined.get_metrics()  # This takes a sample.
+        return usage_of(bounded.control)["cpuSeconds"] - before >= BURN_SECONDS * 0.9
+
+    wait_until(is_counted, "the cell's CPU time is counted")
+    assert usage_of(bounded.control)["memoryByteSeconds"] > 0
+
+
 def test_memory_counts_while_a_sandbox_runs_and_storage_while_it_is_paused(tenant):
     user = tenant("pauser")
     sandbox = user.create_sandbox()
@@ -90,7 +104,9 @@ def test_memory_counts_while_a_sandbox_runs_and_storage_while_it_is_paused(tenan
 
     before = time.monotonic()
     connect(user, sandbox).kill()
-    assert 0 < usage_of(user.control)["sandboxSeconds"] - second["sandboxSeconds"] <= time.monotonic() - before + ROUNDING
+    assert (
+        0 < usage_of(user.control)["sandboxSeconds"] - second["sandboxSeconds"] <= time.monotonic() - before + ROUNDING
+    )
 
 
 def test_bodies_count_by_the_sandboxs_tokens_too(tenant):
@@ -110,7 +126,9 @@ def test_builds_and_a_volumes_content_are_charged_to_their_key(server, tenant):
     builder, keeper = tenant("builder"), tenant("keeper")
     Builder(builder).build(base().run_cmd(f"python3 -c '{BURN}'"))
     volume = create_volume(keeper)
-    assert content_client(server, volume).request("PUT", content_url(volume, "file", "/a"), body=bytes(MIB)).status == 201
+    assert (
+        content_client(server, volume).request("PUT", content_url(volume, "file", "/a"), body=bytes(MIB)).status == 201
+    )
 
     built, kept = usage_of(builder.control), usage_of(keeper.control)
     assert built["cpuSeconds"] >= BURN_SECONDS * 0.9

@@ -538,3 +538,18 @@ def test_without_its_key_file_the_server_sends_no_value_until_that_is_back(world
     key_file.write_bytes(key)
     server = site.start(*world.options)
     assert sent(world, connect(server, earlier)) == [VALUE]
+
+
+def test_traffic_to_a_rules_host_counts_for_its_key(world, online):
+    size = 500_000
+    (world.site / "large").write_bytes(bytes(size))
+    user = Tenant(online, "counted")
+
+    def usage():
+        return user.control.get("/hutch/v1/key").json()["usage"]
+
+    with user.create_sandbox(network=LITERAL) as sandbox:
+        assert evaluate(sandbox, "len(urllib.request.urlopen('https://api.test/large').read())") == size
+    wait_until(lambda: usage()["networkReceivedBytes"] > size, "the download is counted")
+    assert usage()["networkReceivedBytes"] < size * 1.1
+    assert 0 < usage()["networkSentBytes"] < size * 0.1
