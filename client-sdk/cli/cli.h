@@ -124,8 +124,8 @@ struct command {
     /* Commands of its own, which the first operand chooses. The first is the default. */
     const struct command *actions;
     size_t min_operands, max_operands;
+    uint64_t options; /* all take --help, and all but the offline ones --state-dir */
     enum value_kind operand_kind;
-    uint64_t options;          /* all take --help, and all but the offline ones --state-dir */
     bool operand_ends_options; /* what follows the first operand is for another program */
     bool is_offline;
 };
