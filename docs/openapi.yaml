@@ -16,7 +16,7 @@ info:
     Any other port is that of [a server in the sandbox](network.md#ports), whose routes are its own. Under `--domain`, the
     host name `<port>-<id>.<domain>` can take the place of the two headers.
 
-    An [administrator](administration.md) may send `X-API-Key` with `Hutch-Owner: NAME`, and no token, to read as the key
+    An [administrator](administration.md#administrators) may send `X-API-Key` with `Hutch-Owner: NAME`, and no token, to read as the key
     of that name. The operations that accept this are marked with `x-hutch-owner`, and all others answer 403.
 
     A stream is described as an array of its messages. In `application/x-ndjson` each is one line. In
@@ -662,7 +662,7 @@ paths:
       operationId: requestBuild
       tags: [Builds]
       summary: Ask for a build, which makes its template if that is new
-      description: 501 in the reduced mode and in a cluster. See packages.md.
+      description: 501 in the reduced mode and in a cluster. See [the manual](packages.md#building-templates-over-the-api).
       requestBody:
         required: true
         content:
