@@ -49,8 +49,8 @@ static void log_on_source(const struct forking *forking, const char *id)
 {
     struct sandbox *source = sandbox_find(forking->registry, forking->source_id);
     if (source)
-        sandbox_log_tell(&source->log, ENTRY_INFO(ENTRY_COPY, json_pack("{ss}", "sandboxID", id)),
-                         "was copied for a fork, the sandbox %s", id);
+        sandbox_log_add(&source->log, ENTRY_INFO(ENTRY_COPY, json_pack("{ss}", "sandboxID", id)),
+                        "The sandbox was copied for a fork, the sandbox %s.", id);
 }
 
 static void note_outcome(struct child *child, const struct sandbox *sandbox,
@@ -115,6 +115,7 @@ static void on_copied(void *owner, struct sandbox *source, struct archive *archi
         return;
     }
     forking->not_carried = json_incref(not_carried);
+    log_sandbox(LOG_LEVEL_INFO, source->record.id, "sandbox was copied for a fork");
     memcpy(forking->source_id, source->record.id, sizeof forking->source_id);
     start_children(forking, &source->record, archive);
     if (forking->unfinished == 0)
