@@ -127,6 +127,12 @@ static const char *describe_limit(const struct incident_report *report, const st
                  "(--max-inodes).",
                  limits->disk_mb, limits->max_inodes);
         return "disk";
+    case INCIDENT_PROCESS_LIMIT:
+        snprintf(out, capacity,
+                 "A command could not start, as the sandbox was at its limit of %u processes "
+                 "(--max-pids).",
+                 limits->max_pids);
+        return "processes";
     case INCIDENT_SERVER_MEMORY:
         snprintf(out, capacity, "The server ran short of memory, and Linux killed a process.");
         return "server_memory";

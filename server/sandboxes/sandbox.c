@@ -614,7 +614,7 @@ static void on_instance_lost(void *owner, struct instance *instance, const struc
 static void on_incident(void *owner, const struct incident_report *report)
 {
     struct sandbox *sandbox = owner;
-    if (report->incident < INCIDENT_AFTER_LIMITS)
+    if (report->incident < INCIDENT_FIRST_UNTALLIED)
         tally_incident(report->incident, sandbox->record.id, sandbox->log.last_request_id);
     incident_log(&sandbox->log, report, sandbox_get_limits(sandbox));
 }

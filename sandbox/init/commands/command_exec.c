@@ -165,8 +165,10 @@ pid_t command_exec(const struct init *init, const struct command_config *config,
     pid_t pid = _Fork();
     if (pid == 0)
         become_command(init, config, standard_fds);
-    if (pid < 0 && errno == EAGAIN)
+    if (pid < 0 && errno == EAGAIN) {
+        init_report_incident(init, INCIDENT_PROCESS_LIMIT);
         return error_set(err, EAGAIN, "the sandbox is at its limit of %u processes (--max-pids)",
                          init->spec->limits.max_pids);
+    }
     return pid < 0 ? error_errno(err, "start the command") : pid;
 }

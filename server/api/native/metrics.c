@@ -149,7 +149,8 @@ static void add_troubles(struct page *page)
           "Interpreters that died and were replaced, as their sandboxes report.");
     add_events(page, incident_kinds, tally.incidents, 0, INCIDENT_FIRST_LIMIT);
     begin(page, "counter", "hutch_limits_hit_total", "Limits that sandboxes report having hit.");
-    add_events(page, incident_kinds, tally.incidents, INCIDENT_FIRST_LIMIT, INCIDENT_AFTER_LIMITS);
+    add_events(page, incident_kinds, tally.incidents, INCIDENT_FIRST_LIMIT,
+               INCIDENT_FIRST_UNTALLIED);
 }
 
 static void add_requests(struct page *page)

@@ -20,10 +20,11 @@ from e2b_code_interpreter import (
     TimeoutException,
 )
 
-from harness.boundary import ways
+from harness.boundary import LIMITS, ways
 from harness.cells import run, value_of
 from harness.connect import STREAM_TYPE, envelope, read_envelopes
 from harness.processes import status_field
+from harness.restarts import log_of
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 pytestmark = [pytest.mark.sanitized, pytest.mark.quick]
@@ -368,13 +369,15 @@ def test_memory_is_watched_with_no_cell_running(confined):
 
 
 @ways("own")
-def test_the_limit_on_processes(confined):
+def test_the_limit_on_processes(bounded, confined):
     started = []
     with pytest.raises(RateLimitException, match="--max-pids"):
         started.extend(confined.commands.run("exec sleep 400", background=True) for _ in range(64))
     assert started[0].kill()
     failure_of(started[0].wait)
     assert output_of(confined, "echo room") == "room\n"
+    told = f"at its limit of {LIMITS['max-pids']} processes (--max-pids)"
+    wait_until(lambda: told in log_of(bounded, confined), "its log says so")
 
 
 def test_the_limit_on_commands(sandbox):
