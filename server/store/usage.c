@@ -132,8 +132,13 @@ static json_t *make_row(const struct key_usage *key)
 
 static bool has_changed(const struct key_usage *key)
 {
-    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): one is a copy of the other. */
-    return memcmp(&key->totals, &key->written, sizeof key->totals) != 0;
+    const struct usage_totals *now = &key->totals, *then = &key->written;
+    /* Memory never grows without the sandboxes' time. */
+    return now->sandboxes_created > then->sandboxes_created ||
+           now->sandbox_seconds > then->sandbox_seconds || now->cpu_seconds > then->cpu_seconds ||
+           now->storage_byte_seconds > then->storage_byte_seconds ||
+           !traffic_is_none(traffic_subtract(now->network, then->network)) ||
+           !traffic_is_none(traffic_subtract(now->api, then->api));
 }
 
 void usage_write(struct usage *usage)

@@ -69,15 +69,20 @@ def test_a_brief_sandbox_is_charged_from_its_creation_to_its_end(tenant):
 
 @ways("weak")
 def test_without_a_cgroup_the_sandboxs_own_reports_count(bounded, confined):
-    before = usage_of(bounded.control)["cpuSeconds"]
+    before = usage_of(bounded.control)
+    # In a program of its own: without a cgroup, what a kernel shares with its standby is hard to measure.
+    holder = confined.commands.run(
+        "python3 -c 'held = b\"x\" * (64 << 20); print(flush=True); input()'", background=True, stdin=True
+    )
+    next(iter(holder))
     run(confined, BURN)
 
     def is_counted():
         confined.get_metrics()  # This takes a sample.
-        return usage_of(bounded.control)["cpuSeconds"] - before >= BURN_SECONDS * 0.9
+        cpu, memory = (usage_of(bounded.control)[name] - before[name] for name in ("cpuSeconds", "memoryByteSeconds"))
+        return cpu >= BURN_SECONDS * 0.9 and memory > 32 * MIB * BURN_SECONDS
 
-    wait_until(is_counted, "the cell's CPU time is counted")
-    assert usage_of(bounded.control)["memoryByteSeconds"] > 0
+    wait_until(is_counted, "CPU time and memory are counted")
 
 
 def test_memory_counts_while_a_sandbox_runs_and_storage_while_it_is_paused(tenant):
@@ -89,7 +94,7 @@ def test_memory_counts_while_a_sandbox_runs_and_storage_while_it_is_paused(tenan
     time.sleep(0.15)
     second = usage_of(user.control)
     seconds, byte_seconds = (second[name] - first[name] for name in ("sandboxSeconds", "memoryByteSeconds"))
-    assert 95 * MIB < byte_seconds / seconds < 400 * MIB
+    assert 95 * MIB < byte_seconds / seconds < 600 * MIB  # With the standby and its copies.
 
     run(sandbox, "del held")
     sandbox.pause()
