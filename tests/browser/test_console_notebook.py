@@ -15,6 +15,10 @@ SALES = """import pandas as pd
 sales = pd.DataFrame({"region": ["North", "South", "North"], "id": [2**63 - 1, 2, 0], "share": [0.1, 1 / 3, 0.2]})
 sales.groupby("region").sum()"""
 FIGURE = "import matplotlib.pyplot as plt\nplt.figure(figsize=(4, 2))\nplt.plot([1, 4, 2]);"
+JPEG = """
+import io, IPython.display, PIL.Image
+PIL.Image.new("RGB", (90, 30), "teal").save(photo := io.BytesIO(), "JPEG")
+display(IPython.display.Image(photo.getvalue()))"""
 SHOW = "from IPython.display import HTML, SVG, display\n"
 
 
@@ -34,7 +38,7 @@ def outputs(cell):
 
 def test_cells_show_their_tables_figures_streams_and_errors(server, sandbox, console):
     run(sandbox, SALES)
-    run(sandbox, FIGURE)
+    run(sandbox, FIGURE + JPEG)
     run(sandbox, r"print('10%\r100% \x1b[31mred\x1b[0m \x1b]8;;http://localhost\x07link\x1b]8;;\x07')")
     run(sandbox, "[{'n': n, 'square': n * n} for n in range(25)]")
     sandbox.run_code("import sys; print('careful', file=sys.stderr); 1 / 0")
@@ -44,7 +48,8 @@ def test_cells_show_their_tables_figures_streams_and_errors(server, sandbox, con
     expect(table.locator("th, td")).to_have_text(
         ["region", "id", "share", "North", str(2**63 - 1), "0.3", "South", "2", "0.333333"]
     )
-    expect(figure.get_by_role("img")).not_to_have_js_property("naturalWidth", 0)
+    expect(figure.locator('[src^="data:image/png"]')).not_to_have_js_property("naturalWidth", 0)
+    expect(figure.locator('[src^="data:image/jpeg"]')).to_have_js_property("naturalWidth", 90)
     expect(stream).to_have_text("100% red link")
     expect(stream.locator(".ansi-1")).to_have_text("red")
     expect(error.locator(".output-stderr")).to_have_text("careful")
@@ -89,6 +94,12 @@ def test_each_context_has_its_own_cells(server, sandbox, console):
         page.get_by_label("Context").select_option(label=language)
         expect(page.get_by_text(f"No {language} cells yet")).to_be_visible()
         expect(outputs(run_here(page, code))).to_have_text("42")
+
+    page.get_by_label("Code to run").fill("a draft")
+    page.get_by_role("tab", name="Log").click()
+    page.get_by_role("tab", name="Notebook").click()
+    expect(page.get_by_label("Code to run")).to_have_value("a draft")
+    expect(page.get_by_label("Context")).to_have_value("typescript")
 
 
 def test_a_running_cell_is_followed_through_a_crash_of_the_server(own_server, console):

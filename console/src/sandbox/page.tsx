@@ -62,7 +62,7 @@ function LiveSandbox({ sandbox, owner, tab: wanted, reload }: LiveProps) {
       {owner && (
         <Notice>
           This sandbox belongs to the key <strong>{owner}</strong>. As an administrator you can read, pause or kill it,
-          and what you read is recorded in the server's log.
+          and each of those acts is logged.
         </Notice>
       )}
       <Tabs

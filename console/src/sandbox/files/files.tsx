@@ -1,13 +1,15 @@
 // A sandbox's folders. A file's content is only ever saved, and never shown.
 import { useRef, useState } from "preact/hooks";
-import { formatBytes, formatCount } from "../../format";
+import { ApiError } from "../../api/client";
+import { asSentence, formatBytes, formatCount } from "../../format";
 import { useResource } from "../../hooks";
 import { Async, attempt, Button, Card, type Column, confirm, Empty, Icon, Table, Time, toast } from "../../ui";
 import { saveAs } from "../download";
+import { keptState } from "../kept";
 import { type Entry, fetchPath, isFolder, listFolder, removePath, uploadFile } from "../protocol/files";
 import type { Link } from "../protocol/link";
 
-const HOME = "/home/user";
+const useFolder = keptState("/home/user");
 const NAMES_SHOWN = 5;
 const names = new Intl.Collator("en", { numeric: true });
 
@@ -57,7 +59,7 @@ async function upload(link: Link, folder: string, files: File[]): Promise<void> 
 }
 
 export function Files({ link }: { link: Link }) {
-  const [folder, setFolder] = useState(HOME);
+  const [folder, setFolder] = useFolder(link);
   const [isUploading, setIsUploading] = useState(false);
   const [isDropTarget, setIsDropTarget] = useState(false);
   const picker = useRef<HTMLInputElement>(null);
@@ -188,7 +190,15 @@ export function Files({ link }: { link: Link }) {
         }}
       />
       <Card flush>
-        <Async resource={resource}>{list}</Async>
+        {resource.error instanceof ApiError && resource.error.status === 403 ? (
+          <div role="alert">
+            <Empty icon="lock" title="This folder cannot be opened">
+              {asSentence(resource.error.message)}
+            </Empty>
+          </div>
+        ) : (
+          <Async resource={resource}>{list}</Async>
+        )}
       </Card>
     </section>
   );

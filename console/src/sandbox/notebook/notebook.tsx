@@ -3,6 +3,7 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useResource } from "../../hooks";
 import { Async, attempt, Button, Card, Empty, Notice } from "../../ui";
 import { saveAs } from "../download";
+import { keptState } from "../kept";
 import {
   type Context,
   type Execution,
@@ -29,6 +30,7 @@ const LANGUAGES: Record<string, string> = {
   javascript: "JavaScript",
   typescript: "TypeScript",
 };
+const useChosenContext = keptState<Context | undefined>(undefined);
 
 function nameOf({ id, language }: Context): string {
   const name = Object.hasOwn(LANGUAGES, language) ? LANGUAGES[language] : language;
@@ -120,14 +122,14 @@ function Cells({ link, context, keepsHistory, refreshes }: CellsProps) {
   return (
     <>
       <Async resource={resource}>{list}</Async>
-      {!link.owner && <RunBox contextName={nameOf(context)} run={run} />}
+      {!link.owner && <RunBox link={link} contextName={nameOf(context)} run={run} />}
     </>
   );
 }
 
 export function Notebook({ link, keepsHistory }: { link: Link; keepsHistory: boolean }) {
   const contexts = useContexts(link);
-  const [chosen, setChosen] = useState<Context>();
+  const [chosen, setChosen] = useChosenContext(link);
   const [refreshes, setRefreshes] = useState(0);
   if (!contexts.data) return <Async resource={contexts}>{() => null}</Async>;
 
@@ -163,7 +165,7 @@ export function Notebook({ link, keepsHistory }: { link: Link; keepsHistory: boo
       {!keepsHistory && (
         <Notice>This sandbox keeps no history. Other clients' cells are shown only until those have read them.</Notice>
       )}
-      {/* Typing in the box settles the context, so that another client's first cell does not take the draft away. */}
+      {/* Typing in the box settles the context, so that another client's first cell cannot change its language. */}
       <div class="stack" onInput={() => setChosen(context)}>
         <Cells key={context.id} {...{ link, context, keepsHistory, refreshes }} />
       </div>

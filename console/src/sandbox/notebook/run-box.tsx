@@ -1,10 +1,19 @@
 import { useState } from "preact/hooks";
 import { attempt, Button } from "../../ui";
+import { keptState } from "../kept";
+import type { Link } from "../protocol/link";
 
 const ROWS_MAX = 12;
+const useDraft = keptState("");
 
-export function RunBox({ contextName, run }: { contextName: string; run: (code: string) => Promise<void> }) {
-  const [code, setCode] = useState("");
+interface RunBoxProps {
+  link: Link;
+  contextName: string;
+  run: (code: string) => Promise<void>;
+}
+
+export function RunBox({ link, contextName, run }: RunBoxProps) {
+  const [code, setCode] = useDraft(link);
   const [isSending, setIsSending] = useState(false);
   const submit = async (event: Event) => {
     event.preventDefault();

@@ -5,7 +5,6 @@ import { currentKey } from "../../api/session";
 import type { EndedSandbox, ListedSandbox } from "../../api/types";
 
 export interface SandboxDetail extends ListedSandbox {
-  notCarried?: string[];
   lifecycle: { onTimeout: "kill" | "pause"; autoResume: boolean };
 }
 
