@@ -14,7 +14,7 @@ info:
     | Cells and contexts | `49999` | `E2B-Traffic-Access-Token` |
 
     Any other port is that of [a server in the sandbox](network.md#ports), whose routes are its own. Under `--domain`, the
-    host name `<port>-<id>.<domain>` can take the place of the two headers.
+    host name `<port>-<id>.<domain>` can be used instead of the two headers.
 
     An [administrator](administration.md#administrators) may send `X-API-Key` with `Hutch-Owner: NAME`, and no token, to read as the key
     of that name. The operations that accept this are marked with `x-hutch-owner`, and all others answer 403.
@@ -2171,7 +2171,7 @@ paths:
       summary: Open a kernel's WebSocket
       security: [jupyterHeader: [], jupyterQuery: [], bearer: [], apiKey: []]
       responses:
-        "101": {description: It carries Jupyter's messages as JSON text.}
+        "101": {description: The WebSocket sends and receives Jupyter's messages as JSON text.}
         default: {$ref: "#/components/responses/JupyterError"}
 
 components:
@@ -2377,7 +2377,7 @@ components:
 
     Timeout: {type: integer, minimum: 0, description: Seconds from now until the sandbox's deadline.}
     Retention: {type: [integer, "null"], minimum: 1, description: Seconds that it is kept once paused. Null is no limit.}
-    WithMemory: {type: boolean, default: true, description: "If false, only files, packages and `envs` are carried."}
+    WithMemory: {type: boolean, default: true, description: "If false, only files, packages and `envs` are saved."}
     FixedSize: {type: integer, description: May only repeat the template's value.}
     State: {type: string, enum: [running, paused]}
     NotCarried: {type: array, items: {type: string}, description: A sentence for each thing that the copy lacks.}
@@ -2677,8 +2677,8 @@ components:
           required: [mode, allowDomains, services, rules]
           properties:
             mode: {enum: [public, none]}
-            allowDomains: {type: [array, "null"], items: {type: string}, description: The server's ceiling.}
-            templateAllowDomains: {type: array, items: {type: string}, description: The template's ceiling.}
+            allowDomains: {type: [array, "null"], items: {type: string}, description: The server's `--allow-domain` patterns.}
+            templateAllowDomains: {type: array, items: {type: string}, description: The template's `allow-domain` patterns.}
             services:
               type: array
               items: {type: object, required: [name, port], properties: {name: {type: string}, port: {type: integer}}}

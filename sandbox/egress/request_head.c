@@ -86,7 +86,7 @@ static bool has_word(const struct field *field, const char *word)
 
 static int malformed(struct error *err)
 {
-    return error_set(err, EBADMSG, "its HTTP request is malformed, or could be read in two ways");
+    return error_set(err, EBADMSG, "its HTTP request is malformed or ambiguous");
 }
 
 static bool is_sound(const struct field *field)

@@ -21,7 +21,7 @@ static int fail(const struct rewriter *rewriter, int code, const char *reason)
 static int keep(struct rewriter *rewriter, const char *data, size_t size)
 {
     if (buffer_size(&rewriter->parts) + size > REWRITER_HEAD_MAX_BYTES)
-        return fail(rewriter, EBADMSG, "the head of its HTTP request is over 64 KiB");
+        return fail(rewriter, EBADMSG, "its HTTP request's headers are over 64 KiB");
     return buffer_append(&rewriter->parts, data, size) < 0
                ? fail(rewriter, ENOMEM, "no memory for the request")
                : 0;
@@ -30,7 +30,7 @@ static int keep(struct rewriter *rewriter, const char *data, size_t size)
 static int on_part(llhttp_t *parser, const char *data, size_t size)
 {
     if (memchr(data, '\0', size))
-        return fail(parser->data, EBADMSG, "its HTTP request has a NUL in its head");
+        return fail(parser->data, EBADMSG, "its HTTP request has a NUL in its URL or headers");
     return keep(parser->data, data, size);
 }
 

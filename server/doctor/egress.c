@@ -16,7 +16,7 @@ static const struct canary_name {
 } names[] = {
     { "an allowed name", ALLOWED, true, true },
     { "a denied name", DENIED, true, false },
-    { "a name above the ceiling", UNLISTED, false, false },
+    { "a name off the allow-list", UNLISTED, false, false },
 };
 
 struct greeter {

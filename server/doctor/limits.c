@@ -179,13 +179,13 @@ static int check_cpu(struct exam *exam, struct trial_plan *plan, struct row *row
     plan->limits.millicpus = MIN(configured, SMALL_MILLICPUS);
     if (configured > SMALL_MILLICPUS)
         row_write(row->note,
-                  "tried with a limit of %g cores: a hog here cannot pass the configured %g",
+                  "tried with a limit of %g cores: no program here can exceed the configured %g",
                   SMALL_MILLICPUS / 1000.0, configured / 1000.0);
     if (spin(exam, plan, row, err) < 0)
         return error_result(err);
     if (row->verdict == VERDICT_UNTRIED) {
         *row = (struct row){ .verdict = VERDICT_UNTRIED };
-        row_write(row->note, "the host is too busy for a hog to reach even %g cores",
+        row_write(row->note, "the host is too busy for the test to use even %g cores",
                   plan->limits.millicpus / 1000.0);
     }
     return 0;

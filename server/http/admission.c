@@ -127,7 +127,7 @@ static void warn_of_limit(struct admission *admission)
     if (ev_now(admission->loop) - admission->warned_at <= WARNING_INTERVAL_SECONDS)
         return;
     admission->warned_at = ev_now(admission->loop);
-    log_warning("at the limit of connections, with %u of clients and %u of strangers",
+    log_warning("at the limit of connections, with %u authenticated and %u unauthenticated",
                 count_known(admission->counts), admission->counts[SEAT_STRANGER]);
 }
 

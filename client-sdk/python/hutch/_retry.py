@@ -20,7 +20,7 @@ _RETRY_AFTER_MAX_SECONDS = 10
 
 
 class ConnectionLostError(SandboxException):
-    """The connection to the server was lost, and what it carried could not be taken up again."""
+    """The connection to the server was lost, and the call could not be retried or resumed."""
 
 
 class Cut(Exception):

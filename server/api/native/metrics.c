@@ -65,7 +65,7 @@ static void add_server(struct page *page, const struct registry *registry)
                "When the server started, in Unix time.", registry->started_at);
     add_single(page, "gauge", "hutch_draining", "1 during a drain.", registry->is_draining);
     add_single(page, "gauge", "hutch_room_ratio",
-               "The free share of the places or of the host's memory, whichever is less.",
+               "The free share of --max-sandboxes or of the host's memory, whichever is less.",
                room_free_percent(registry) / 100.0);
     add_single(page, "gauge", "hutch_host_memory_available_bytes",
                "Memory that the host and the server's cgroup still allow.",
@@ -166,7 +166,7 @@ static void add_requests(struct page *page)
                         route->method, route->pattern, classes[i], (uintmax_t)route->replies[i]);
 
     begin(page, "histogram", "hutch_request_seconds",
-          "From a request's head to the end of its reply.");
+          "The time from a request's headers to the end of its response.");
     for (const struct route_tally *route = tally.routes; route < end; route++) {
         char labels[LABELS_BYTES];
         snprintf(labels, sizeof labels, "method=\"%s\",route=\"%s\",", route->method,

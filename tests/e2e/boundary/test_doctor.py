@@ -34,7 +34,7 @@ SMALL = {
     "max-sandboxes": 2,
 }
 LIMIT_ROWS = {"memory", "cpu", "processes", "disk", "inodes", "open files", "output", "cell time", "lifetime"}
-EGRESS_ROWS = {"an allowed name", "a denied name", "a name above the ceiling"}
+EGRESS_ROWS = {"an allowed name", "a denied name", "a name off the allow-list"}
 ROOT_ROWS = {f"root: {name}" for name in ("the host", "mounts", "devices", "namespaces", "init", "limits", "the image")}
 COMMON_ROWS = LIMIT_ROWS | {
     *EGRESS_ROWS,
