@@ -4,7 +4,7 @@
  *
  * It is a program of its own so that libarchive stays out of the interpreter. It is static, and
  * loads nothing from the sandbox's system, which code may have rewritten or broken. Init starts one
- * for each request and trusts it no more than the user's code. docs/pausing.md describes the
+ * for each request and trusts it no more than the user's code. docs/formats.md describes the
  * format, and common/protocol.h the messages.
  */
 #pragma once

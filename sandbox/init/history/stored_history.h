@@ -1,5 +1,5 @@
 /*
- * A history as an archive holds it, which docs/pausing.md describes.
+ * A history as an archive holds it, which docs/formats.md describes.
  *
  * What is loaded may have been written by the sandbox's code. If it is malformed, the rest of the
  * history counts as dropped, since that is no reason to refuse the files and variables.

@@ -1,4 +1,4 @@
-"""The framing of saved variables. It is a stored format: docs/pausing.md describes it."""
+"""The framing of saved variables. It is a stored format: docs/formats.md describes it."""
 
 import enum
 import json
