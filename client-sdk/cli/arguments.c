@@ -21,16 +21,17 @@ int arguments_find_command(const char *name, const struct command **out, hutch_e
 int arguments_find_action(const struct command *command, const char *name,
                           const struct command **out, hutch_error *err)
 {
-    struct spelling spelling = { .typed = name };
+    char names[64] = "";
     for (const struct command *action = command->actions; action->name; action++) {
         if (streq(action->name, name)) {
             *out = action;
             return 0;
         }
-        spelling_offer(&spelling, action->name);
+        size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", action->name);
     }
-    return fail(err, EUSAGE, "%s has no action \"%s\"; the nearest is \"%s\"", command->name, name,
-                spelling.nearest);
+    return fail(err, EUSAGE, "%s has no action \"%s\"; its actions are %s", command->name, name,
+                names);
 }
 
 int arguments_find_option(const struct command *command, const char *word, hutch_error *err)

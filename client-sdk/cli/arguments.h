@@ -7,7 +7,7 @@
 int arguments_parse(struct invocation *invocation, char **argv, hutch_error *err);
 void arguments_done(struct invocation *invocation);
 
-/* Both fail with the nearest name. word is "--name", "--name=value" or "-n". */
+/* Each failure suggests a name. word is "--name", "--name=value" or "-n". */
 int arguments_find_command(const char *name, const struct command **out, hutch_error *err);
 int arguments_find_action(const struct command *command, const char *name,
                           const struct command **out, hutch_error *err);

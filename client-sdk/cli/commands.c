@@ -29,9 +29,9 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_NO_NETWORK] = { "no-network", .help = "Give the new sandbox no network" },
     [OPTION_NO_LINKS] = { "no-links", .help = "Leave resource links out of results" },
     [OPTION_COPIES] = { "count", "N", "How many copies to start (default 1)", VALUE_NUMBER, 'n' },
-    [OPTION_ENDED] = { "ended", .help = "List the sandboxes that have lately ended" },
+    [OPTION_ENDED] = { "ended", .help = "List the sandboxes that have recently ended" },
     [OPTION_ALL] = { "all", .help = "Look across all keys, as an administrator", .letter = 'a' },
-    [OPTION_EVERY] = { "all", .help = "Every sandbox of this key; with ids, see above", .letter = 'a' },
+    [OPTION_EVERY] = { "all", .help = "Every sandbox of this key, or of --owner", .letter = 'a' },
     [OPTION_OWNER] = { "owner", "KEY", "Choose another key by name, as an administrator", VALUE_KEY },
     [OPTION_QUIET] = { "quiet", .help = "Print no progress; list only ids or names", .letter = 'q' },
     [OPTION_JSON] = { "json", .help = "Print JSON, one object a line" },
@@ -45,8 +45,8 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 #define TAKES_CELLS (TAKES_SESSION | TAKES_SAVING)
 #define TAKES_OWNERS (TAKES(ALL) | TAKES(OWNER))
 #define TAKES_LISTING (TAKES_OWNERS | TAKES(QUIET) | TAKES(JSON))
-#define ACROSS_KEYS "An administrator reaches other keys' sandboxes by giving --all with their ids,\n" \
-                    "or --all --owner KEY for all of one key's. --all alone never touches them."
+#define ACROSS_KEYS "An administrator reaches another key's sandboxes with --owner KEY, and either\n" \
+                    "their ids or --all. Without --owner, --all never touches other keys."
 
 static const struct command snapshot_actions[] = {
     { "ls", snapshots_list, .summary = "List them" },
@@ -193,7 +193,7 @@ const struct command commands[] = {
     {
         "snapshot", command_snapshot, "SANDBOX [NAME]", "Save a sandbox as a snapshot, and print its id",
         "It keeps the sandbox's files and variables, for new sandboxes to start from.\n"
-        "An earlier snapshot of that name is replaced.\n\n"
+        "An earlier snapshot of that name is replaced. \"hutch snapshots\" lists them.\n\n"
         "  hutch snapshot $id loaded\n"
         "  hutch run --template loaded report.py",
         .min_operands = 1, .max_operands = 2, .operand_kind = VALUE_SANDBOX, .options = TAKES(JSON),

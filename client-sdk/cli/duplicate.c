@@ -1,5 +1,6 @@
 /* The commands that copy a sandbox: into a snapshot, or straight into new sandboxes. */
 #include "api.h"
+#include "arguments.h"
 #include "print.h"
 #include "session.h"
 
@@ -31,7 +32,12 @@ static void print_id(const char *id)
 
 int command_snapshot(const struct invocation *invocation, hutch_error *err)
 {
-    const char *name = invocation->operands[1];
+    const char *first = invocation->operands[0], *name = invocation->operands[1];
+    const struct command *listing, *action;
+    if (arguments_find_command("snapshots", &listing, NULL) == 0 &&
+        arguments_find_action(listing, first, &action, NULL) == 0)
+        return fail(err, EUSAGE, "snapshot makes a snapshot; did you mean \"hutch snapshots %s\"?",
+                    first);
     AUTO_JSON json_t *body = name ? json_pack("{so}", "name", json_from_text(name)) : json_object();
     AUTO_JSON json_t *snapshot = NULL;
     int result = copy(invocation, "/snapshots", body, &snapshot, err);

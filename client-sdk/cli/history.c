@@ -23,8 +23,7 @@ static void release_handle(hutch_sandbox **sandbox)
     hutch_sandbox_free(*sandbox);
 }
 
-/* For SANDBOX[:CONTEXT]. The context is NULL if none is named. The client must outlast the handle.
- */
+/* For SANDBOX[:CONTEXT], where the context may be NULL. The client must outlast the handle. */
 static int connect_to_context(const struct invocation *invocation, hutch_client **out_client,
                               hutch_sandbox **out, const char **out_context, hutch_error *err)
 {

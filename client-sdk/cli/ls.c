@@ -22,7 +22,7 @@ static const struct table sandbox_table = {
 };
 
 static const struct table ended_table = {
-    "sandboxes that have lately ended",
+    "sandboxes that have recently ended",
     {
         { "ID", "sandboxID", CELL_TEXT, NULL },
         { "KEY", "key", CELL_OWNER, NULL },

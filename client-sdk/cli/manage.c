@@ -45,20 +45,23 @@ static int apply(const struct invocation *invocation, const json_t *ids, action_
     return failure;
 }
 
-/* --all alone is never that, or an administrator's script would end every tenant's work. */
+/* Only --owner reaches other keys, or an administrator's script would end every tenant's work. */
 static bool is_across_keys(const struct invocation *invocation)
 {
-    return option_value(invocation, OPTION_OWNER) ||
-           (option_value(invocation, OPTION_EVERY) && invocation->operand_count > 0);
+    return option_value(invocation, OPTION_OWNER);
 }
 
 static int collect_ids(const struct invocation *invocation, json_t *ids, hutch_error *err)
 {
-    if (invocation->operand_count == 0 && !option_value(invocation, OPTION_EVERY))
-        return fail(err, EUSAGE, "%s needs either ids or --all", invocation->command->name);
-    if (invocation->operand_count > 0 && option_value(invocation, OPTION_OWNER))
+    const char *command = invocation->command->name;
+    bool takes_all = option_value(invocation, OPTION_EVERY);
+    if (invocation->operand_count == 0 && !takes_all)
+        return fail(err, EUSAGE, "%s needs either ids or --all", command);
+    /* If this were allowed, "--all $id" would take everything when the variable is empty. */
+    if (invocation->operand_count > 0 && takes_all)
         return fail(err, EUSAGE,
-                    "--owner stands for all of a key's sandboxes; with ids, give only --all");
+                    "%s takes either ids or --all; for another key's sandbox, give --owner KEY",
+                    command);
     for (const char *const *id = invocation->operands; *id; id++)
         if (json_array_append_new(ids, json_string(*id)) < 0)
             return fail(err, EUSAGE, "an id is not valid UTF-8");
@@ -79,7 +82,9 @@ static int act_as_administrator(const struct invocation *invocation, const char 
                                 const char *id, const char *action, hutch_error *err)
 {
     AUTO_FREE char *path = api_path(ADMIN_ROUTES "/sandboxes/", id, action);
-    return api_call(invocation->client, method, path, NULL, NULL, err);
+    bool was_typed = invocation->operand_count > 0;
+    return (was_typed ? owners_check_sandbox(invocation, id, err) : 0)
+               ?: api_call(invocation->client, method, path, NULL, NULL, err);
 }
 
 static int kill_one(const struct invocation *invocation, const char *id, hutch_error *err)

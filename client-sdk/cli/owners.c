@@ -24,14 +24,30 @@ static int find_sandbox(hutch_client *client, const char *id, json_t **out, hutc
     return 0;
 }
 
+static int find_owned_sandbox(const struct invocation *invocation, const char *id, json_t **out,
+                              hutch_error *err)
+{
+    const char *name = option_value(invocation, OPTION_OWNER);
+    int result = find_sandbox(invocation->client, id, out, err);
+    if (result < 0 || !name || streq(api_text(*out, "key"), name))
+        return result;
+    return fail(err, EPERM, "the sandbox %s belongs to the key \"%s\", not to \"%s\"", id,
+                api_text(*out, "key"), name);
+}
+
+int owners_check_sandbox(const struct invocation *invocation, const char *id, hutch_error *err)
+{
+    AUTO_JSON json_t *sandbox = NULL;
+    return find_owned_sandbox(invocation, id, &sandbox, err);
+}
+
 int owners_open_for_sandbox(const struct invocation *invocation, const char *id, hutch_client **out,
                             hutch_error *err)
 {
-    const char *name = option_value(invocation, OPTION_OWNER);
-    if (name || !option_value(invocation, OPTION_ALL))
-        return owners_open_client(invocation, name, out, err);
+    if (!owners_are_asked_for(invocation))
+        return owners_open_client(invocation, NULL, out, err);
     AUTO_JSON json_t *sandbox = NULL;
-    return find_sandbox(invocation->client, id, &sandbox, err)
+    return find_owned_sandbox(invocation, id, &sandbox, err)
                ?: owners_open_client(invocation, api_text(sandbox, "key"), out, err);
 }
 

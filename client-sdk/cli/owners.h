@@ -21,6 +21,8 @@ int owners_open_client(const struct invocation *invocation, const char *name, hu
 /* The same for the key that owns a sandbox, which may have ended. */
 int owners_open_for_sandbox(const struct invocation *invocation, const char *id, hutch_client **out,
                             hutch_error *err);
+/* Fails, and names the real owner, unless the sandbox belongs to the key of --owner. */
+int owners_check_sandbox(const struct invocation *invocation, const char *id, hutch_error *err);
 
 /* These append. The keys that are asked for: all, the one of --owner, or our own. */
 int owners_list_keys(const struct invocation *invocation, json_t *keys, hutch_error *err);

@@ -84,7 +84,7 @@ int templates_list(const struct invocation *invocation, hutch_error *err)
                ?: table_print(&table, templates, invocation, err);
 }
 
-/* For --all. Keys choose their templates' names, so several may have the same. */
+/* For --all and --owner. Keys choose their templates' names, so several may have the same. */
 static int find_template_owner(const struct invocation *invocation, const char *name, char **out,
                                hutch_error *err)
 {
@@ -105,6 +105,8 @@ static int find_template_owner(const struct invocation *invocation, const char *
     }
     if (result < 0)
         return result;
+    if (!owner && option_value(invocation, OPTION_OWNER))
+        return fail(err, ENOENT, "that key has no template \"%s\"", name);
     if (!owner)
         return fail(err, ENOENT, "no key has a template \"%s\"", name);
     return (*out = strdup(owner)) ? 0 : fail_no_memory(err);
@@ -156,13 +158,12 @@ static int print_build_log(const struct invocation *invocation, hutch_client *cl
 
 int templates_log(const struct invocation *invocation, hutch_error *err)
 {
-    const char *name = invocation->operands[0], *owner = option_value(invocation, OPTION_OWNER);
-    AUTO_FREE char *found = NULL;
+    const char *name = invocation->operands[0];
+    AUTO_FREE char *owner = NULL;
     AUTO_FREE char *path = NULL;
     AUTO_CLIENT hutch_client *client = NULL;
-    bool must_search = !owner && option_value(invocation, OPTION_ALL);
-    return (must_search ? find_template_owner(invocation, name, &found, err) : 0)
-               ?: owners_open_client(invocation, owner ?: found, &client, err)
+    return (owners_are_asked_for(invocation) ? find_template_owner(invocation, name, &owner, err) : 0)
+               ?: owners_open_client(invocation, owner, &client, err)
                ?: find_build(client, name, invocation->operands[1], &path, err)
                ?: print_build_log(invocation, client, path, err);
 }
@@ -179,11 +180,21 @@ static int locate_snapshot(hutch_client *client, const char *name, char **out, h
 {
     AUTO_FREE char *path = api_path("/snapshots?name=", name, "");
     AUTO_JSON json_t *found = json_array();
-    *out = api_path("/templates/", name, "");
-    return api_list(client, path, found, err)
-               ?: json_array_size(found) > 0
-                  ? 0
-                  : fail(err, ENOENT, "the snapshot \"%s\" was not found", name);
+    int result = api_list(client, path, found, err);
+    if (result < 0)
+        return result;
+    if (json_array_size(found) == 0)
+        return fail(err, ENOENT, "the snapshot \"%s\" was not found", name);
+    /* A name without a tag lists all of its tags, but stands for the default one. */
+    for (size_t i = 0; i < json_array_size(found); i++) {
+        const char *id = api_text(json_array_get(found, i), "snapshotID");
+        if (strchr(name, ':') || streq(strrchr(id, ':') ?: "", ":default")) {
+            *out = api_path("/templates/", id, "");
+            return 0;
+        }
+    }
+    return fail(err, ENOENT, "give the snapshot's tag too, as in \"%s\"",
+                api_text(json_array_get(found, 0), "snapshotID"));
 }
 
 int templates_remove(const struct invocation *invocation, hutch_error *err)

@@ -90,8 +90,7 @@ typedef struct hutch_client_options {
     const char *api_key;
     const char *state_dir; /* of a server that runs on this machine */
     const char *ca_file;   /* authorities to trust for HTTPS; default $SSL_CERT_FILE */
-    /* For an administrator: the name of the key whose listings, logs and history the client reads.
-     */
+    /* For an administrator: the name of the key whose listings, logs and history it reads. */
     const char *owner;
 } hutch_client_options;
 

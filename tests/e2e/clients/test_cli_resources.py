@@ -57,6 +57,9 @@ def test_snapshots_forks_and_resuming(user, as_admin):
     assert suggested("snapshots", "rm") == ["loaded"]
     assert "was not found" in hutch("templates", "rm", "loaded", status=125).err
     assert '"nosuch" was not found' in hutch("snapshots", "rm", "nosuch", "loaded", status=125).err
+    hutch("snapshot", source, "loaded:v2")
+    assert 'as in "loaded:v2"' in hutch("snapshots", "rm", "loaded", status=125).err
+    hutch("snapshots", "rm", "loaded:v2")
     assert hutch("snapshots").err == "hutch: there are no snapshots\n"
     [usage] = rows("usage")
     assert (usage["KEY"], usage["RUNNING"], usage["CREATED"]) == ("cli", "3", "4")
@@ -76,6 +79,8 @@ def test_templates_and_their_logs(user, as_admin):
     assert r"title\xe2\x80\xae" in log.out
     assert "the build failed" in log.err
     assert hutch("templates", "log", "--all", "broken", **as_admin).out == log.out
+    assert hutch("templates", "log", "--owner", "cli", "broken", **as_admin).out == log.out
+    assert 'no key named "cly"' in hutch("templates", "log", "--owner", "cly", "broken", status=125, **as_admin).err
 
     assert "was not found" in hutch("snapshots", "rm", "broken", status=125).err
     assert "only its operator" in hutch("templates", "rm", "code-interpreter-v1", status=125).err
@@ -111,9 +116,11 @@ def test_an_administrator_reaches_other_keys_only_when_asking_to(user, as_admin)
     hutch("kill", "--all", **as_admin)
     assert "was not found" in hutch("kill", first, status=125, **as_admin).err
     assert 'no key named "cly"' in hutch("kill", "--all", "--owner", "cly", status=125, **as_admin).err
-    hutch("pause", "--all", second, **as_admin)
+    for command in ("kill", "logs"):
+        assert 'belongs to the key "cli"' in hutch(command, "--owner", "boss", first, status=125, **as_admin).err
+    hutch("pause", "--owner", "cli", second, **as_admin)
     assert [row["STATE"] for row in rows("ls")] == ["paused", "running"]
-    assert json_lines("kill", "--all", first, **as_admin) == [{"type": "killed", "sandboxID": first}]
+    assert json_lines("kill", "--owner", "cli", first, **as_admin) == [{"type": "killed", "sandboxID": first}]
     assert json_lines("kill", "--all", "--owner", "cli", **as_admin) == [{"type": "killed", "sandboxID": second}]
 
     assert hutch("ls", "--ended", "-q").out.split() == [second, first]
@@ -125,18 +132,22 @@ def test_an_administrator_reaches_other_keys_only_when_asking_to(user, as_admin)
 
 def test_another_key_is_told_that_it_is_no_administrator(user):
     commands = ["ls", "ls --ended", "usage", "templates", "volumes", "snapshots"]
-    for command in [*commands, *(f"{name} someid" for name in ("pause", "kill", "logs", "history"))]:
+    for command in [*commands, *(f"{name} someid" for name in ("logs", "history"))]:
         assert "only an administrator's key" in hutch(*command.split(), "--all", status=125).err
+    for command in ("pause someid", "kill someid", "kill --all"):
+        assert "only an administrator's key" in hutch(*command.split(), "--owner", "cli", status=125).err
 
 
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("volumes creat a", 'no action "creat"; the nearest is "create"'),
+        ("volumes delete a", 'no action "delete"; its actions are ls, create, rm'),
+        ("snapshot rm a", 'did you mean "hutch snapshots rm"'),
         ("templates rm", "rm needs NAME..."),
         ("volumes rm a --all", "acts only for this key"),
         ("create -v data", "a name and an absolute path"),
-        ("kill someid --owner a", "give only --all"),
+        ("kill --all someid", "give --owner KEY"),
+        ("kill --owner a", "either ids or --all"),
         ("ls someid --ended", "for listing sandboxes"),
     ],
 )
