@@ -49,6 +49,12 @@ void meter_note(struct meter *meter, const struct cgroup_usage *usage)
     count_time(meter, usage->memory_bytes);
 }
 
+void meter_note_unchanged(struct meter *meter)
+{
+    if (meter->instance)
+        count_time(meter, meter->memory_bytes);
+}
+
 void meter_read(struct meter *meter)
 {
     struct cgroup_usage usage;

@@ -27,6 +27,8 @@ void meter_set_running(struct meter *meter, bool is_running);
 void meter_read(struct meter *meter);
 /* The same, with figures that the caller has just read. */
 void meter_note(struct meter *meter, const struct cgroup_usage *usage);
+/* For when nothing has run since the last reading, so that later growth is not spread back. */
+void meter_note_unchanged(struct meter *meter);
 
 /* Its last reading, from which a successor goes on. NULL if out of memory. */
 json_t *meter_export(const struct meter *meter);

@@ -107,16 +107,22 @@ static double round_to_ms(double seconds)
     return (double)(uint64_t)(seconds * 1000 + 0.5) / 1000;
 }
 
+void metering_refresh(struct registry *registry, const char *owner)
+{
+    const struct key_usage *key = owner ? usage_find(&registry->usage, owner) : NULL;
+    double now = monotonic_seconds();
+    struct sandbox *sandbox;
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
+        if ((!owner || sandbox->meter.key == key) &&
+            now - sandbox->meter.counted_at >= FRESH_SECONDS)
+            meter_read(&sandbox->meter);
+}
+
 json_t *metering_describe(struct registry *registry, const char *owner)
 {
     struct key_usage *key = usage_find(&registry->usage, owner);
     if (!key)
         return NULL;
-    double now = monotonic_seconds();
-    struct sandbox *sandbox;
-    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        if (sandbox->meter.key == key && now - sandbox->meter.counted_at >= FRESH_SECONDS)
-            meter_read(&sandbox->meter);
     usage_count_storage(&registry->usage, key);
 
     const struct usage_totals *totals = &key->totals;

@@ -14,5 +14,7 @@ void metering_save(struct registry *registry);
 /* For what a retired server has passed on. */
 void metering_take_over(struct registry *registry, const void *message, size_t size);
 
-/* The API's `usage` object of the key with that hash, as of now. NULL if out of memory. */
+/* Reads the meters of the key with that hash, or with NULL those of every key. */
+void metering_refresh(struct registry *registry, const char *owner);
+/* The API's `usage` object of a key, as of the last readings. NULL if out of memory. */
 json_t *metering_describe(struct registry *registry, const char *owner);

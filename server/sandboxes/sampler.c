@@ -175,14 +175,17 @@ static void begin_sample(struct sampler *sampler)
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct sampler *sampler = timer->data;
-    if (sampler->is_sampling)
+    if (sampler->is_sampling) {
         finish_sample(sampler, measure(sampler, false));
-    else if (!is_unchanged(sampler) || !history_newest(&sampler->history))
+    } else if (!is_unchanged(sampler) || !history_newest(&sampler->history)) {
         begin_sample(sampler);
-    else if (seconds_until_due(sampler) < 2 * IDLE_GRID_SECONDS)
-        finish_sample(sampler, repeat_newest(sampler));
-    else
-        await_next_check(sampler);
+    } else {
+        meter_note_unchanged(sampler->meter);
+        if (seconds_until_due(sampler) < 2 * IDLE_GRID_SECONDS)
+            finish_sample(sampler, repeat_newest(sampler));
+        else
+            await_next_check(sampler);
+    }
 }
 
 static void stop(struct sampler *sampler)

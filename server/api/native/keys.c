@@ -27,7 +27,7 @@ static int compare_with_owner(const void *owner, const void *load)
     return strcmp(owner, ((const struct key_load *)load)->key->hash);
 }
 
-/* Memory comes from the last samples, as reading a thousand cgroups would hold up the loop. */
+/* Memory comes from the last samples. Leaves the loads in order of name. */
 static void count_loads(const struct registry *registry, struct key_load *loads, size_t count)
 {
     qsort(loads, count, sizeof *loads, compare_hashes);
@@ -78,6 +78,7 @@ int native_get_key(const struct call *call, UNUSED struct error *err)
 {
     struct key_load load = { .key = call->key };
     count_loads(call->registry, &load, 1);
+    metering_refresh(call->registry, call->key->hash);
     request_reply_json(call->request, 200, describe(call->registry, &load));
     return 0;
 }
@@ -91,6 +92,7 @@ int native_list_keys(const struct call *call, struct error *err)
     for (size_t i = 0; i < count; i++)
         loads[i].key = &call->keys->items[i];
     count_loads(call->registry, loads, count);
+    metering_refresh(call->registry, NULL);
 
     AUTO_JSON json_t *list = json_array();
     for (size_t i = 0; i < count; i++)

@@ -67,6 +67,20 @@ def test_a_brief_sandbox_is_charged_from_its_creation_to_its_end(tenant):
     assert not any(counts_of(other.control).values())
 
 
+def test_forks_are_charged_from_their_own_start(tenant):
+    user = tenant("forker")
+    sandbox = user.create_sandbox()
+    before = time.monotonic()
+    first = usage_of(user.control)
+    assert user.control.post(f"/sandboxes/{sandbox.sandbox_id}/fork", json={"count": 2}).status == 201
+    time.sleep(0.15)
+    second = usage_of(user.control)
+
+    assert second["sandboxesCreated"] == 3
+    # Each reading may be a tenth of a second old.
+    assert 3 * 0.05 <= second["sandboxSeconds"] - first["sandboxSeconds"] <= 3 * (time.monotonic() - before + 0.1)
+
+
 @ways("weak")
 def test_without_a_cgroup_the_sandboxs_own_reports_count(bounded, confined):
     before = usage_of(bounded.control)
