@@ -16,6 +16,13 @@ static int reload(struct keys *keys, struct error *err)
     return keys->file_fd < 0 ? error_set(err, ENOENT, "data/keys.json is missing") : 0;
 }
 
+static bool is_admin(void *context, const char *hash)
+{
+    const struct router *router = context;
+    const struct key *key = keys_find_hash(router->keys, hash);
+    return key && key_is_admin(key, router->registry->options->metrics_key);
+}
+
 static bool refresh_keys(struct gate *gate)
 {
     struct keys *keys = gate->router->keys;
@@ -24,7 +31,13 @@ static bool refresh_keys(struct gate *gate)
 
     LOG_WITHIN(&(struct log_context){ 0 }); /* whichever request notices, it is not the cause */
     struct error err;
-    if (reload(keys, &err) < 0) {
+    int result = reload(keys, &err);
+    if (gate->http)
+        http_server_cut_former_admins(gate->http, is_admin, gate->router);
+    /* The sandboxes and the store are now its successor's. */
+    if (gate->router->registry->is_retired)
+        return result == 0;
+    if (result < 0) {
         if (!streq(err.message, gate->failure.message))
             log_error("refusing every request until the keys can be read: %s", err.message);
         gate->failure = err;

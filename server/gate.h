@@ -2,7 +2,7 @@
  * What comes before the router, for every request: web pages other than the console are turned
  * away, unless they bring a signed URL or name a sandbox's port, the console's files are served,
  * and the keys are brought up to date with their file. A key that has left the file takes its
- * sandboxes with it.
+ * sandboxes with it, and one that is no longer an administrator's loses its streams across keys.
  *
  * While the file cannot be read, nobody knows who has been revoked, so every request is refused.
  * Sandboxes are kept, since the file may yet be put right.
@@ -11,9 +11,11 @@
 
 #include "server/api/console/console.h"
 #include "server/api/router/router.h"
+#include "server/http/http.h"
 
 struct gate {
     struct router *router;
+    struct http_server *http; /* NULL while there is none */
     const struct console *console;
     const struct allowed_hosts *allowed_hosts;
     bool listens_on_loopback;

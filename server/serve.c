@@ -389,8 +389,17 @@ static int start_http(struct server *server, struct error *err)
     server->supervision->on_traffic = on_traffic_elsewhere;
     server->supervision->owner = server;
     const struct tls *tls = server->options->listen.tls_key ? &server->tls : NULL;
-    return http_server_new(server->loop, take_fd(&server->listener.fd), tls, gate_handle,
-                           &server->gate, &server->http, err);
+    int result = http_server_new(server->loop, take_fd(&server->listener.fd), tls, gate_handle,
+                                 &server->gate, &server->http, err);
+    server->gate.http = server->http;
+    return result;
+}
+
+/* The gate goes on following the keys while the sandboxes are saved. */
+static void stop_http(struct server *server)
+{
+    server->gate.http = NULL;
+    http_server_free(take_pointer(&server->http));
 }
 
 static int say_serving(struct server *server, struct error *err)
@@ -462,7 +471,7 @@ static void serve_until_told(struct server *server)
         if (server->supervision->orders.replacement_stage != REPLACEMENT_READY) {
             ev_run(server->loop, EVRUN_ONCE);
         } else if (giving_way_hand_over(&way)) {
-            gate_done(&server->gate);
+            audit_done(&server->audit);
             ev_io_stop(server->loop, &server->keeper_watcher);
             giving_way_linger(&way, server->options->drain_seconds);
         }
@@ -490,7 +499,7 @@ static int run(struct server *server, struct error *err)
     supervision_notify(server->supervision, true,
                        "STOPPING=1\nSTATUS=Saving the running sandboxes");
     log_info("stopping; a second signal skips saving the running sandboxes");
-    http_server_free(take_pointer(&server->http));
+    stop_http(server);
     builds_close(&server->library, "the server was stopped");
     return save_sandboxes(server);
 }
@@ -505,7 +514,7 @@ int serve(struct options *options, const struct serve_start *start, struct error
                              .keys = KEYS_EMPTY };
     int result = run(&server, err);
 
-    http_server_free(take_pointer(&server.http));
+    stop_http(&server);
     gate_done(&server.gate);
     console_done(&server.console);
     audit_done(&server.audit);

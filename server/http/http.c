@@ -258,6 +258,7 @@ bool request_uses_tls(const struct request *request)
 int request_admit(struct request *request, const struct claim *claim, struct error *err)
 {
     request->traffic = claim->traffic;
+    request->admin = claim->is_across_keys ? claim->owner : NULL;
     return seat_begin_request(&request->client->seat, claim, err);
 }
 
@@ -604,6 +605,15 @@ void http_server_add_connection(struct http_server *server, int fd)
         close_fd(&fd);
     else
         MHD_add_connection(server->daemon, fd, (struct sockaddr *)&peer, size);
+}
+
+void http_server_cut_former_admins(struct http_server *server,
+                                   bool (*is_admin)(void *context, const char *hash), void *context)
+{
+    struct request *request;
+    LIST_FOREACH (request, &server->requests, link)
+        if (request->admin && !is_admin(context, request->admin))
+            drop(request);
 }
 
 void http_server_say_farewell(struct http_server *server)

@@ -17,6 +17,10 @@ int http_server_new(struct ev_loop *loop, int listen_fd, const struct tls *tls,
                     struct error *err);
 /* Whether a request that showed credentials has yet to get the last of its reply. */
 bool http_server_is_answering(const struct http_server *server);
+/* Closes the connection of each request across keys whose key is no longer an administrator's. */
+void http_server_cut_former_admins(struct http_server *server,
+                                   bool (*is_admin)(void *context, const char *hash),
+                                   void *context);
 
 /* For giving way to a successor. First, each reply closes its connection. */
 void http_server_set_closing(struct http_server *server, bool closes);

@@ -24,6 +24,7 @@ struct request {
     LIST_ENTRY(request) link;
     struct trace trace;
     struct traffic *traffic; /* of the key that it was admitted for, or NULL */
+    const char *admin;       /* that key's hash, if it acts across keys */
 
     const struct request_ops *ops; /* NULL when nobody owns it */
     void *owner;

@@ -418,7 +418,8 @@ static int admit(const struct call *call, const struct route *route, struct erro
     if (!usage)
         return error_set(err, ENOMEM, "no memory for the key's usage");
     const struct claim claim = {
-        .owner = owner,
+        .owner = usage->owner,
+        .is_across_keys = call->admin,
         .traffic = &usage->totals.api,
         .tenant_count = call->registry->tenant_count,
         .is_urgent = route->is_urgent,

@@ -1,5 +1,6 @@
 """Administrators' keys: what they can do across keys, what they never get, and the log of it."""
 
+import http.client
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from harness.builds import Builder, base
 from harness.keys import Tenant, keys, run_keys
 from harness.openapi import DOCUMENT, OPERATIONS
 from harness.paths import ROOT
-from harness.restarts import log_of, state_of
+from harness.restarts import connect, log_of, state_of
 from harness.server import running_server
 from harness.waiting import wait_until
 
@@ -269,12 +270,46 @@ def test_polling_is_summed_and_a_metrics_key_is_no_administrator(site, tmp_path)
     for path in f"{ADMIN}/keys", "/hutch/v1/overview":
         scraper.control.get(path).assert_error(403, "metrics")
 
-    for _ in range(5):
-        assert [key["name"] for key in admin.control.get(f"{ADMIN}/keys").json() if key["admin"]] == ["boss"]
-    server.stop()
+    def told():
+        return [(line["act"], line["admin"], line["owner"], line.get("repeats")) for line in audit(server)]
 
-    told = [(line["act"], line["admin"], line["owner"], line.get("repeats")) for line in audit(server)]
-    assert told == [("list", "boss", "*", None), ("list", "boss", "*", 4)]
+    for times, end in enumerate([server.replace, server.stop], 1):
+        for _ in range(5):
+            assert [key["name"] for key in admin.control.get(f"{ADMIN}/keys").json() if key["admin"]] == ["boss"]
+        end()
+        wait_until(lambda times=times: len(told()) == 2 * times, "the repeats are logged")
+    assert told() == [("list", "boss", "*", None), ("list", "boss", "*", 4)] * 2
+
+
+@pytest.mark.sanitized
+def test_a_key_that_stops_being_an_administrator_loses_its_open_streams(site, tmp_path):
+    server = site.start("--pool-size", 0)
+    alice, demoted, revoked = Tenant(server, "alice"), *(Tenant(server, name, "--admin") for name in ("one", "two"))
+    access = alice.control.post("/sandboxes", json={}).json()
+    owner = server.client_for(access, "49999")
+    code = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\nprint('later')"
+    with owner.open("POST", "/execute", json={"code": code, "detach": True}) as started:
+        events = f"/hutch/v1/executions/{started.headers['Hutch-Execution-Id']}/events"
+
+    def follow(tenant):
+        return inside(tenant.control, access["sandboxID"], "49999").open("GET", events)
+
+    with follow(demoted) as first, follow(revoked) as second, owner.open("GET", events) as hers:
+        assert first.status == second.status == 200
+        export = json.loads(keys(server.state_dir, "export"))
+        next(key for key in export["keys"] if key["name"] == "one").pop("admin")
+        (tmp_path / "export").write_text(json.dumps(export))
+        keys(server.state_dir, "import", tmp_path / "export")
+        with pytest.raises(http.client.IncompleteRead):
+            first.read()
+        demoted.control.get(f"{ADMIN}/keys").assert_error(403)
+
+        server.replace()  # The old server goes on relaying the other two.
+        keys(server.state_dir, "revoke", "two")
+        with pytest.raises(http.client.IncompleteRead):
+            second.read()
+        connect(alice, SimpleNamespace(sandbox_id=access["sandboxID"])).files.write("go", "")
+        assert b"later" in hers.read()
 
 
 def test_nothing_is_done_that_the_log_cannot_take(start_server, tmp_path):
