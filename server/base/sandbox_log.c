@@ -258,6 +258,9 @@ static void restore_entry(struct sandbox_log *log, json_t *line)
         model.kind++;
     if (model.kind == ENTRY_KIND_COUNT || level < 0 || level > LOG_LEVEL_ERROR)
         return;
+    AUTO_JSON json_t *parsed = json_loads(fields, 0, NULL);
+    if (!json_is_object(parsed))
+        return;
     model.id = (uint64_t)id;
     model.count = (uint64_t)count;
     model.level = (enum log_level)level;

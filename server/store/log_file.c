@@ -8,6 +8,7 @@
 #include <fcntl.h>
 
 #define FILE_NAME "logs.db"
+#define FORMAT_VERSION 1
 #define BATCH_SECONDS 1.0
 #define RETRY_SECONDS 15.0
 /* Past this, failed changes are not tried again. The next start removes the rows that are left. */
@@ -38,7 +39,9 @@ static void finalize(sqlite3_stmt **statement)
 
 static int fail(sqlite3 *db, struct error *err)
 {
-    bool is_damaged = sqlite3_errcode(db) == SQLITE_CORRUPT || sqlite3_errcode(db) == SQLITE_NOTADB;
+    /* SQLITE_ERROR is how a missing table or column shows. */
+    int code = sqlite3_errcode(db);
+    bool is_damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR;
     return error_set(err, is_damaged ? EBADMSG : EIO, "data/" FILE_NAME ": %s", sqlite3_errmsg(db));
 }
 
@@ -53,19 +56,59 @@ static void recover(struct log_file *file, const struct error *failure)
     unlinkat(file->data_fd, FILE_NAME "-shm", 0);
 }
 
+/* A newer release's file is left as it is, for that release to come back to. */
+static int check_format(sqlite3 *db, struct error *err)
+{
+    AUTO_STATEMENT sqlite3_stmt *select = NULL;
+    if (sqlite3_prepare_v2(db, "PRAGMA user_version", -1, &select, NULL) != SQLITE_OK ||
+        sqlite3_step(select) != SQLITE_ROW)
+        return fail(db, err);
+    int version = sqlite3_column_int(select, 0);
+    if (version > FORMAT_VERSION)
+        return error_set(err, ENOTSUP,
+                         "data/" FILE_NAME " has format %d, and this release reads up to format "
+                         "%d. Run the newer release that wrote it, or delete it",
+                         version, FORMAT_VERSION);
+    return version;
+}
+
 static int open_database(struct log_file *file, struct error *err)
 {
     static const char setup[] =
         "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
         "PRAGMA secure_delete = FAST; PRAGMA cache_size = -256;"
-        "PRAGMA wal_autocheckpoint = 64; PRAGMA journal_size_limit = 524288;"
+        "PRAGMA wal_autocheckpoint = 64; PRAGMA journal_size_limit = 524288";
+    static const char schema[] =
         "CREATE TABLE IF NOT EXISTS logs (id TEXT NOT NULL PRIMARY KEY, owner TEXT NOT NULL,"
-        " ended_at REAL NOT NULL, summary TEXT NOT NULL, entries TEXT NOT NULL)";
+        " ended_at REAL NOT NULL, summary TEXT NOT NULL, entries TEXT NOT NULL);"
+        "PRAGMA user_version = 1";
     if (file->db)
         return 0;
     if (records_connect(file->data_fd, FILE_NAME, &file->db, err) < 0)
         return error_result(err);
-    return sqlite3_exec(file->db, setup, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(file->db, err);
+    int version = check_format(file->db, err);
+    if (version < 0)
+        return version;
+    if (sqlite3_exec(file->db, setup, NULL, NULL, NULL) ||
+        (version == 0 && sqlite3_exec(file->db, schema, NULL, NULL, NULL)))
+        return fail(file->db, err);
+    return 0;
+}
+
+/* SQLite has no checksums, so it does not notice damage inside a value. */
+static void read_row(struct log_file *file, sqlite3_stmt *select, json_t *rows)
+{
+    const char *id = (const char *)sqlite3_column_text(select, 0);
+    AUTO_JSON json_t *row =
+        json_pack("{ss sf ss ss}", "owner", sqlite3_column_text(select, 1), "ended_at",
+                  sqlite3_column_double(select, 2), "summary", sqlite3_column_text(select, 3),
+                  "entries", sqlite3_column_text(select, 4));
+    AUTO_JSON json_t *summary =
+        json_loads(json_string_value(json_get(row, "summary")), JSON_ALLOW_NUL, NULL);
+    if (json_is_object(summary))
+        json_object_set(rows, id, row);
+    else
+        log_file_delete(file, id);
 }
 
 static int read_rows(struct log_file *file, json_t *rows, struct error *err)
@@ -79,11 +122,7 @@ static int read_rows(struct log_file *file, json_t *rows, struct error *err)
         return fail(file->db, err);
     int result;
     while ((result = sqlite3_step(select)) == SQLITE_ROW)
-        json_object_set_new(rows, (const char *)sqlite3_column_text(select, 0),
-                            json_pack("{ss sf ss ss}", "owner", sqlite3_column_text(select, 1),
-                                      "ended_at", sqlite3_column_double(select, 2), "summary",
-                                      sqlite3_column_text(select, 3), "entries",
-                                      sqlite3_column_text(select, 4)));
+        read_row(file, select, rows);
     return result == SQLITE_DONE ? 0 : fail(file->db, err);
 }
 

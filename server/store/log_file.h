@@ -1,7 +1,8 @@
 /*
  * data/logs.db: a row for the log of each sandbox, live or ended. It is apart from the store, with
  * a thread of its own, so that no create or kill waits for it. Nothing depends on it: while it
- * cannot be written the changes wait in memory, and a damaged one is started afresh.
+ * cannot be written, or has a newer format, the changes wait in memory. A damaged one is started
+ * afresh.
  *
  * A row is a JSON object: "owner", "summary" and "entries" are strings, and "ended_at" is a Unix
  * time, or 0 while the sandbox lives. No row may change once it has been given to this module.

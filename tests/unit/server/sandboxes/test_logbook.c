@@ -2,6 +2,7 @@
 #include "tests/unit/support.h"
 
 #include <fcntl.h>
+#include <sqlite3.h>
 
 struct shelf {
     char path[32];
@@ -101,4 +102,60 @@ TEST(logs_wait_in_memory_while_the_file_cannot_be_written)
     logbook_done(&shelf.book);
     shelf_open(&shelf, 3600);
     ck_assert(logbook_find(&shelf.book, "key0", "key"));
+}
+
+/* Returns how many rows the file has afterwards. */
+static int run_sql(const struct shelf *shelf, const char *sql)
+{
+    char path[64];
+    sqlite3 *db;
+    sqlite3_stmt *count;
+    snprintf(path, sizeof path, "%s/logs.db", shelf->path);
+    ck_assert_int_eq(sqlite3_open(path, &db), SQLITE_OK);
+    ck_assert_int_eq(sqlite3_exec(db, sql, NULL, NULL, NULL), SQLITE_OK);
+    ck_assert_int_eq(sqlite3_prepare_v2(db, "SELECT count(*) FROM logs", -1, &count, NULL),
+                     SQLITE_OK);
+    ck_assert_int_eq(sqlite3_step(count), SQLITE_ROW);
+    int rows = sqlite3_column_int(count, 0);
+    sqlite3_finalize(count);
+    sqlite3_close(db);
+    return rows;
+}
+
+/* Stores key0 and key1, changes the file, starts again and ends key2. */
+static void restart_after(struct shelf *shelf, const char *sql)
+{
+    live_and_end(&shelf->book, "key", 0, 1);
+    live_and_end(&shelf->book, "key", 1, 1);
+    logbook_flush(&shelf->book);
+    logbook_done(&shelf->book);
+    run_sql(shelf, sql);
+    shelf_open(shelf, 3600);
+    live_and_end(&shelf->book, "key", 2, 1);
+    logbook_flush(&shelf->book);
+    ck_assert(!logbook_find(&shelf->book, "key0", "key") &&
+              logbook_find(&shelf->book, "key2", "key"));
+    logbook_let_go(&shelf->book);
+}
+
+TEST(a_newer_file_is_neither_read_nor_changed)
+{
+    SHELF(shelf, 3600);
+    restart_after(&shelf, "PRAGMA user_version = 2");
+    ck_assert_int_eq(run_sql(&shelf, ""), 2);
+}
+
+TEST(a_damaged_row_is_dropped_and_the_others_are_kept)
+{
+    SHELF(shelf, 3600);
+    restart_after(&shelf, "UPDATE logs SET summary = '{\"sand' WHERE id = 'key0'");
+    ck_assert(logbook_find(&shelf.book, "key1", "key"));
+    ck_assert_int_eq(run_sql(&shelf, ""), 2);
+}
+
+TEST(a_file_with_a_damaged_schema_is_started_afresh)
+{
+    SHELF(shelf, 3600);
+    restart_after(&shelf, "ALTER TABLE logs DROP COLUMN summary");
+    ck_assert_int_eq(run_sql(&shelf, ""), 1);
 }
