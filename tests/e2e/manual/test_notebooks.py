@@ -224,7 +224,9 @@ def test_batch_aggregation(new_and_saved):
 
 def test_batch_aggregation_of_the_wiki_that_a_setting_names(execute, hutch):
     check_aggregation(execute("3-batch-aggregation", WIKI_API_URL="http://wiki.test/w/api.php"))
-    assert len(re.findall(r"wiki\.test:80", hutch.log())) >= 31
+    (last,) = hutch.control.get("/hutch/v1/ended-sandboxes?limit=1").json()
+    told = hutch.control.get(f"/v2/sandboxes/{last['sandboxID']}/logs?search=wiki.test:80").json()["logs"]
+    assert sum(int(entry["fields"]["count"]) for entry in told) >= 31
 
 
 def test_the_spreadsheet(new_and_saved, hutch, tmp_path):
