@@ -141,7 +141,7 @@ int dispatch_request(void *owner, struct job_stream *stream, const struct frame 
     case MESSAGE_SYNC:
         return sync_disk(stream, err);
     case MESSAGE_USAGE:
-        return usage_report(stream, &contexts->history, &services->disk_was_full, err);
+        return usage_report(stream, &contexts->history, err);
     default:
         return error_set(err, EPROTO, "unknown request %u", frame->type);
     }

@@ -14,7 +14,6 @@ struct services {
     struct saves saves;
     struct jupyter_kernels jupyter_kernels;
     size_t arriving_rpc_bytes;
-    bool disk_was_full; /* at the last report of usage */
 };
 
 /* Its owner is a struct services. */

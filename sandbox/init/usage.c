@@ -5,21 +5,14 @@
 
 #include <sys/statvfs.h>
 
-int usage_report(struct job_stream *stream, const struct executions *history, bool *disk_was_full,
-                 struct error *err)
+int usage_report(struct job_stream *stream, const struct executions *history, struct error *err)
 {
     struct init *init = stream->init;
     memory_watch_prompt(init->memory_watch);
     struct statvfs disk;
     if (statvfs("/", &disk) < 0)
         return error_errno(err, "measure the sandbox's files");
-    /* A disk keeps some blocks for itself, and refuses a write before the last of the rest is gone.
-     */
-    uint64_t slack_bytes = init->spec->limits.has_disk ? MIB : 0;
-    bool is_full = (uint64_t)disk.f_bavail * disk.f_frsize <= slack_bytes || disk.f_ffree == 0;
-    if (is_full && !*disk_was_full && !init->ballast.is_held)
-        init_report_incident(init, INCIDENT_DISK_LIMIT);
-    *disk_was_full = is_full;
+    init_report_if_disk_filled(init);
     struct process_totals totals = { 0 };
     if (init->spec->cgroup_version == CGROUP_NONE && process_totals_take(NULL, &totals, err) < 0)
         return error_result(err);

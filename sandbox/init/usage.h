@@ -4,5 +4,4 @@
 #include "sandbox/init/core/job_stream.h"
 #include "sandbox/init/history/executions.h"
 
-int usage_report(struct job_stream *stream, const struct executions *history, bool *disk_was_full,
-                 struct error *err);
+int usage_report(struct job_stream *stream, const struct executions *history, struct error *err);

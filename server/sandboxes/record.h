@@ -12,7 +12,8 @@
 #define SANDBOX_ID_DIGITS 20 /* random, after the name of any node */
 #define SANDBOX_ID_BYTES (NODE_NAME_MAX_LENGTH + SANDBOX_ID_DIGITS + 1)
 #define SANDBOX_TOKEN_BYTES (48 + 1)
-#define TEMPLATE_ID_BYTES (200 + 1) /* a template's name or a snapshot's id */
+#define TEMPLATE_ID_BYTES (200 + 1)         /* a template's name or a snapshot's id */
+#define KERNEL_METADATA_KEY "jupyterKernel" /* marks a sandbox that is a Jupyter kernel */
 #define RECORD_ORPHAN_MESSAGE                                                                      \
     "is kept, but not offered: its key is missing from data/keys.json. Restore that, or delete "   \
     "what the key stored with: hutchd keys revoke %s"

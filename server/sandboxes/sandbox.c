@@ -83,7 +83,7 @@ void sandbox_log_not_carried(struct sandbox *sandbox, const json_t *sentences)
     size_t index;
     const json_t *sentence;
     json_array_foreach (sentences, index, sentence)
-        sandbox_log_add(&sandbox->log, ENTRY_WARNING(ENTRY_NOT_CARRIED), "This was not carried: %s",
+        sandbox_log_add(&sandbox->log, ENTRY_WARNING(ENTRY_NOT_CARRIED), "A note on the save: %s",
                         json_string_value(sentence));
 }
 
@@ -351,14 +351,22 @@ static double next_deadline(const struct sandbox *sandbox)
     return MIN(sandbox_expires_at(sandbox) ?: INFINITY, frozen_until(sandbox));
 }
 
+static const char *explain_deadline(const struct sandbox *sandbox)
+{
+    const struct sandbox_record *record = &sandbox->record;
+    if (record->ends_at >= record->started_at + sandbox->registry->options->max_lifetime_seconds)
+        return "it ran for as long as the server allows (--max-lifetime-seconds)";
+    return json_object_get(record->metadata, KERNEL_METADATA_KEY)
+               ? "its timeout passed while its Jupyter kernel was idle"
+               : "its timeout passed";
+}
+
 static void act_on_deadline(struct sandbox *sandbox)
 {
     if (sandbox->record.state == SANDBOX_RUNNING && sandbox->record.lifecycle.pauses_on_timeout) {
         sandbox_pause_on_timeout(sandbox);
     } else if (sandbox->record.state == SANDBOX_RUNNING) {
-        sandbox_kill(sandbox, sandbox->kernel_used_at > 0
-                                  ? "its timeout passed while its Jupyter kernel was idle"
-                                  : "its timeout passed");
+        sandbox_kill(sandbox, explain_deadline(sandbox));
     } else if (next_deadline(sandbox) < frozen_until(sandbox)) {
         sandbox_kill(sandbox, "it was paused for its whole retention");
     } else {

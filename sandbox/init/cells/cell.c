@@ -85,6 +85,9 @@ void cell_finish(struct cell *cell, enum execution_status status)
         struct incident_report cut = cell_make_incident(cell, INCIDENT_OUTPUT_LIMIT);
         init_report(cell->init, &cut);
     }
+    /* The next cell is likely to make room, before any sample is taken. */
+    if (cell->error)
+        init_report_if_disk_filled(cell->init);
     events_finish(&cell->events);
     event_lines_end(cell->execution, status, cell->error, report);
     cell_free(cell);

@@ -3,6 +3,8 @@
 #include "common/clock.h"
 #include "common/packet.h"
 
+#include <sys/statvfs.h>
+
 void init_report_ready(struct init *init)
 {
     if (init->ready)
@@ -29,4 +31,17 @@ void init_report(const struct init *init, const struct incident_report *report)
 void init_report_incident(const struct init *init, enum incident incident)
 {
     init_report(init, &(struct incident_report){ .incident = incident });
+}
+
+void init_report_if_disk_filled(struct init *init)
+{
+    struct statvfs disk;
+    if (statvfs("/", &disk) < 0)
+        return;
+    /* A disk keeps some blocks for itself, and refuses a write before the rest are all gone. */
+    uint64_t slack_bytes = init->spec->limits.has_disk ? MIB : 0;
+    bool is_full = (uint64_t)disk.f_bavail * disk.f_frsize <= slack_bytes || disk.f_ffree == 0;
+    if (is_full && !init->disk_was_full && !init->ballast.is_held)
+        init_report_incident(init, INCIDENT_DISK_LIMIT);
+    init->disk_was_full = is_full;
 }

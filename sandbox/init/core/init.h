@@ -28,6 +28,7 @@ struct init {
     struct ballast ballast, volume_ballasts[VOLUME_MOUNTS_MAX];
     bool fills_volumes;
     struct margin margin;
+    bool disk_was_full; /* when it was last looked at */
     bool was_restored;
     bool ready;
 };
@@ -39,3 +40,5 @@ _Noreturn void init_report_failure(const struct error *err);
 void init_report(const struct init *init, const struct incident_report *report);
 /* The same for one that concerns the whole sandbox. */
 void init_report_incident(const struct init *init, enum incident incident);
+/* Linux tells only the writer of a full disk, so init has to look. */
+void init_report_if_disk_filled(struct init *init);

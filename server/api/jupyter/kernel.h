@@ -7,8 +7,6 @@
 #include "server/api/jupyter/specs.h"
 #include "server/sandboxes/sandbox.h"
 
-#define KERNEL_METADATA_KEY "jupyterKernel"
-
 /* NULL unless the sandbox is a kernel. */
 const char *kernel_name(const struct sandbox *sandbox);
 void kernel_read_language(const struct sandbox *sandbox, char language[SPEC_LANGUAGE_BYTES]);

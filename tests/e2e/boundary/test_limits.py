@@ -354,6 +354,8 @@ def test_no_extension_passes_the_ceiling_on_lifetime(start_server):
 
     extend = f"/sandboxes/{sandbox.sandbox_id}/timeout"
     wait_until(lambda: server.control.post(extend, json={"timeout": 4}).status == 404, "the sandbox has ended")
+    (ended,) = server.control.get("/hutch/v1/ended-sandboxes").json()
+    assert ended["reason"] == "it ran for as long as the server allows (--max-lifetime-seconds)"
 
 
 @ways("own")

@@ -166,6 +166,8 @@ def test_only_an_idle_kernel_ends(start_server):
     with silent.connect():
         idle = Kernel(client)
         wait_until(lambda: not idle.exists(), "the idle kernel has ended")
+        (ended,) = server.control.get("/hutch/v1/ended-sandboxes").json()
+        assert ended["reason"] == "its timeout passed while its Jupyter kernel was idle"
         assert silent.exists()
         assert (busy.model()["execution_state"], busy.model()["connections"]) == ("busy", 0)
     client.post(f"{busy.path}/interrupt")

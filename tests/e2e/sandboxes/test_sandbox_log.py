@@ -72,7 +72,7 @@ def test_a_copy_is_told_on_both_sides(server, sandbox, create_sandbox):
     assert f"started as a fork of the sandbox {sandbox.sandbox_id}" in entries(server, fork)[0]["message"]
     assert entries(server, restored)[0]["message"] == f"The sandbox started from the snapshot {snapshot}."
     for each in sandbox, fork, restored:
-        assert "numbers" in entries(server, each, "not_carried")[0]["message"]
+        assert entries(server, each, "not_carried")[0]["message"].startswith("A note on the save: numbers was not")
 
 
 @pytest.mark.sanitized

@@ -198,11 +198,20 @@ def test_a_recovery_or_a_limit_is_counted_and_logged(monitor, cell, labels):
     with monitor.counting(*moved, among="|".join(metrics.values())):
         sandbox.run_code("raise MemoryError('only a name')")
         with_id(monitor.server.interpreter(sandbox), "culprit").post("/execute", json=cell)
+        if labels.get("limit") == "disk":  # No sample need fall between the two cells.
+            with_id(monitor.server.interpreter(sandbox), "culprit").post(
+                "/execute", json={"code": "import os; os.remove('big')"}
+            )
 
     for name, label in labels.items():
         assert (
             len(monitor.lines(level="info", sandbox=sandbox.sandbox_id, last_request="culprit", **{name: label})) == 1
         )
+    told = monitor.server.control.get(f"/v2/sandboxes/{sandbox.sandbox_id}/logs?level=warn").json()["logs"]
+    limits = [entry["fields"]["limit"] for entry in told if entry["fields"]["kind"] == "limit"]
+    crashes = [entry["fields"]["restored"] for entry in told if entry["fields"]["kind"] == "crash"]
+    assert limits == ([labels["limit"]] if "limit" in labels else [])
+    assert crashes == {"restored": ["true"], "restarted": ["false"], None: []}[labels.get("outcome")]
 
 
 def test_a_refusal_is_counted_and_logged_with_its_request(monitor):
