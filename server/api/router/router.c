@@ -295,6 +295,13 @@ static int resolve(const struct router *router, struct call *call, const struct 
     return 0;
 }
 
+/* One that is overdue counts as paused, since using it would begin a new run. */
+static bool counts_as_paused(const struct sandbox *sandbox)
+{
+    return sandbox && sandbox->change == CHANGE_NONE &&
+           (sandbox->record.state == SANDBOX_PAUSED || sandbox->pause_retry_at != 0);
+}
+
 int router_check_resume(const struct call *call, struct error *err)
 {
     const char *wish = request_header(call->request, "Hutch-Resume");
@@ -302,9 +309,12 @@ int router_check_resume(const struct call *call, struct error *err)
         return 0;
     if (!streq(wish, "never"))
         return error_set(err, EINVAL, "the header Hutch-Resume can only be \"never\"");
-    if (call->sandbox->record.state == SANDBOX_PAUSED && call->sandbox->change == CHANGE_NONE)
-        return error_set(err, EALREADY, "the sandbox %s is paused, and Hutch-Resume is \"never\"",
-                         call->sandbox->record.id);
+    const struct sandbox_record *record = &call->sandbox->record;
+    if (counts_as_paused(call->sandbox))
+        return error_set(
+            err, EALREADY, "the sandbox %s is %s, and Hutch-Resume is \"never\"", record->id,
+            record->state == SANDBOX_PAUSED ? "paused"
+                                            : "past its timeout and waiting to be paused");
     return 0;
 }
 
@@ -356,16 +366,16 @@ static int call_with_body(const struct route *route, struct call *call, const st
     return route->handler(call, err);
 }
 
-/* One that is overdue counts as paused, since a stream would begin a new run of it. */
 static bool would_resume(const struct call *call, const struct route *route)
 {
-    const struct sandbox *sandbox = call->sandbox;
-    return call->admin && route->service != SERVICE_CONTROL && sandbox->change == CHANGE_NONE &&
-           (sandbox->record.state == SANDBOX_PAUSED || sandbox->pause_retry_at != 0);
+    return route->service != SERVICE_CONTROL && counts_as_paused(call->sandbox) &&
+           (call->admin || request_header(call->request, "Hutch-Resume"));
 }
 
 static int refuse_to_resume(const struct call *call, struct error *err)
 {
+    if (!call->admin)
+        return router_check_resume(call, err);
     return error_set(err, EALREADY, "the sandbox %s is paused, and only its owner can resume it",
                      call->sandbox->record.id);
 }

@@ -139,6 +139,10 @@ def test_a_sandbox_is_not_called_paused_until_it_is_on_disk(site):
         wait_until(lambda sandbox=sandbox: "--store-mb" in log_of(first, sandbox), "its pause has failed")
         assert state_of(first, sandbox) == "running"
 
+    never = {"Hutch-Resume": "never"}
+    first.interpreter(left).get("/hutch/v1/executions", headers=never).assert_error(409, "waiting to be paused")
+    first.envd(left).post("/files?path=note", body=b"", headers=never).assert_error(409, "waiting to be paused")
+    first.control.post(f"/v2/sandboxes/{left.sandbox_id}/connect", json={}, headers=never).assert_error(409)
     assert used.run_code("mark").text == "7"
     for snapshot in snapshots:
         Sandbox.delete_snapshot(snapshot, **first.sdk_options)
