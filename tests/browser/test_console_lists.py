@@ -133,7 +133,7 @@ def test_the_list_is_live_and_searches_across_keys(console, page, server, team):
     expect(listed).to_have_text([re.compile(first.sandbox_id)])
     expect(listed.get_by_role("link")).to_have_attribute("href", f"#/sandboxes/{first.sandbox_id}?owner=research")
 
-    page.get_by_role("button", name=f"Pause {first.sandbox_id}").click()
+    agree(page, f"Pause {first.sandbox_id}", "Pause")
     expect(page.get_by_text("No live sandbox matches")).to_be_visible()
     page.get_by_role("radio", name="Paused").check()
     agree(page, f"Kill {first.sandbox_id}", "Kill")

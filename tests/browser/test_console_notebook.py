@@ -64,6 +64,16 @@ def test_cells_show_their_tables_figures_streams_and_errors(server, sandbox, con
     assert "".join(json.loads(download.value.path().read_text())["cells"][0]["source"]) == SALES
 
 
+def test_results_show_their_content_in_its_own_order(server, sandbox, console):
+    run(sandbox, "import pandas as pd\npd.DataFrame({'region': ['North'], 2025: [5], 2024: [4]})")
+    run(sandbox, "from IPython.display import JSON, Latex\ndisplay(Latex('$x^2$'), JSON({'a': 1}), pd.DataFrame())")
+    page = console.sign_in(server, f"sandboxes/{sandbox.sandbox_id}")
+
+    expect(page.locator(".output-result")).to_contain_text(["$x^2$", '"a": 1', "Empty DataFrame"])
+    years = page.get_by_title("HTML result").content_frame
+    expect(years.locator("thead th")).to_have_text(["", "region", "2025", "2024"])
+
+
 def test_cells_are_run_followed_and_interrupted(server, sandbox, console):
     page = console.sign_in(server, f"sandboxes/{sandbox.sandbox_id}")
     expect(page.get_by_text("No Python cells yet")).to_be_visible()

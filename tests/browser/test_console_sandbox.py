@@ -32,7 +32,7 @@ def test_looking_neither_extends_nor_resumes(server, create_sandbox, console):
     ends_at = sandbox.get_info().end_at
     page = console.sign_in(server, f"sandboxes/{sandbox.sandbox_id}")
     expect(page.get_by_text("No Python cells yet")).to_be_visible()
-    expect(page.locator(".sandbox-summary")).to_contain_text(f"{TAG} {TAG}")
+    expect(page.locator(".sandbox-summary")).to_contain_text(f"{TAG}={TAG}")
     assert page.locator("main img").count() == 0
     assert sandbox.get_info().end_at == ends_at
 
@@ -58,7 +58,7 @@ def test_pause_resume_snapshot_fork_and_kill(server, sandbox, console):
     act(page, "Pause")
     expect(state(page)).to_have_text("paused")
     act(page, "Resume")
-    page.get_by_label("Minutes to run").fill("20")
+    page.get_by_label("Timeout in minutes").fill("20")
     page.keyboard.press("Enter")
     expect(state(page)).to_have_text("running")
     info = sandbox.get_info()

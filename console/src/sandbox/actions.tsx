@@ -19,7 +19,7 @@ function describeCopy(success: string, notCarried: string[] = []): string {
 /** Left empty, it leaves the choice to the server, whose limit the console does not know. */
 function TimeoutField() {
   return (
-    <Field label="Minutes to run" hint="Then its timeout passes. The default is 5, or the server's limit if lower.">
+    <Field label="Timeout in minutes" hint="The default is 5, or the server's limit if lower.">
       <input name="minutes" type="number" min={1} step={1} placeholder="5" />
     </Field>
   );
@@ -90,26 +90,27 @@ function ForkDialog({ id, onClose }: { id: string; onClose: () => void }) {
   );
 }
 
+export async function pauseSandbox(id: string, owner?: string): Promise<void> {
+  const body = `The cells and commands of ${id} stop where they are, and only the key ${owner} can resume it.`;
+  if (owner && !(await confirm({ title: "Pause another key's sandbox?", body, action: "Pause" }))) return;
+  await attempt(() => request(`${controlPath(id, owner)}/pause`, { json: {} }), "The sandbox was paused.");
+}
+
+export async function killSandbox(id: string, owner?: string): Promise<void> {
+  const whose = owner ? ` It belongs to the key ${owner}.` : "";
+  const body = `The files, variables and history of ${id} will be deleted for good.${whose}`;
+  if (!(await confirm({ title: "Kill this sandbox?", body, action: "Kill" }))) return;
+  await attempt(() => request(controlPath(id, owner), { method: "DELETE" }), "The sandbox was killed.");
+}
+
 export function Actions({ id, owner, isPaused, onDone }: Props & { owner?: string; isPaused: boolean }) {
   const [open, setOpen] = useState<"snapshot" | "fork">();
   const close = () => setOpen(undefined);
-  const pause = async () => {
-    const body = `Its cells and commands stop where they are, and only the key ${owner} can resume it.`;
-    if (owner && !(await confirm({ title: "Pause another key's sandbox?", body, action: "Pause" }))) return;
-    await attempt(() => request(`${controlPath(id, owner)}/pause`, { json: {} }), "The sandbox was paused.");
-    onDone();
-  };
-  const kill = async () => {
-    const body = `The files, variables and history of ${id} will be deleted. This cannot be undone.`;
-    if (!(await confirm({ title: "Kill this sandbox?", body, action: "Kill" }))) return;
-    await attempt(() => request(controlPath(id, owner), { method: "DELETE" }), "The sandbox was killed.");
-    onDone();
-  };
   return (
     <>
       {isPaused && !owner && <ResumeButton id={id} onDone={onDone} />}
       {!isPaused && (
-        <Button icon="pause" onClick={pause}>
+        <Button icon="pause" onClick={() => pauseSandbox(id, owner).then(onDone)}>
           Pause
         </Button>
       )}
@@ -123,7 +124,7 @@ export function Actions({ id, owner, isPaused, onDone }: Props & { owner?: strin
           </Button>
         </>
       )}
-      <Button icon="trash" onClick={kill}>
+      <Button icon="trash" onClick={() => killSandbox(id, owner).then(onDone)}>
         Kill
       </Button>
       {open === "snapshot" && <SnapshotDialog id={id} onClose={close} />}

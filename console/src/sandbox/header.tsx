@@ -13,8 +13,8 @@ const METADATA_SHOWN = 6;
 
 function Summary({ facts, metadata }: { facts: [string, ComponentChildren][]; metadata: Record<string, string> }) {
   const labels = Object.entries(metadata).map(([name, value]) => (
-    <li key={name} title={`${name}: ${value}`}>
-      <bdi class="muted">{name}</bdi> <bdi>{value}</bdi>
+    <li key={name} title={`${name}=${value}`}>
+      <bdi class="muted">{name}</bdi>=<bdi>{value}</bdi>
     </li>
   ));
   return (
@@ -85,7 +85,7 @@ export function EndedHeader({ sandbox, owner }: { sandbox: EndedSandbox; owner?:
     ["Owner", owner ?? currentKey().name],
     ["Started", <Time key="start" value={sandbox.startedAt} />],
     ["Ended", <Time key="end" value={sandbox.endedAt} />],
-    ["Lasted", formatDuration(Math.max(seconds, 0))],
+    ["Lifetime", formatDuration(Math.max(seconds, 0))],
   ];
   return (
     <>

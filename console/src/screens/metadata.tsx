@@ -15,7 +15,7 @@ export function Metadata({ metadata }: { metadata: Record<string, string> }) {
           {pair}
         </span>
       ))}
-      {pairs.length > MAX_SHOWN && <span class="hint">+{pairs.length - MAX_SHOWN}</span>}
+      {pairs.length > MAX_SHOWN && <span class="hint nowrap">+{pairs.length - MAX_SHOWN}</span>}
     </div>
   );
 }

@@ -1,17 +1,16 @@
 import { useState } from "preact/hooks";
-import { listAll, path, request } from "../api/client";
+import { listAll } from "../api/client";
 import { currentKey, otherOwner } from "../api/session";
 import type { EndedSandbox, ListedSandbox } from "../api/types";
 import { asSentence, formatCount, formatDuration, formatNumber } from "../format";
 import { useResource } from "../hooks";
 import { sandboxHref } from "../router";
+import { killSandbox, pauseSandbox } from "../sandbox/actions";
 import {
   Async,
-  attempt,
   Button,
   Card,
   type Column,
-  confirm,
   Empty,
   Notice,
   PageHeader,
@@ -71,13 +70,8 @@ function sharedColumns(): (Column<Sandbox> | false)[] {
 function Actions({ sandbox, onDone }: { sandbox: ListedSandbox; onDone: () => void }) {
   const id = sandbox.sandboxID;
   const owner = otherOwner(sandbox.key);
-  const target = owner ? path`/hutch/v1/admin/sandboxes/${id}` : path`/sandboxes/${id}`;
-  const pause = () => attempt(() => request(`${target}/pause`, { method: "POST" }), `Paused ${id}.`).then(onDone);
-  const kill = async () => {
-    const body = `The files and variables of ${id} will be lost.${owner ? ` It belongs to ${owner}.` : ""}`;
-    if (await confirm({ title: "Kill this sandbox?", body, action: "Kill" }))
-      await attempt(() => request(target, { method: "DELETE" }), `Killed ${id}.`).then(onDone);
-  };
+  const pause = () => pauseSandbox(id, owner).then(onDone);
+  const kill = () => killSandbox(id, owner).then(onDone);
   return (
     <>
       {sandbox.state === "running" && (

@@ -78,23 +78,30 @@ function Figure({ source, description }: { source: string; description: string }
   );
 }
 
+/** IPython's wrappers have only their class's name for a text, so their content is shown instead. */
+function textOf({ markdown, text, latex, json }: Result): string {
+  const plain = asText(text);
+  const content = asText(latex) || (json === undefined ? "" : JSON.stringify(json, null, 2));
+  return asText(markdown) || (plain.startsWith("<IPython.") ? content || plain : plain || content);
+}
+
 function ResultView({ result }: { result: Result }) {
-  const text = asText(result.markdown) || asText(result.text) || asText(result.latex);
+  const text = textOf(result);
   const format = (["png", "jpeg"] as const).find((name) => asText(result[name]));
   if (format) return <Figure source={`data:image/${format};base64,${result[format]}`} description={text} />;
   const table = findTable(result);
   if (table) return <DataTable table={table} />;
 
-  const markup = asText(result.html) || asText(result.svg);
+  // The HTML of a data frame with no columns shows nothing.
+  const markup = text.startsWith("Empty DataFrame") ? "" : asText(result.html) || asText(result.svg);
   const fits = markup.length <= MARKUP_MAX_CHARS;
   const hasScripts = /<script/i.test(markup);
-  const fallback = text || (result.json === undefined ? "" : JSON.stringify(result.json, null, 2));
   return (
     <>
       {markup && fits && <IsolatedFrame markup={markup} title={asText(result.html) ? "HTML result" : "SVG result"} />}
       {!fits && <p class="hint">This result is too large to show in full. It is in the notebook's download.</p>}
       {fits && hasScripts && <p class="hint">This result has scripts, which the console does not run.</p>}
-      {(!markup || !fits || hasScripts) && fallback && <Text kind="result" text={fallback} />}
+      {(!markup || !fits || hasScripts) && text && <Text kind="result" text={text} />}
     </>
   );
 }

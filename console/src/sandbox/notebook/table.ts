@@ -15,18 +15,27 @@ const isRecord = (value: unknown): value is Record<string, unknown> =>
   typeof value === "object" && value !== null && !Array.isArray(value);
 
 /** Row labels come last in `data`, unmarked. They are the names that the heading of pandas' own HTML lacks. */
-function countLabels(names: string[], html: string): number {
-  const heading = html.slice(0, Math.max(html.indexOf("</tr>"), 0));
+function countLabels(names: string[], heading: string): number {
   if (!heading.includes("<th></th>")) return Number(names.at(-1) === "index");
   const columnCount = names.findLastIndex((name) => heading.includes(`>${name}<`)) + 1;
   return columnCount ? names.length - columnCount : 0;
+}
+
+/** JavaScript sorts an object's names that are whole numbers, such as years, and puts them first. */
+function isReordered(names: string[], heading: string): boolean {
+  if (!/^\d+$/.test(names[0] ?? "")) return false;
+  const titles = new Map(heading.split(/<\/?th>/).map((title, index) => [title, index]));
+  const places = names.flatMap((name) => titles.get(name) ?? []);
+  return places.some((place, index) => place < (places[index - 1] ?? 0));
 }
 
 function fromColumns(data: Record<string, unknown>, html: string): Table | undefined {
   const columns = Object.values(data);
   if (!columns.length || !columns.every(Array.isArray)) return undefined;
   const names = Object.keys(data);
-  const labelCount = countLabels(names, html);
+  const heading = html.slice(0, Math.max(html.indexOf("</tr>"), 0));
+  if (isReordered(names, heading)) return undefined;
+  const labelCount = countLabels(names, heading);
   names.unshift(...names.splice(names.length - labelCount));
   const rowCount = columns.reduce((most, column) => Math.max(most, column.length), 0);
   return { names, labelCount, rowCount, valueAt: (row, name) => (data[name] as unknown[])[row] };
