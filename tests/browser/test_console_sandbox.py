@@ -104,6 +104,21 @@ def test_an_unknown_sandbox_is_explained(server, console):
     console.look("sandbox-missing")
 
 
+def test_a_lost_connection_is_told_once(server, sandbox, console):
+    console.allow("ERR_INTERNET_DISCONNECTED")
+    page = console.sign_in(server, f"sandboxes/{sandbox.sandbox_id}")
+    page.get_by_label("Code to run").fill("a draft")
+    expect(page.get_by_text("No Python cells yet")).to_be_visible()
+
+    page.context.set_offline(True)
+    for path in ["/sandboxes/", "/executions?context_id"]:
+        page.wait_for_event("requestfailed", lambda request, path=path: path in request.url)
+    expect(page.get_by_text("cannot be reached")).to_have_count(1)
+    page.context.set_offline(False)
+    expect(page.get_by_text("cannot be reached")).to_have_count(0)
+    expect(page.get_by_label("Code to run")).to_be_focused()
+
+
 def test_graphs_log_and_network_rules(server, create_sandbox, console):
     sandbox = create_sandbox(network={"allow_out": ["allowed.invalid"], "deny_out": ["0.0.0.0/0"]})
     sandbox.run_code("import os; os.abort()")

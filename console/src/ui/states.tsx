@@ -1,5 +1,6 @@
 // What a screen shows in place of its content.
-import type { ComponentChildren } from "preact";
+import { type ComponentChildren, createContext } from "preact";
+import { useContext } from "preact/hooks";
 import { ApiError } from "../api/client";
 import { asSentence } from "../format";
 import type { Resource } from "../hooks";
@@ -65,14 +66,20 @@ export function ErrorState({ error, retry }: { error: Error; retry?: () => void 
   );
 }
 
+/** Whether a resource around this one already has a warning. */
+const IsWarned = createContext(false);
+
 /** Shows a resource once it has loaded. If it then fails, the last value stays, under a warning. */
 export function Async<T>({ resource, children }: { resource: Resource<T>; children: (data: T) => ComponentChildren }) {
   const { data, error, reload } = resource;
+  const isWarned = useContext(IsWarned);
   if (data === undefined) return error ? <ErrorState error={error} retry={reload} /> : <Loading />;
   return (
     <>
-      {error && <Notice tone="warning">{asSentence(error.message)} What you see may be out of date.</Notice>}
-      {children(data)}
+      {error && !isWarned && (
+        <Notice tone="warning">{asSentence(error.message)} What you see may be out of date.</Notice>
+      )}
+      <IsWarned.Provider value={isWarned || Boolean(error)}>{children(data)}</IsWarned.Provider>
     </>
   );
 }
