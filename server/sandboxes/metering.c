@@ -69,6 +69,17 @@ static void on_save_due(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
     metering_save(timer->data);
 }
 
+/* The store's account has a running sandbox's disk at the size that it had when it last stopped. */
+static void count_disk_growth(const struct sandbox *sandbox)
+{
+    const struct sample *sample = history_newest(&sandbox->sampler.history);
+    uint64_t charged_bytes = sandbox->record.disk_charge.bytes;
+    if (sandbox->meter.key && sandbox->instance && sandbox->record.disk.id &&
+        sandbox->record.state != SANDBOX_PAUSED && sample && sample->disk_bytes > charged_bytes)
+        sandbox->meter.key->totals.storage_byte_seconds +=
+            (double)(sample->disk_bytes - charged_bytes) * TICK_SECONDS;
+}
+
 static void on_tick(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct registry *registry = timer->data;
@@ -77,11 +88,12 @@ static void on_tick(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
         return;
     }
     count_storage(registry);
-    /* The others have a sampler, which feeds their meters. */
     struct sandbox *sandbox;
-    TAILQ_FOREACH (sandbox, &registry->sandboxes, link)
-        if (sandbox->is_hidden)
+    TAILQ_FOREACH (sandbox, &registry->sandboxes, link) {
+        count_disk_growth(sandbox);
+        if (sandbox->is_hidden) /* the others have a sampler, which feeds their meters */
             meter_read(&sandbox->meter);
+    }
 }
 
 void metering_start(struct registry *registry)

@@ -128,6 +128,15 @@ def test_memory_counts_while_a_sandbox_runs_and_storage_while_it_is_paused(tenan
     )
 
 
+@needs_root
+def test_a_running_sandboxs_disk_counts_as_storage(tenant):
+    user = tenant("writer")
+    sandbox = user.create_sandbox()
+    sandbox.commands.run("fallocate -l 50M data")
+    wait_until(lambda: usage_of(user.control)["storageByteSeconds"] >= 100 * MIB, "its disk is counted")
+    assert user.control.get("/hutch/v1/key").json()["current"]["storageBytes"] == 0  # so it was not the store's count
+
+
 def test_bodies_count_by_the_sandboxs_tokens_too(tenant):
     user = tenant("mover")
     sandbox = user.create_sandbox()
