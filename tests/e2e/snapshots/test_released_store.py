@@ -1,7 +1,9 @@
 """Every release must serve what earlier ones stored. See the READMEs in tests/fixtures."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 import subprocess
 from datetime import UTC, datetime
 
@@ -26,6 +28,8 @@ FIXTURE_3 = ROOT / "tests/fixtures/store-3"
 ACCESS_3 = json.loads((FIXTURE_3 / "access.json").read_text())
 FIXTURE_4 = ROOT / "tests/fixtures/store-4"
 ACCESS_4 = json.loads((FIXTURE_4 / "access.json").read_text())
+FIXTURE_5 = ROOT / "tests/fixtures/store-5"
+ACCESS_5 = json.loads((FIXTURE_5 / "access.json").read_text())
 
 
 def check_files(sandbox, role):
@@ -188,3 +192,19 @@ def test_a_state_directory_of_format_4_is_served(site, tmp_path, monkeypatch):
         facts = "echo $(</of-the-image) $(<of-the-step) $(</tmp/started) $FROM_IMAGE $FROM_BUILD"
         assert sandbox.commands.run(facts).stdout == "pulled built started yes too\n"
         sandbox.kill()
+
+
+def test_a_state_directory_of_format_5_is_served(site):
+    site.state_dir.mkdir(mode=0o700)
+    subprocess.run(["tar", "-C", site.state_dir, "-xf", FIXTURE_5 / "data.tar.xz"], check=True)
+    with contextlib.closing(sqlite3.connect(site.state_dir / "data/logs.db", isolation_level=None)) as logs:
+        logs.execute("UPDATE logs SET ended_at = unixepoch()")  # or its retention would be over
+    control = site.start("--pool-size", 0).control.with_headers({"X-API-Key": ACCESS_5["apiKey"]})
+
+    key = control.get("/hutch/v1/key").json()
+    assert (key["admin"], key["usage"]) == (True, ACCESS_5["usage"])
+    [ended] = control.get("/hutch/v1/ended-sandboxes").json()
+    assert (ended["sandboxID"], ended["metadata"]) == (ACCESS_5["sandboxID"], {"source": "fixture"})
+    start, crash, end = control.get(f"/v2/sandboxes/{ended['sandboxID']}/logs?direction=forward").json()["logs"]
+    assert (start["fields"]["kind"], crash["fields"]["signal"]) == ("start", "SIGABRT")
+    assert end["fields"]["reason"] == ended["reason"] == "a client killed it"
