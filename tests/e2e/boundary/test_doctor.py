@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -153,8 +154,16 @@ def smallest_range(first):
 
 def test_the_table_beside_a_running_server(account, start_server):
     options = smallest_range(1_600_000_000) if IS_FULL else []
-    server = start_server(*options, "--max-sandboxes=2")
+    server = start_server(*options, "--max-sandboxes=2", "--usage-seconds=3600")
     sandbox = server.create_sandbox()
+
+    def has_stored_its_log():
+        file = server.state_dir / "data/logs.db"
+        with (
+            contextlib.suppress(sqlite3.OperationalError),
+            contextlib.closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as logs,
+        ):
+            return logs.execute("SELECT id FROM logs").fetchall() == [(sandbox.sandbox_id,)]
 
     def snapshot():
         paths = [server.state_dir, *server.state_dir.rglob("*")]
@@ -162,6 +171,7 @@ def test_the_table_beside_a_running_server(account, start_server):
         return {path: path.stat().st_ctime_ns for path in paths if not path.is_relative_to(disks)}
 
     sandbox.files.exists("/")  # This waits until the server has stored its row.
+    wait_until(has_stored_its_log, "the server has stored the sandbox's log")
     before = snapshot()
 
     result = doctor(account, server.state_dir, *options)

@@ -14,7 +14,7 @@ WANTED = set(re.findall(r"^[a-z][\w-]*", (ROOT / "runtime/requirements.in").read
 FOR_THE_KERNEL = {"cloudpickle", "ipython", "jupyter-client", "matplotlib-inline"}
 
 # pandas loads pytz if it is there, to recognise its time zones.
-PRELOADED = FOR_THE_KERNEL | {
+PRELOADED = FOR_THE_KERNEL - {"jupyter-client"} | {
     *("cycler", "fonttools", "kiwisolver", "matplotlib", "numpy", "packaging", "pandas", "pillow", "pyarrow"),
     *("pygments", "pyparsing", "python-dateutil", "pytz", "traitlets", "openpyxl", "et-xmlfile", "defusedxml"),
 }

@@ -37,10 +37,10 @@ void tenant_alert(UNUSED struct tenant *tenant, UNUSED struct subject subject,
 {
 }
 
-void tenant_report_block(UNUSED struct tenant *tenant, const char *what, UNUSED uint16_t port,
+void tenant_report_block(UNUSED struct tenant *tenant, const char *host, UNUSED uint16_t port,
                          UNUSED const char *reason)
 {
-    ck_abort_msg("%s was blocked", what);
+    ck_abort_msg("%s was blocked", host);
 }
 
 const char *tenant_sift(UNUSED const struct tenant *tenant, UNUSED const char *name,
